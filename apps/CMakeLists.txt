@@ -6,13 +6,15 @@ execute_process(COMMAND ${write_version})
 add_custom_target(lathe_version COMMAND ${write_version} BYPRODUCTS ${version_source} COMMENT "Looking up the commit")
 
 lathe_library(apps
-  doctor.cpp eval.cpp sample.cpp train.cpp
+  doctor.cpp eval.cpp export.cpp plan.cpp sample.cpp train.cpp
   bench_optim.cpp optim_list.cpp optim_replay.cpp bench/optimizer_bench.cpp bench/timing.cpp
-  saved_run.cpp self_check.cpp terminal.cpp ${version_source}
+  ranks.cpp saved_run.cpp self_check.cpp terminal.cpp ${version_source}
   train/config.cpp train/config_file.cpp train/loop.cpp train/memory.cpp train/metrics.cpp train/progress.cpp
-  train/resume.cpp train/run_data.cpp train/run_folder.cpp train/signals.cpp train/step_log.cpp train/summary.cpp
-  train/validation.cpp)
-target_sources(lathe_apps PRIVATE plan.cpp ranks.cpp train/stop.cpp)
+  train/resume.cpp train/run_data.cpp train/run_folder.cpp train/signals.cpp train/step_log.cpp train/stop.cpp
+  train/summary.cpp train/validation.cpp)
+foreach(folder data report sweep)
+  add_subdirectory(${folder})
+endforeach()
 add_dependencies(lathe_apps lathe_version)
 target_link_libraries(lathe_apps PUBLIC lathe::model lathe::dist lathe::data
                       PRIVATE fmt::fmt nlohmann_json::nlohmann_json)

@@ -27,12 +27,16 @@ class Arguments {
   virtual ~Arguments() = default;
 
   virtual void positional(const std::string& name, std::string& value, const std::string& help) = 0;
+  // One or more, as the last positional.
+  virtual void positionals(const std::string& name, std::vector<std::string>& values, const std::string& help) = 0;
   // Any number of key=value, after the positionals.
   virtual void overrides(std::vector<std::string>& values, const std::string& help) = 0;
   virtual void flag(const std::string& name, bool& value, const std::string& help) = 0;
   virtual void option(const std::string& name, std::optional<std::string>& value, const std::string& help) = 0;
   virtual void option(const std::string& name, int64_t& value, Range range, const std::string& help) = 0;
+  virtual void option(const std::string& name, std::optional<int64_t>& value, Range range, const std::string& help) = 0;
   virtual void option(const std::string& name, float& value, Range range, const std::string& help) = 0;
+  virtual void option(const std::string& name, double& value, Range range, const std::string& help) = 0;
 };
 
 class Command {
@@ -48,6 +52,12 @@ std::unique_ptr<Command> make_train_command();
 std::unique_ptr<Command> make_plan_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_sample_command();
+std::unique_ptr<Command> make_export_command();
+std::unique_ptr<Command> make_data_prepare_command();
+std::unique_ptr<Command> make_data_fetch_command();
+std::unique_ptr<Command> make_data_inspect_command();
+std::unique_ptr<Command> make_sweep_command();
+std::unique_ptr<Command> make_report_command();
 std::unique_ptr<Command> make_optim_list_command();
 std::unique_ptr<Command> make_optim_replay_command();
 std::unique_ptr<Command> make_bench_optim_command();

@@ -25,6 +25,13 @@ constexpr std::array kSubcommands = {
     Subcommand{"plan", "Show each rank's memory, work and traffic, without the hardware", make_plan_command},
     Subcommand{"eval", "Measure a run's validation loss", make_eval_command},
     Subcommand{"sample", "Generate text from a run", make_sample_command},
+    Subcommand{"export", "Write a run's model as a Hugging Face folder", make_export_command},
+    Subcommand{"data", "Make, download and look into token shards", nullptr},
+    Subcommand{"data prepare", "Turn text into token shards", make_data_prepare_command},
+    Subcommand{"data fetch", "Download a public data set", make_data_fetch_command},
+    Subcommand{"data inspect", "Show a shard's header and its first tokens", make_data_inspect_command},
+    Subcommand{"sweep", "Tune and compare optimizers, or any other settings", make_sweep_command},
+    Subcommand{"report", "Compare runs in a table, a CSV file, figures and a web page", make_report_command},
     Subcommand{"optim", "Inspect and check the optimizers", nullptr},
     Subcommand{"optim list", "List the rules with their keys, defaults and state", make_optim_list_command},
     Subcommand{"optim replay", "Feed recorded gradients through the optimizer", make_optim_replay_command},
@@ -40,6 +47,9 @@ class CliArguments final : public Arguments {
   void positional(const std::string& name, std::string& value, const std::string& help) override {
     app_.add_option(name, value, help)->required()->type_name("");
   }
+  void positionals(const std::string& name, std::vector<std::string>& values, const std::string& help) override {
+    app_.add_option(name, values, help)->required()->type_name("");
+  }
   void overrides(std::vector<std::string>& values, const std::string& help) override {
     app_.add_option("OVERRIDES", values, help)->type_name("key=value");
   }
@@ -51,6 +61,15 @@ class CliArguments final : public Arguments {
   }
   void option(const std::string& name, int64_t& value, Range range, const std::string& help) override {
     number(name, value, range, help).type_name("N");
+  }
+  void option(const std::string& name, std::optional<int64_t>& value, Range range, const std::string& help) override {
+    const auto read = [name, range, &value](const std::string& text) {
+      value = parse_number<int64_t>(name, text, range);
+    };
+    app_.add_option_function<std::string>(name, read, help)->type_name("N");
+  }
+  void option(const std::string& name, double& value, Range range, const std::string& help) override {
+    number(name, value, range, help).type_name("X");
   }
   void option(const std::string& name, float& value, Range range, const std::string& help) override {
     number(name, value, range, help).type_name("X");

@@ -1,2 +1,3 @@
 lathe_library(model block.cpp config.cpp cost.cpp generate.cpp transformer.cpp)
 target_link_libraries(lathe_model PUBLIC lathe::runtime)
+add_subdirectory(hugging_face)

@@ -11,6 +11,36 @@ namespace lathe {
 
 enum class Positions : uint8_t { learned, rotary };
 
+// Llama 3's stretch of the rotary frequencies. Wavelengths above original_seq_len / low_freq_factor grow by `factor`,
+// those below original_seq_len / high_freq_factor stay, and those between are blended.
+struct RopeScaling {
+  double factor = 8;
+  double low_freq_factor = 1;
+  double high_freq_factor = 4;
+  int64_t original_seq_len = 8192;
+};
+
+enum class RouterScores : uint8_t { softmax, sigmoid };
+// The tokens among which the balancing loss asks for an even load.
+enum class AuxScope : uint8_t { sequence, micro_batch };
+
+// A mixture of experts in place of the MLP. Each expert is an MLP of width ModelConfig::hidden.
+struct MoeConfig {
+  int64_t experts = 8;
+  int64_t top_k = 2;
+  RouterScores scores = RouterScores::softmax;
+  bool renormalize = true;     // the chosen experts' weights sum to 1
+  float routed_scale = 1;      // multiplies those weights
+  int64_t shared_experts = 0;  // which see every token, with weight 1
+  int64_t dense_layers = 0;    // the first layers keep a plain MLP, of width dense_hidden
+  int64_t dense_hidden = 0;
+
+  float aux_loss = 0.01f;  // the weight of the balancing loss
+  AuxScope aux_scope = AuxScope::sequence;
+  float z_loss = 0;     // the weight of the router's squared log-sum-exp
+  float bias_rate = 0;  // how far a step moves each expert's routing bias; at 0 there is no bias
+};
+
 // The shape of a transformer, and its independent switches. The defaults are the llama preset's.
 struct ModelConfig {
   int64_t vocab_size = 256;
@@ -33,6 +63,9 @@ struct ModelConfig {
   double rope_theta = 10000;
   float init_std = 0.02f;
   bool scale_residual_init = false;  // divides the std of projections into the residual stream by sqrt(2 layers)
+
+  std::optional<RopeScaling> rope_scaling{};
+  std::optional<MoeConfig> moe{};
 
   HeadLayout head_layout() const { return {heads, kv_heads, head_dim}; }
 };
