@@ -1,0 +1,80 @@
+// What a sweep keeps in its `out`: sweep.json, which lists its trials. Each trial is an ordinary run folder beside it.
+// The file is replaced atomically, so it may be read while the sweep runs.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lathe {
+
+// A sweep that is killed leaves `running` behind.
+enum class TrialState : uint8_t { pending, running, finished, diverged, failed };
+
+// Tuning trials all use the first seed. A repeat is a winner under another seed.
+enum class TrialRole : uint8_t { tuning, repeat };
+
+// A searched key, as in `lathe train CONFIG key=value`.
+struct Setting {
+  std::string key;    // dotted, from the top of the configuration: "optimizer.lr"
+  std::string value;  // YAML on one line
+
+  bool operator==(const Setting&) const = default;
+};
+
+struct TrialRecord {
+  std::string folder;  // relative to the sweep's `out`, and inside it; absent until the trial has started
+  std::string arm;
+  int64_t seed = 0;
+  int64_t tokens = 0;           // the budget
+  std::vector<Setting> values;  // one for each key that the arm searches, in the arm's order
+  TrialRole role = TrialRole::tuning;
+  std::string config_checksum;  // of the settings that decide its result
+
+  TrialState state = TrialState::pending;
+  std::string cause;           // one line, if it diverged or failed
+  std::optional<double> loss;  // once finished: the last validation loss, by which trials are ranked
+
+  // Of the whole process, summed over its starts. A launcher hides the processor time of ranks on other hosts.
+  double wall_seconds = 0;
+  double processor_seconds = 0;
+  bool shared_hardware = false;  // it ran beside other trials, or waited for a processor: its times mislead
+
+  bool has_ended() const { return state != TrialState::pending && state != TrialState::running; }
+};
+
+// The outcome of one arm's search at one budget. Its seeds are this trial and the arm's repeats at that budget.
+struct Winner {
+  int64_t tokens = 0;
+  std::string folder;              // of the tuning trial
+  std::vector<std::string> edges;  // keys whose best value is still the last one tried on its side
+};
+
+struct ArmRecord {
+  std::string name;
+  std::vector<Winner> winners;  // none for a budget whose search is under way, or in which no trial finished
+};
+
+struct SweepRecord {
+  std::vector<ArmRecord> arms;      // in the sweep file's order
+  std::vector<int64_t> budgets;     // tokens, ascending
+  std::vector<int64_t> seeds;       // the first is for tuning
+  std::vector<TrialRecord> trials;  // by arm and budget; a search adds to them as it goes
+  bool is_complete = false;
+
+  // Trials that an earlier version of the sweep file asked for. They are no part of the comparison.
+  std::vector<TrialRecord> retired;
+};
+
+// "pending", "running", "finished", "diverged" or "failed".
+const char* name_of(TrialState state);
+
+bool holds_sweep(const std::filesystem::path& out);
+
+// Throws InputError if the record is missing, damaged or from a later version of lathe.
+SweepRecord read_sweep_record(const std::filesystem::path& out);
+void write_sweep_record(const std::filesystem::path& out, const SweepRecord& record);
+
+}  // namespace lathe
