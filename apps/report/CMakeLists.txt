@@ -1,1 +1,1 @@
-target_sources(lathe_apps PRIVATE command.cpp)
+target_sources(lathe_apps PRIVATE command.cpp report.cpp)
