@@ -26,6 +26,8 @@ class ByteTokenizer final : public Tokenizer {
     return ids;
   }
 
+  size_t safe_cut(std::string_view text) const override { return text.size(); }
+
   std::string decode(int32_t id) const override {
     return id >= 0 && id < vocab_size() ? std::string(1, static_cast<char>(id)) : kReplacementCharacter;
   }
@@ -39,6 +41,7 @@ class TokenTable final : public Tokenizer {
 
   int64_t vocab_size() const override { return std::ssize(tokens_); }
   int32_t document_start() const override { return end_of_text_; }
+  bool has_end_of_text() const override { return true; }
   bool can_encode() const override { return false; }
 
   std::vector<int32_t> encode(std::string_view /*text*/) const override {
@@ -79,6 +82,16 @@ std::unique_ptr<Tokenizer> load_token_table(const std::string& path) {
 }
 
 }  // namespace
+
+void Tokenizer::encode_document(std::string_view text, std::vector<int32_t>& ids) const {
+  const std::vector<int32_t> more = encode(text);
+  ids.insert(ids.end(), more.begin(), more.end());
+}
+
+int64_t Tokenizer::token_bytes(int32_t id) const {
+  if (id < 0 || id >= vocab_size() || (has_end_of_text() && id == document_start())) return 0;
+  return std::ssize(decode(id));
+}
 
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name) {
   if (name == kByteTokenizer) return std::make_unique<ByteTokenizer>();
