@@ -1,17 +1,148 @@
+// lathe sweep: checks every arm and its data, only then claims `out`, runs the trials, and writes the report.
 #include "apps/command.h"
-#include "runtime/error.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <thread>
+
+#include "apps/sweep/dry_run.h"
+#include "apps/sweep/runner.h"
+#include "apps/terminal.h"
+#include "apps/train/signals.h"
+#include "apps/train/summary.h"
+#include "dist/launcher.h"
+#include "runtime/require.h"
+#include "runtime/text.h"
 
 namespace lathe {
 namespace {
 
-class Unwritten final : public Command {
+namespace fs = std::filesystem;
+
+constexpr const char* kLock = "sweep.lock";
+
+bool is_claimed(const fs::path& out) {
+  std::error_code unreachable;
+  return holds_sweep(out) || fs::exists(out / kLock, unreachable);
+}
+
+void require_room(const fs::path& out) {
+  std::error_code unreachable;
+  if (!fs::exists(out, unreachable) || is_claimed(out)) return;
+  if (!fs::is_directory(out, unreachable)) reject("out: {} is not a folder; choose another", out.string());
+  for (const char* name : {"trials", "report.html", "results.csv", "metrics.jsonl"}) {
+    if (!fs::exists(out / name, unreachable)) continue;
+    reject("out: {} is not a sweep's folder, and already holds {}; choose another", out.string(), name);
+  }
+}
+
+// Trials inherit the lock. So if a sweep is killed, the next waits until they have saved and gone.
+class FolderLock {
  public:
-  void declare(Arguments& /*arguments*/) override {}
-  void run() override { throw InputError("this command is not written yet"); }
+  explicit FolderLock(const fs::path& out) {
+    using namespace std::chrono_literals;
+    std::error_code error;
+    fs::create_directories(out, error);
+    if (error) reject("out: cannot create {}: {}; choose another", out.string(), error.message());
+    descriptor_ = open((out / kLock).c_str(), O_RDWR | O_CREAT, 0666);
+    if (descriptor_ < 0) reject("out: cannot write in {}: {}; choose another", out.string(), std::strerror(errno));
+    for (const Stopwatch waited; flock(descriptor_, LOCK_EX | LOCK_NB) != 0; std::this_thread::sleep_for(20ms)) {
+      if (errno != EWOULDBLOCK) {
+        warn(fmt::format("cannot lock {}: {}; nothing keeps a second sweep out", out.string(), std::strerror(errno)));
+        return;
+      }
+      if (waited.seconds() < 2) continue;
+      close(descriptor_);
+      reject(
+          "out: {} is in use by another sweep, or by the trials of one that was killed; wait for them, or choose "
+          "another folder",
+          out.string());
+    }
+  }
+  // Closing alone would leave it with any daemon that a launcher started.
+  ~FolderLock() {
+    flock(descriptor_, LOCK_UN);
+    close(descriptor_);
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+
+ private:
+  int descriptor_ = -1;
+};
+
+void warn_of_weak_results(const SweepConfig& config, const SweepRecord& record) {
+  for (size_t i = 0; i < record.arms.size(); ++i) {
+    const ArmRecord& arm = record.arms[i];
+    for (const int64_t tokens : config.arms[i].budgets) {
+      const std::string where = fmt::format("{} at {} tokens", arm.name, format_count(tokens));
+      const auto winner = std::ranges::find(arm.winners, tokens, &Winner::tokens);
+      if (winner == arm.winners.end()) {
+        warn(where + " has no result, since none of its trials finished");
+      } else if (!winner->edges.empty()) {
+        warn(fmt::format("{} is best at the edge of what was tried for {}; widen the search and run again", where,
+                         join_words(winner->edges, "and")));
+      }
+    }
+  }
+  if (const auto failed = std::ranges::count(record.trials, TrialState::failed, &TrialRecord::state); failed > 0) {
+    warn(fmt::format("{} of {} trials failed; add --retry to run those again", failed, record.trials.size()));
+  }
+}
+
+class SweepCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.positional("FILE", path_, "A run's YAML file with a `sweep` section");
+    arguments.overrides(overrides_, "Changes to it, as in sweep.jobs=4 or model.layers=2");
+    arguments.flag("--dry-run", dry_run_, "List the trials with their compute and disk, and run none");
+    arguments.flag("--retry", retry_, "Run the trials that failed again");
+  }
+
+  void run() override {
+    require_single_process();
+    const SweepConfig config = load_sweep_config(path_, overrides_);
+    require_room(config.out);
+    Planner planner(config, !dry_run_);
+    if (dry_run_) {
+      planner.take_over_record(retry_);
+      print_raw(describe_forecast(config, planner));
+      return require_output_written();
+    }
+
+    Runner runner(config, planner);
+    const FolderLock lock(config.out);
+    planner.take_over_record(retry_);
+    survive_failed_writes();
+    catch_stop_signals();
+    catch_stop_request();
+    print_raw(labelled("out", config.out.string()));
+    const SweepRecord record = runner.run();
+    if (!record.is_complete)
+      return print_line(fmt::format("stopped by {}. Run the same command to continue", stop_signal()));
+
+    warn_of_weak_results(config, record);
+    if (std::ranges::count(record.trials, TrialState::finished, &TrialRecord::state) == 0) {
+      throw std::runtime_error(
+          fmt::format("no trial finished; their logs are in {}", (config.out / "trials").string()));
+    }
+  }
+
+ private:
+  std::string path_;
+  std::vector<std::string> overrides_;
+  bool dry_run_ = false;
+  bool retry_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> make_sweep_command() { return std::make_unique<Unwritten>(); }
+std::unique_ptr<Command> make_sweep_command() { return std::make_unique<SweepCommand>(); }
 
 }  // namespace lathe

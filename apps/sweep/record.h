@@ -59,7 +59,7 @@ struct ArmRecord {
 
 struct SweepRecord {
   std::vector<ArmRecord> arms;      // in the sweep file's order
-  std::vector<int64_t> budgets;     // tokens, ascending
+  std::vector<int64_t> budgets;     // tokens, ascending; an arm may run at only some of them
   std::vector<int64_t> seeds;       // the first is for tuning
   std::vector<TrialRecord> trials;  // by arm and budget; a search adds to them as it goes
   bool is_complete = false;
@@ -67,6 +67,9 @@ struct SweepRecord {
   // Trials that an earlier version of the sweep file asked for. They are no part of the comparison.
   std::vector<TrialRecord> retired;
 };
+
+// The values without their keys' first part, for people: "lr=0.02 fallback.lr=0.003".
+std::string describe(const std::vector<Setting>& values);
 
 // "pending", "running", "finished", "diverged" or "failed".
 const char* name_of(TrialState state);

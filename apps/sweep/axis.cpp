@@ -1,0 +1,89 @@
+#include "apps/sweep/axis.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "runtime/config/yaml.h"
+
+namespace lathe {
+namespace {
+
+std::optional<double> parse(std::string_view text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
+
+// Drops the rounding error of a product, so that 0.1 x 3 is 0.3.
+double tidy(double number) { return parse(fmt::format("{:.6g}", number)).value_or(0); }
+
+}  // namespace
+
+std::optional<double> number_in(const ConfigNode& node) {
+  if (node.kind != ConfigNode::Kind::scalar) return std::nullopt;
+  std::string text = node.text;
+  std::erase(text, '_');
+  return parse(text.starts_with('+') ? text.substr(1) : text);
+}
+
+std::string number_text(double number) { return fmt::format("{}", number); }
+
+Axis::Axis(std::string key, std::vector<ConfigNode> values, int extensions)
+    : key_(std::move(key)), values_(std::move(values)), extensions_(extensions) {
+  if (!std::ranges::all_of(values_, [](const ConfigNode& value) { return number_in(value).has_value(); })) return;
+  std::ranges::sort(values_, {}, [](const ConfigNode& value) { return *number_in(value); });
+  for (ConfigNode& value : values_) {
+    value.text = number_text(*number_in(value));
+    if (values_.size() > 1) numbers_.push_back(*number_in(value));
+  }
+}
+
+Axis Axis::around(std::string key, const ConfigNode& start, double factor, int extensions) {
+  Axis axis(std::move(key), {start}, extensions + 1);
+  axis.numbers_ = {number_in(start).value()};
+  axis.factor_ = factor;
+  return axis;
+}
+
+std::optional<int> Axis::position_of(const ConfigNode& value) const {
+  const std::optional<double> number = number_in(value);
+  for (int i = 0; i < listed(); ++i) {
+    if (number ? number_in(values_[i]) == number : to_yaml(values_[i], true) == to_yaml(value, true)) return i;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> Axis::next_after(double inner, double edge) const {
+  if (edge <= 0 || inner < 0) return std::nullopt;
+  double next = edge * (inner > 0 ? edge / inner : 2);
+  if (is_below_one_ && next >= 1) next = 1 - (1 - edge) * (1 - edge) / (1 - inner);
+  next = is_whole_ ? std::round(next) : tidy(next);
+  if (next <= 0 || next == edge) return std::nullopt;
+  return next;
+}
+
+std::optional<ConfigNode> Axis::at(int position) const {
+  if (position >= 0 && position < listed()) return values_[position];
+  if (!is_ordered()) return std::nullopt;
+
+  const bool is_above = position > 0;
+  double edge = is_above ? numbers_.back() : numbers_.front();
+  double inner = is_above ? edge / factor_ : edge * factor_;
+  if (factor_ == 0) inner = numbers_[is_above ? listed() - 2 : 1];
+  for (int steps = is_above ? position - listed() + 1 : -position; steps > 0; --steps) {
+    const std::optional<double> next = next_after(inner, edge);
+    if (!next) return std::nullopt;
+    inner = std::exchange(edge, *next);
+  }
+  ConfigNode value = values_.front();
+  value.text = number_text(edge);
+  return value;
+}
+
+}  // namespace lathe

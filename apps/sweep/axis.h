@@ -1,0 +1,56 @@
+// The values that a search may give one key.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/config/node.h"
+
+namespace lathe {
+
+// Positions 0 to listed() - 1 hold the listed values. An axis of numbers goes on past both ends, at the ratio of the
+// last two values there: [1, 2, 6] has 0.5 at position -1, and 18 at position 3.
+class Axis {
+ public:
+  // Numbers are sorted, and respelt as number_text does.
+  Axis(std::string key, std::vector<ConfigNode> values, int extensions);
+  // `start` alone is listed. Its neighbours, a factor away, are not counted as extensions.
+  static Axis around(std::string key, const ConfigNode& start, double factor, int extensions);
+
+  const std::string& key() const { return key_; }
+  int listed() const { return static_cast<int>(values_.size()); }
+  bool is_ordered() const { return !numbers_.empty(); }
+  // Of a listed value.
+  std::optional<int> position_of(const ConfigNode& value) const;
+
+  // Absent where the numbers run out, as below 0, or below 1 for whole numbers.
+  std::optional<ConfigNode> at(int position) const;
+  // Whether `position` is within the allowed number of extensions.
+  bool reaches(int position) const { return position >= -extensions_ && position < listed() + extensions_; }
+
+  // Extensions are rounded to whole numbers.
+  void keep_whole() { is_whole_ = true; }
+  // Extensions that would reach 1 scale the distance from 1 instead: 0.9, 0.95, 0.975.
+  void keep_below_one() { is_below_one_ = true; }
+
+ private:
+  std::optional<double> next_after(double inner, double edge) const;
+
+  std::string key_;
+  std::vector<ConfigNode> values_;
+  std::vector<double> numbers_;  // empty unless the values are several numbers, or there is a factor
+  double factor_ = 0;
+  int extensions_;
+  bool is_whole_ = false;
+  bool is_below_one_ = false;
+};
+
+// The finite number that a configuration would read here, if any.
+std::optional<double> number_in(const ConfigNode& node);
+
+// One spelling for each number, so that 3e-3 and 0.003 are the same trial.
+std::string number_text(double number);
+
+}  // namespace lathe

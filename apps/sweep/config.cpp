@@ -1,0 +1,116 @@
+#include "apps/sweep/config.h"
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+
+#include "apps/terminal.h"
+#include "apps/train/config_file.h"
+#include "runtime/require.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// One string is split at spaces. A list keeps its words as they are.
+std::vector<std::string> read_launcher(Section& keys) {
+  std::vector<std::string> words;
+  keys.read("launcher", words);
+  if (words.empty() || keys.given("launcher")->kind == ConfigNode::Kind::list) return words;
+  if (words[0].find_first_of("\"'\\$") != std::string::npos) {
+    keys.reject("launcher", "is not read by a shell; to quote a word, write a list, as in [srun, --comment, my sweep]");
+  }
+  std::istringstream line(words[0]);
+  words.clear();
+  for (std::string word; line >> word;) words.push_back(word);
+  return words;
+}
+
+Placement read_placement(Section& keys) {
+  Placement placement;
+  keys.read("jobs", placement.jobs, between(1, 4096));
+  keys.read("gpus", placement.gpus);
+  keys.read("gpus_per_trial", placement.gpus_per_trial, between(1, 1024));
+  placement.launcher = read_launcher(keys);
+  for (const std::string& gpu : placement.gpus) {
+    if (gpu.empty() || gpu.find_first_of(", ") != std::string::npos || std::ranges::count(placement.gpus, gpu) > 1) {
+      keys.reject("gpus", "must name each GPU once, as in [0, 1, 2, 3]");
+    }
+  }
+  if (keys.has("gpus") && keys.given("gpus")->kind != ConfigNode::Kind::list) {
+    keys.reject("gpus", "must be a list of GPUs and not their number, as in [0, 1, 2, 3]");
+  }
+  return placement;
+}
+
+// Removes an entry from a mapping and returns it.
+ConfigNode take(ConfigNode& tree, const std::string& key) {
+  ConfigNode entry = tree.find(key) != nullptr ? *tree.find(key) : ConfigNode{};
+  tree.erase(key);
+  return entry;
+}
+
+}  // namespace
+
+SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::string>& overrides) {
+  // Each arm is layered over the base, and would repeat the base's warnings.
+  std::set<std::string> said;
+  const ScopedWarningHandler once([&](const std::string& message) {
+    if (said.insert(message).second) once.pass_on(message);
+  });
+
+  SharedByArms shared;
+  shared.base = load_config_file(path);
+  shared.command_line = parse_overrides(overrides);
+  ConfigNode own = ConfigNode::mapping();  // what belongs to the sweep, and not to its trials
+  for (ConfigNode* layer : {&shared.base, &shared.command_line}) {
+    ConfigNode part = ConfigNode::mapping();
+    for (const char* key : {"out", "seed", "sweep"}) {
+      if (layer->find(key) != nullptr) part.set(key, take(*layer, key));
+    }
+    if (layer == &shared.command_line && part.find("seed") != nullptr && Section(own).child("sweep").has("seeds")) {
+      reject("command line: seed has no effect beside sweep.seeds; write sweep.seeds=[...]");
+    }
+    merge_config(own, part);
+  }
+
+  Section top(own);
+  if (!top.has("sweep")) {
+    reject("{} has no `sweep` section; add one with `arms`, or run it with `lathe train`", path.string());
+  }
+  SweepConfig config;
+  std::string out = ("runs" / path.stem()).string();
+  top.read("out", out);
+  if (out.empty()) top.reject("out", "is empty; name the folder for this sweep");
+  config.out = out;
+  int64_t seed = 1;
+  top.read("seed", seed, kNonNegative);
+
+  Section& keys = top.child("sweep");
+  config.seeds = read_whole_numbers(keys, "seeds", kNonNegative);
+  if (config.seeds.empty()) config.seeds = {seed};
+  shared.budgets = read_whole_numbers(keys, "tokens", kPositive);
+  keys.read_enum("method", shared.method, {"coordinate", "grid"});
+  keys.read("threshold", shared.threshold, kNonNegative);
+  keys.read("extensions", shared.extensions, kExtensions);
+  keys.child("search");
+  if (keys.has("search")) shared.search = *keys.given("search");
+  Section& arms = keys.child("arms");
+  config.placement = read_placement(keys);
+  keys.read("keep_checkpoints", config.keep_checkpoints);
+  keys.finish();
+
+  for (const char* key : {"threshold", "extensions"}) {
+    if (shared.method == SearchMethod::grid && keys.has(key)) {
+      keys.reject(key, "is for coordinate descent, and not for a grid; remove it, or set it to null");
+    }
+  }
+  for (const std::string& name : arms.given_keys()) {
+    if (arms.has(name)) config.arms.push_back(read_arm(*arms.given(name), shared));
+  }
+  if (config.arms.empty()) keys.reject("arms", "has no arm; add one, as in {muon: {optimizer: {name: muon}}}");
+  return config;
+}
+
+}  // namespace lathe

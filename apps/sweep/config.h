@@ -1,0 +1,33 @@
+// A sweep file is a run's configuration, the base, with one more section: `sweep`.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/sweep/arm.h"
+
+namespace lathe {
+
+// Where trials run.
+struct Placement {
+  std::optional<int64_t> jobs;  // trials at a time
+  std::vector<std::string> gpus;
+  int64_t gpus_per_trial = 1;
+  std::vector<std::string> launcher;  // words in front of `lathe train`
+};
+
+struct SweepConfig {
+  std::filesystem::path out;
+  std::vector<Arm> arms;
+  std::vector<int64_t> seeds;
+  Placement placement;
+  bool keep_checkpoints = false;
+};
+
+// Checks every arm at every listed value, and opens no more data than read_run_config does.
+SweepConfig load_sweep_config(const std::filesystem::path& path, const std::vector<std::string>& overrides);
+
+}  // namespace lathe

@@ -1,0 +1,95 @@
+#include "apps/sweep/dry_run.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "apps/sweep/slots.h"
+#include "apps/train/summary.h"
+#include "model/transformer.h"
+#include "runtime/integer.h"
+#include "runtime/text.h"
+
+namespace lathe {
+namespace {
+
+// Measured on small runs, and rounded up.
+constexpr int64_t kLogBytesPerStep = 500;
+constexpr int64_t kLogBytesPerTrial = 20'000;
+
+struct Cost {
+  int64_t steps = 0;
+  double flops = 0;  // of the forward and backward passes
+  int64_t kept_bytes = 0;
+  int64_t passing_bytes = 0;  // on top of those, while it runs
+};
+
+Cost cost_of(const Trial& trial, bool keeps_checkpoints) {
+  const RunConfig config = trial.config();
+  const TrainConfig& train = config.train;
+  Weights weights;
+  const Transformer model(config.model, weights);
+  const ShardPlan plan = plan_shards(weights.registry(), config.optimizer, DistConfig(), 1);
+  const int64_t checkpoint_bytes = weights.registry().parameter_count() * int64_t{sizeof(float)} +
+                                   rank_costs(weights.registry(), plan, {})[0].state_bytes;
+
+  // A checkpoint is written before the oldest is pruned.
+  const int64_t saves = train.checkpoint_every > 0 ? ceil_div(train.steps, train.checkpoint_every) : 1;
+  const int64_t kept = keeps_checkpoints ? std::min(saves, train.keep_last) : 0;
+  const int64_t most = std::min(saves, train.keep_last + 1);
+  const auto tokens = static_cast<double>(train.steps * train.tokens_per_step());
+  return {train.steps, tokens * training_flops_per_token(config.model, train.seq_len),
+          kLogBytesPerTrial + train.steps * kLogBytesPerStep + kept * checkpoint_bytes,
+          (most - kept) * checkpoint_bytes};
+}
+
+}  // namespace
+
+std::string describe_forecast(const SweepConfig& config, Planner& planner) {
+  const std::vector<Trial*> certain = planner.plan().trials;
+  const std::vector<Trial*> trials = planner.forecast().trials;
+  size_t width = 3;
+  for (const Arm& arm : config.arms) width = std::max(width, arm.name.size());
+  const auto row = [&](const auto&... cells) {
+    return fmt::format("{1:<{0}}{2:>9}{3:>6}{4:>9}{5:>10}{6:>10}{7:>10}  {8:<10}{9}\n", width, cells...);
+  };
+
+  std::string text = row("arm", "tokens", "seed", "steps", "FLOPs", "peak disk", "kept", "state", "values");
+  Cost total;
+  std::vector<int64_t> passing;  // of each trial that is still to run
+  for (const Trial* trial : trials) {
+    const TrialRecord& record = trial->record;
+    const Cost cost = cost_of(*trial, config.keep_checkpoints);
+    std::string values = describe(record.values);
+    if (!values.empty() && std::ranges::count(certain, trial) == 0) {
+      values = record.role == TrialRole::repeat ? "the best" : values + " (if no better value is found first)";
+    }
+    text += row(record.arm, format_count(record.tokens), record.seed, cost.steps, fmt::format("{:.2e}", cost.flops),
+                format_bytes(cost.kept_bytes + cost.passing_bytes), format_bytes(cost.kept_bytes),
+                name_of(record.state), values);
+    if (record.has_ended()) continue;
+    total.flops += cost.flops;
+    total.kept_bytes += cost.kept_bytes;
+    passing.push_back(cost.passing_bytes);
+  }
+
+  const std::vector<Slot> slots = make_slots(config, std::ssize(passing));
+  const bool may_grow = !passing.empty() && std::ranges::any_of(config.arms, [](const Arm& arm) {
+    return arm.space.method == SearchMethod::coordinate && !arm.space.axes.empty();
+  });
+  text += "\n" + labelled("trials",
+                          fmt::format("{} of {} to run, {}{}", passing.size(), trials.size(),
+                                      describe(slots, config.placement),
+                                      may_grow ? "; coordinate descent adds more when it finds a better value" : ""));
+  std::ranges::sort(passing, std::greater());
+  passing.resize(slots.size());
+  const int64_t peak_bytes = std::accumulate(passing.begin(), passing.end(), total.kept_bytes);
+  text += labelled("compute", fmt::format("{:.2e} FLOPs, without updates and validation", total.flops));
+  return text +
+         labelled("disk", fmt::format("about {} more in {}, and up to {} on the way", format_bytes(total.kept_bytes),
+                                      config.out.string(), format_bytes(peak_bytes)));
+}
+
+}  // namespace lathe

@@ -1,0 +1,47 @@
+// A child process. It is in a process group of its own, so a Ctrl-C reaches it only as this process passes it on.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/train/progress.h"
+
+namespace lathe {
+
+struct ProcessEnd {
+  int status = 0;  // of its exit
+  int signal = 0;  // that killed it, if one did
+  double wall_seconds = 0;
+  double processor_seconds = 0;  // with the children that it waited for
+};
+
+class ChildProcess {
+ public:
+  // `command[0]` is a path. The child's output is appended to `log`. It gets SIGTERM if this process dies.
+  ChildProcess(const std::vector<std::string>& command, const std::map<std::string, std::string>& environment,
+               const std::filesystem::path& log);
+  // Asks for a stop, and waits.
+  ~ChildProcess();
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+
+  // Sends SIGUSR1, once: `lathe train` saves and stops on it, and mpirun and srun pass it on.
+  void request_stop();
+  // Does not wait. Returns the end once.
+  std::optional<ProcessEnd> poll();
+
+ private:
+  pid_t id_ = 0;
+  bool is_stopping_ = false;
+  Stopwatch age_;
+};
+
+// The executable that a shell would run for `name`, if any.
+std::optional<std::filesystem::path> find_program(const std::string& name);
+
+}  // namespace lathe

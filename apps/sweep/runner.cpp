@@ -1,0 +1,151 @@
+#include "apps/sweep/runner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "apps/sweep/outcome.h"
+#include "apps/terminal.h"
+#include "apps/train/run_folder.h"
+#include "apps/train/signals.h"
+#include "apps/train/summary.h"
+#include "runtime/config/yaml.h"
+#include "runtime/file.h"
+#include "runtime/require.h"
+#include "runtime/text.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Searches come before repeats, since more trials wait on them, and long trials before short ones.
+std::vector<Trial*> waiting_trials(const SweepPlan& plan) {
+  std::vector<Trial*> waiting = plan.trials;
+  std::erase_if(waiting, [](const Trial* trial) { return trial->record.state != TrialState::pending; });
+  std::ranges::stable_sort(waiting, {},
+                           [](const Trial* trial) { return std::pair(trial->record.role, -trial->record.tokens); });
+  return waiting;
+}
+
+// Start-up and saving wait for the disk, which in a short trial is no sign of other work.
+bool waited_for_processor(const ProcessEnd& end) { return end.processor_seconds < 0.8 * end.wall_seconds - 1; }
+
+}  // namespace
+
+std::string describe(const TrialRecord& trial) {
+  return fmt::format("{}{}{}, {} tokens, seed {}", trial.arm, trial.values.empty() ? "" : " ", describe(trial.values),
+                     format_count(trial.tokens), trial.seed);
+}
+
+Runner::Runner(const SweepConfig& config, Planner& planner)
+    : config_(config), planner_(planner), prefix_(config.placement.launcher), slots_(make_slots(config, 1)) {
+  if (!prefix_.empty()) {
+    const std::optional<fs::path> launcher = find_program(prefix_[0]);
+    if (!launcher) reject("sweep.launcher: cannot find the program {}; install it, or give its path", prefix_[0]);
+    prefix_[0] = launcher->string();
+  }
+  prefix_.push_back(fs::read_symlink("/proc/self/exe").string());
+}
+
+SweepRecord Runner::run() {
+  using namespace std::chrono_literals;
+  std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, children cannot be waited for
+  SweepPlan plan = planner_.plan();
+  const auto to_run = std::ssize(waiting_trials(planner_.forecast()));
+  slots_ = make_slots(config_, to_run);
+  jobs_.resize(slots_.size());
+  print_raw(labelled("trials", fmt::format("{} have ended, and at least {} are to run, {}",
+                                           std::ranges::count_if(plan.record.trials, &TrialRecord::has_ended), to_run,
+                                           describe(slots_, config_.placement))));
+  write_sweep_record(config_.out, plan.record);
+
+  const auto is_busy = [&] { return std::ranges::any_of(jobs_, [](const Job& job) { return job.trial != nullptr; }); };
+  while (is_busy() || (!plan.record.is_complete && stop_signal() == nullptr)) {
+    if (collect_trials(plan) || (stop_signal() == nullptr && start_trials(plan))) {
+      plan = planner_.plan();
+      write_sweep_record(config_.out, plan.record);
+    } else {
+      std::this_thread::sleep_for(20ms);
+    }
+  }
+  return plan.record;
+}
+
+bool Runner::start_trials(const SweepPlan& plan) {
+  bool has_changed = false;
+  for (Trial* trial : waiting_trials(plan)) {
+    const auto free = std::ranges::find(jobs_, nullptr, &Job::trial);
+    if (free == jobs_.end()) break;
+    has_changed = true;
+    if (read_result(config_.out / trial->record.folder, trial->record)) {  // it ended after its sweep was killed
+      conclude(*trial, plan);
+    } else {
+      start(*trial, free - jobs_.begin());
+    }
+  }
+  return has_changed;
+}
+
+void Runner::start(Trial& trial, size_t slot) {
+  const fs::path folder = config_.out / trial.record.folder;
+  fs::create_directories(folder);
+  write_file_atomically(folder / kTrialConfig, to_yaml(trial.tree(config_.out)));
+  std::vector<std::string> command = prefix_;
+  command.insert(command.end(), {"train", fs::absolute(folder / kTrialConfig).string()});
+  command.insert(command.end(), slots_[slot].arguments.begin(), slots_[slot].arguments.end());
+  std::ofstream(folder / kTrialLog, std::ios::app) << fmt::format("{}{}\n", kLoggedCommand, fmt::join(command, " "));
+
+  auto process = std::make_unique<ChildProcess>(command, slots_[slot].environment, folder / kTrialLog);
+  for (size_t other = 0; other < jobs_.size(); ++other) {
+    if (jobs_[other].trial == nullptr || slots_[other].gpus != slots_[slot].gpus) continue;
+    trial.record.shared_hardware = jobs_[other].trial->record.shared_hardware = true;
+  }
+  trial.record.state = TrialState::running;
+  jobs_[slot] = {&trial, std::move(process)};
+}
+
+bool Runner::collect_trials(const SweepPlan& plan) {
+  bool has_changed = false;
+  for (size_t slot = 0; slot < jobs_.size(); ++slot) {
+    Job& job = jobs_[slot];
+    if (job.trial == nullptr) continue;
+    if (stop_signal() != nullptr) job.process->request_stop();
+    const std::optional<ProcessEnd> end = job.process->poll();
+    if (!end) continue;
+
+    TrialRecord& record = job.trial->record;
+    record.wall_seconds += end->wall_seconds;
+    record.processor_seconds += end->processor_seconds;
+    const bool computes_here = config_.placement.launcher.empty() && slots_[slot].gpus.empty();
+    record.shared_hardware |= computes_here && waited_for_processor(*end);
+    const fs::path folder = config_.out / record.folder;
+    if (!read_result(folder, record)) {
+      record.state = stop_signal() != nullptr ? TrialState::pending : TrialState::failed;
+      record.cause = stop_signal() != nullptr ? "" : cause_of_failure(folder, *end);
+    }
+    if (record.has_ended()) conclude(*job.trial, plan);
+    job = {};
+    has_changed = true;
+  }
+  return has_changed;
+}
+
+// A failed trial keeps its checkpoints, from which --retry continues.
+void Runner::conclude(const Trial& trial, const SweepPlan& plan) const {
+  const TrialRecord& record = trial.record;
+  const fs::path folder = config_.out / record.folder;
+  if (!config_.keep_checkpoints && record.state != TrialState::failed) RunFolder(folder).checkpoints().clear();
+
+  std::string result = fmt::format("{}: {}", name_of(record.state), record.cause);
+  if (record.loss) result = fmt::format("loss {:.4f} in {}", *record.loss, format_duration(record.wall_seconds));
+  if (record.state == TrialState::failed) result += "; see " + (folder / kTrialLog).string();
+  const auto ended = std::ranges::count_if(plan.trials, [](const Trial* other) { return other->record.has_ended(); });
+  print_line(fmt::format("[{}/{}] {}: {}", ended, planner_.forecast().trials.size(), describe(record), result));
+}
+
+}  // namespace lathe
