@@ -92,15 +92,16 @@ void Checkpoint::read_elements(const Tensor& destination, const StoredTensor& st
   if (converts) copy_into(destination, raw);
 }
 
-void Checkpoint::check_params(const Registry& registry) const {
-  std::set<std::string> declared;
-  for (const ParamInfo& param : registry.params()) {
-    const StoredTensor& stored = stored_param(param.name).weights;
-    if (stored.shape != param.shape || !is_floating(stored.dtype)) {
-      reject("{}: {} is {} {} there, and {} in this model", folder_.string(), param.name, name_of(stored.dtype),
-             to_string(stored.shape), to_string(param.shape));
+void Checkpoint::check_params(const Weights& weights) const {
+  std::map<std::string, Shape> declared;
+  for (const ParamInfo& param : weights.registry().params()) declared[param.name] = param.shape;
+  for (const auto& [name, tensor] : weights.layer_state()) declared[name] = tensor.shape();
+  for (const auto& [name, shape] : declared) {
+    const StoredTensor& stored = stored_param(name).weights;
+    if (stored.shape != shape || !is_floating(stored.dtype)) {
+      reject("{}: {} is {} {} there, and {} in this model", folder_.string(), name, name_of(stored.dtype),
+             to_string(stored.shape), to_string(shape));
     }
-    declared.insert(param.name);
   }
   for (const auto& [name, param] : manifest_.params) {
     if (!declared.contains(name)) reject("{} has a parameter {}, which this model lacks", folder_.string(), name);
@@ -110,7 +111,10 @@ void Checkpoint::check_params(const Registry& registry) const {
 void Checkpoint::restore(Weights& weights) const {
   std::set<std::string> conversions;
   agree(*world_, [&] {
-    check_params(weights.registry());
+    check_params(weights);
+    for (const auto& [name, tensor] : weights.layer_state()) {
+      read_elements(tensor.reshaped({-1}), stored_param(name).weights, 0);
+    }
     for (const Shard& shard : weights.store().shards()) {
       const StoredTensor& stored = stored_param(weights.registry().params()[shard.param].name).weights;
       read_elements(shard.value(), stored, shard.first);

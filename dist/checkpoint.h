@@ -48,7 +48,7 @@ class Checkpoint {
  private:
   const SafetensorsFile& file(const std::string& name) const;
   void check_files() const;
-  void check_params(const Registry& registry) const;
+  void check_params(const Weights& weights) const;
   void check_state(const Optimizer& optimizer, const Registry& registry) const;
   const StoredParam& stored_param(const std::string& name) const;
   void read_elements(const Tensor& destination, const StoredTensor& stored, int64_t first) const;

@@ -50,6 +50,10 @@ void write_shards(const fs::path& folder, const Weights& weights, const Optimize
     stored.rule = routes[shard.param].rule != nullptr ? routes[shard.param].rule->name : "";
     weights_file.add(stored.weights, param.name, param.shape, shard.first, shard.value());
   }
+  // All ranks have the same layer state. It is stored like a frozen parameter.
+  for (const auto& [name, tensor] : weights.layer_state()) {
+    if (rank == 0) weights_file.add(part.params[name].weights, name, tensor.shape(), 0, tensor);
+  }
 
   PieceFile state_file("state", rank);
   for (const StateTensor& state : optimizer.state()) {

@@ -55,15 +55,19 @@ std::vector<float> DataParallel::forward(int64_t micro_batches, FunctionRef<Tens
 
 // Reading a loss waits for the device, so it comes only when all the work is queued.
 std::vector<float> DataParallel::share_losses(int64_t micro_batches, const std::vector<Tensor>& losses) {
+  if (micro_batches == 0) return {};
   std::string mine;
   for (const Tensor& loss : losses) {
-    const float value = loss.item();
-    mine.append(reinterpret_cast<const char*>(&value), sizeof value);
+    const std::vector<float> figures = loss.to_floats();
+    mine.append(reinterpret_cast<const char*>(figures.data()), figures.size() * sizeof(float));
   }
   const std::vector<std::string> by_rank = world_.all_gather(mine);
-  std::vector<float> all(micro_batches);
+  // This rank may have run nothing, but the first one has.
+  const int64_t each = std::ssize(by_rank[0]) / ceil_div(micro_batches, world_.size()) / size_of(DType::f32);
+  std::vector<float> all(micro_batches * each);
   for (int64_t j = 0; j < micro_batches; ++j) {
-    std::memcpy(&all[j], &by_rank[j % world_.size()].at(j / world_.size() * sizeof(float)), sizeof(float));
+    const size_t bytes = each * sizeof(float);
+    std::memcpy(&all[j * each], &by_rank[j % world_.size()].at(j / world_.size() * bytes), bytes);
   }
   return all;
 }

@@ -29,6 +29,7 @@ class DataParallel {
   std::vector<int64_t> share_of(int64_t micro_batches) const;
 
   // `run(j)` returns micro-batch j's loss as an fp32 scalar. These return every micro-batch's loss, on every rank.
+  // It may return any fixed number of figures instead, and these then return each micro-batch's figures in turn.
   // For backward(), `run` also runs the backward pass; the gradients are then summed and ready for Optimizer::step.
   std::vector<float> backward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
   std::vector<float> forward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);

@@ -1,8 +1,16 @@
 #include "runtime/kernels.h"
 
 #include <algorithm>
+#include <stdexcept>
+
+#include "runtime/tensor_math.h"
 
 namespace lathe {
+namespace {
+
+constexpr const char* kNoExperts = "this back end has no kernels for mixtures of experts";
+
+}  // namespace
 
 void Kernels::head_loss(const HeadLoss& args) {
   const int64_t tokens = args.x.size(0);
@@ -22,6 +30,35 @@ void Kernels::head_loss(const HeadLoss& args) {
     matmul(args.dx.sliced(0, begin, end), logits, args.weight, {});
     matmul(args.dweight.tensor, logits.transposed(), x, {.beta = args.dweight.accumulate || begin > 0 ? 1.0f : 0.0f});
   }
+}
+
+void Kernels::grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
+                             bool accumulate) {
+  const std::vector<int32_t> starts = offsets.to_ints();
+  for (int64_t e = 0; e < b.size(0); ++e) {
+    const auto group = [&](const Tensor& x) { return x.sliced(0, starts[e], starts[e + 1]); };
+    matmul_into(group(out), group(a), b.at(e), {.beta = accumulate ? 1.0f : 0.0f});
+  }
+}
+
+void Kernels::grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
+                                    const Tensor& offsets) {
+  const std::vector<int32_t> starts = offsets.to_ints();
+  for (int64_t e = 0; e < out.tensor.size(0); ++e) {
+    const auto group = [&](const Tensor& x) { return x.sliced(0, starts[e], starts[e + 1]); };
+    if (starts[e] < starts[e + 1]) {
+      matmul_into(out.tensor.at(e), group(a).transposed(), group(b), {.beta = out.accumulate ? 1.0f : 0.0f});
+    } else if (!out.accumulate) {
+      fill(out.tensor.at(e), 0);
+    }
+  }
+}
+
+void Kernels::mix_forward(const Tensor& /*y*/, const RowMix& /*mix*/) { throw std::logic_error(kNoExperts); }
+
+void Kernels::mix_backward(const Tensor& /*drows*/, const Tensor& /*dweights*/, const Tensor& /*dy*/,
+                           const RowMix& /*mix*/) {
+  throw std::logic_error(kNoExperts);
 }
 
 }  // namespace lathe

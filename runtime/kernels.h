@@ -1,7 +1,8 @@
 // What a back end computes. runtime/reference/ is the specification of each kernel; cpu/ and cuda/ hold the fast
 // versions under the same file names. Arguments are checked above this interface, in ops/ and tensor_math.h.
 //
-// Letters: B batch, T time, N = B T tokens, C width, H heads, D head size, V vocabulary.
+// Letters: B batch, T time, N = B T tokens, C width, H heads, D head size, V vocabulary; E experts, K of them for
+// each token, and so R = N K rows.
 // Unless a comment says otherwise:
 //   - tensors are contiguous and not empty, aligned only to their element size, and outputs come first;
 //   - activations and weights of one call share a type, fp32 or bf16; arithmetic and sums are fp32;
@@ -86,6 +87,13 @@ struct HeadLoss {
   float grad_scale = 0;  // the gradients are those of grad_scale * sum(losses)
 };
 
+// Each token's K rows among R, and their weights. Every row belongs to exactly one token.
+struct RowMix {
+  Tensor rows{};     // [R, C]
+  Tensor places{};   // int32 [N, K]
+  Tensor weights{};  // fp32 [N, K]; absent: all 1
+};
+
 // How the factorization of one matrix ended. After `failed` its output is left as it was.
 enum class Factorized : uint8_t { in_fp32, in_fp64, failed };
 enum class Side : uint8_t { left, right };
@@ -133,6 +141,22 @@ class Kernels {
   // The output projection, its loss and its gradients, head_chunk_tokens() at a time: [N, V] is never stored.
   virtual void head_loss(const HeadLoss& args);
   virtual int64_t head_chunk_tokens(int64_t padded_vocab) const = 0;
+
+  // Products over rows that are sorted into E groups: group e has rows offsets[e] to offsets[e + 1], perhaps none.
+  // offsets is int32 [E + 1], on the device, and rises from 0 to R. The operands are laid out as for matmul, except
+  // that those with R rows have a unit last stride. By default these wait for the offsets and call matmul per group.
+  // out[group e, :] = a[group e, :] b[e], or += with `accumulate`. out [R, n], a [R, k], b [E, k, n].
+  virtual void grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
+                              bool accumulate);
+  // out[e] = a[group e, :]' b[group e, :], which is zero for an empty group. out fp32 [E, m, n], a [R, m], b [R, n].
+  virtual void grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
+                                     const Tensor& offsets);
+
+  // y[i, :] = the sum over j of weights[i, j] rows[places[i, j], :]. A back end may lack these two; they then throw.
+  virtual void mix_forward(const Tensor& y, const RowMix& mix);
+  // drows[places[i, j], :] = weights[i, j] dy[i, :], and dweights[i, j] = dy[i, :] . rows[places[i, j], :].
+  // It needs the weights. drows may be the same memory as the rows.
+  virtual void mix_backward(const Tensor& drows, const Tensor& dweights, const Tensor& dy, const RowMix& mix);
 
   // Factorizations of fp32 batches [n, k, k], retried in fp64 when the library fails or returns non-finite values.
   // They may wait for the device. Callers scale the input into [-1, 1]: see linalg.h.

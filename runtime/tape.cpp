@@ -81,8 +81,8 @@ Tensor Tape::gradient(const Tensor& watched) const {
   return gradient ? gradient : Tensor::zeros(watched.device(), watched.shape(), watched.dtype());
 }
 
-void Tape::record(std::initializer_list<const Tensor*> inputs, std::vector<Param> params,
-                  std::initializer_list<Tensor*> outputs, BackwardFunction backward) {
+void Tape::record(const std::vector<const Tensor*>& inputs, std::vector<Param> params,
+                  const std::vector<Tensor*>& outputs, BackwardFunction backward) {
   Op op{.inputs = {}, .outputs = {}, .completes = {}, .backward = std::move(backward)};
   for (const Tensor* input : inputs) op.inputs.push_back(tracks(*input) ? input->variable().index : -1);
   std::erase(params, Param());
@@ -136,8 +136,8 @@ PausedTape::PausedTape() : paused_(std::exchange(active_tape, nullptr)) {}
 
 PausedTape::~PausedTape() { active_tape = paused_; }
 
-void record(std::initializer_list<const Tensor*> inputs, std::vector<Param> params,
-            std::initializer_list<Tensor*> outputs, BackwardFunction backward) {
+void record(const std::vector<const Tensor*>& inputs, std::vector<Param> params, const std::vector<Tensor*>& outputs,
+            BackwardFunction backward) {
   if (Tape* tape = Tape::active()) tape->record(inputs, std::move(params), outputs, std::move(backward));
 }
 

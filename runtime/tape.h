@@ -8,7 +8,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <vector>
 
 #include "runtime/tensor.h"
@@ -70,8 +69,8 @@ class Tape {
   void backward(const Tensor& output, Tensor gradient);
 
   // Appends an op, unless it has no tracked input and no parameter. Absent inputs and parameters are allowed.
-  void record(std::initializer_list<const Tensor*> inputs, std::vector<Param> params,
-              std::initializer_list<Tensor*> outputs, BackwardFunction backward);
+  void record(const std::vector<const Tensor*>& inputs, std::vector<Param> params, const std::vector<Tensor*>& outputs,
+              BackwardFunction backward);
   // Appends an action for the backward pass to take when it gets here.
   void on_backward(std::function<void()> action);
 
@@ -118,7 +117,7 @@ class PausedTape {
 };
 
 // Tape::record on the active tape, if there is one.
-void record(std::initializer_list<const Tensor*> inputs, std::vector<Param> params,
-            std::initializer_list<Tensor*> outputs, BackwardFunction backward);
+void record(const std::vector<const Tensor*>& inputs, std::vector<Param> params, const std::vector<Tensor*>& outputs,
+            BackwardFunction backward);
 
 }  // namespace lathe

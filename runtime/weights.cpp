@@ -21,6 +21,8 @@ GradientTarget Param::gradient() const {
   return weights_ != nullptr ? weights_->store().gradient(buffer_) : GradientTarget();
 }
 
+Tensor LayerState::value() const { return weights_ != nullptr ? weights_->layer_state().at(index_).tensor : Tensor(); }
+
 Param ParamBlock::add(ParamInfo param, int64_t row_multiple) const {
   return {*weights_, weights_->registry_to_extend().add_buffer(index_, {std::move(param)}, row_multiple)};
 }
@@ -36,6 +38,12 @@ Registry& Weights::registry_to_extend() {
 
 ParamBlock Weights::add_block(std::string name) { return {*this, registry_to_extend().add_block(std::move(name))}; }
 
+LayerState Weights::add_state(std::string name, const Shape& shape) {
+  LATHE_REQUIRE(!store_, "declare the state {} before allocating the weights", name);
+  declared_state_.emplace_back(std::move(name), shape);
+  return {*this, static_cast<int>(declared_state_.size()) - 1};
+}
+
 void Weights::allocate(Device& device, Precision precision) {
   attach(std::make_unique<LocalStore>(registry_, device, precision));
 }
@@ -43,6 +51,8 @@ void Weights::allocate(Device& device, Precision precision) {
 void Weights::attach(std::unique_ptr<ParamStore> store) {
   LATHE_REQUIRE(!store_, "the weights are already allocated");
   store_ = std::move(store);
+  for (const auto& [name, shape] : declared_state_)
+    layer_state_.push_back({name, Tensor::zeros(store_->device(), shape)});
 }
 
 ParamStore& Weights::store() const {
@@ -64,6 +74,7 @@ void Weights::initialize(uint64_t seed) {
     }
   }
   store_->values_replaced();
+  for (const NamedTensor& state : layer_state_) fill(state.tensor, 0);
 }
 
 }  // namespace lathe

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/param_store.h"
@@ -32,6 +33,21 @@ class Param {
  private:
   Weights* weights_ = nullptr;
   int buffer_ = -1;
+};
+
+// A layer's handle to a small fp32 tensor that it sets itself, such as a router's bias. It has no gradient, starts as
+// zeros and is saved in checkpoints. Every rank holds all of it, and must make the same changes.
+class LayerState {
+ public:
+  LayerState() = default;
+  LayerState(const Weights& weights, int index) : weights_(&weights), index_(index) {}
+
+  // Absent for a default-constructed handle.
+  Tensor value() const;
+
+ private:
+  const Weights* weights_ = nullptr;
+  int index_ = -1;
 };
 
 // A handle to one block, through which its layers declare their parameters.
@@ -65,6 +81,7 @@ class Weights {
 
   ParamBlock resident_block() { return {*this, Registry::kResidentBlock}; }
   ParamBlock add_block(std::string name);
+  LayerState add_state(std::string name, const Shape& shape);
   const Registry& registry() const { return registry_; }
 
   // Puts everything on one device, as zeros.
@@ -75,6 +92,8 @@ class Weights {
   void initialize(uint64_t seed);
 
   ParamStore& store() const;
+  // Of all layers, once the weights have a place.
+  const std::vector<NamedTensor>& layer_state() const { return layer_state_; }
 
  private:
   friend class ParamBlock;
@@ -82,6 +101,8 @@ class Weights {
 
   Registry registry_;
   std::unique_ptr<ParamStore> store_;
+  std::vector<std::pair<std::string, Shape>> declared_state_;
+  std::vector<NamedTensor> layer_state_;
 };
 
 // What Weights::allocate takes for weights, master copies and gradients.

@@ -1,8 +1,8 @@
 option(LATHE_ONEDNN "Use oneDNN for matrix products on the CPU where it is installed" ON)
 
 target_sources(lathe_runtime PRIVATE
-  activation.cpp attention.cpp blocks.cpp cpu_device.cpp cross_entropy.cpp embedding.cpp gemm.cpp matmul.cpp norm.cpp
-  processor.cpp reduce.cpp rope.cpp tiling.cpp)
+  activation.cpp attention.cpp blocks.cpp cpu_device.cpp cross_entropy.cpp embedding.cpp gemm.cpp matmul.cpp mix.cpp
+  norm.cpp processor.cpp reduce.cpp rope.cpp tiling.cpp)
 
 # Debian's CMake package for oneDNN demands OpenCL headers, which the CPU interface does not need.
 if(LATHE_ONEDNN)

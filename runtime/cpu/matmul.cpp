@@ -2,6 +2,9 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "runtime/cpu/blocks.h"
 #include "runtime/cpu/cpu_device.h"
@@ -9,6 +12,7 @@
 #include "runtime/cpu/tiling.h"
 #include "runtime/error.h"
 #include "runtime/host/parallel.h"
+#include "runtime/tensor_math.h"
 
 namespace lathe::cpu {
 namespace {
@@ -74,29 +78,57 @@ void mirror_square(Block square, int64_t size) {
   }
 }
 
+// What the threads need for tiles of up to rows x cols.
+struct Workspace {
+  Workspace(GemmLibrary gemm_library, const Tensor& out, int64_t rows, int64_t cols)
+      : library(gemm_library),
+        a_panels(out.device(), buffer_floats(rows, kPanelDepth)),
+        b_panels(out.device(), buffer_floats(cols, kPanelDepth)) {
+    if (!library_can_address(matrix_of(out, 0), out.size(-1))) sums.emplace(out.device(), rows * spread_pitch(cols));
+  }
+
+  void throw_if_failed() const {
+    if (failed) throw OutOfMemory("the matrix library ran out of host memory; lower train.micro_batch_size");
+  }
+
+  GemmLibrary library;
+  Scratch a_panels;
+  Scratch b_panels;
+  std::optional<Scratch> sums;  // where the library cannot write the output itself
+  std::atomic<bool> failed = false;
+};
+
 class TiledProduct {
  public:
-  TiledProduct(GemmLibrary library, const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options)
-      : library_(library),
-        out_(out),
-        a_(a),
-        b_(b),
-        options_(options),
-        addend_(options.addend ? options.addend : out),
-        batch_(out.dims() == 3 ? out.size(0) : 1),
-        tiling_(plan_tiling(out.size(-2), out.size(-1), a.size(-1), options.symmetric)),
-        a_panels_(out.device(), buffer_floats(tiling_.rows.step, kPanelDepth)),
-        b_panels_(out.device(), buffer_floats(tiling_.cols.step, kPanelDepth)) {}
+  TiledProduct(Workspace& workspace, const Tiling& tiling, Tensor out, Tensor a, Tensor b, MatmulOptions options)
+      : workspace_(&workspace),
+        tiling_(tiling),
+        out_(std::move(out)),
+        a_(std::move(a)),
+        b_(std::move(b)),
+        options_(std::move(options)) {}
 
-  void run() {
-    if (tiling_.depth.count() > 1) {
-      run_split();
-    } else if (library_can_address(matrix_of(out_, 0), out_.size(-1))) {
-      run_in_place();
-    } else {
-      run_through_buffer();
+  int64_t tile_count() const { return (out_.dims() == 3 ? out_.size(0) : 1) * tiling_.tile_count(); }
+
+  void run() const {
+    if (tiling_.depth.count() > 1) return run_split();
+    parallel_for(tile_count(), [&](int64_t index, int thread) { run_tile(index, thread); });
+  }
+
+  // Over the whole depth.
+  void run_tile(int64_t index, int thread) const {
+    const Task task = task_at(index, thread);
+    if (workspace_->sums) {
+      const Block sum{workspace_->sums->of(thread), sum_pitch()};
+      multiply(task, tiling_.depth[0], sum, 0);
+      write_sum(task, sum, 1, options_.beta != 0);
+    } else {  // the library applies beta, unless there is a separate addend
+      const bool separate_addend = options_.beta != 0 && addend().raw() != out_.raw();
+      const Block out = tile_of(out_, task);
+      multiply(task, tiling_.depth[0], out, separate_addend ? 0 : options_.beta);
+      if (separate_addend || options_.bias) write_sum(task, out, 1, separate_addend);
     }
-    if (failed_) throw OutOfMemory("the matrix library ran out of host memory; lower train.micro_batch_size");
+    mirror(task);
   }
 
  private:
@@ -106,30 +138,9 @@ class TiledProduct {
     int thread;
   };
 
-  // The library writes the output itself, and applies beta unless there is a separate addend.
-  void run_in_place() {
-    const bool separate_addend = options_.beta != 0 && addend_.raw() != out_.raw();
-    for_each_task([&](const Task& task) {
-      const Block out = tile_of(out_, task);
-      multiply(task, tiling_.depth[0], out, separate_addend ? 0 : options_.beta);
-      if (separate_addend || options_.bias) write_sum(task, out, 1, separate_addend);
-      mirror(task);
-    });
-  }
-
-  void run_through_buffer() {
-    const Scratch sums(out_.device(), sum_floats());
-    for_each_task([&](const Task& task) {
-      const Block sum{sums.of(task.thread), sum_pitch()};
-      multiply(task, tiling_.depth[0], sum, 0);
-      write_sum(task, sum, 1, options_.beta != 0);
-      mirror(task);
-    });
-  }
-
-  void run_split() {
+  void run_split() const {
     const int64_t pieces = tiling_.depth.count();
-    const int64_t tiles = batch_ * tiling_.tile_count();
+    const int64_t tiles = tile_count();
     const Tensor sums = Tensor::empty(out_.device(), {tiles * pieces, sum_floats()});
     const auto sum = [&](int64_t index) { return Block{sums.data<float>() + index * sum_floats(), sum_pitch()}; };
     parallel_for(tiles * pieces, [&](int64_t index, int thread) {
@@ -141,14 +152,14 @@ class TiledProduct {
   }
 
   // sum = alpha a[tile's rows, depth] b[depth, tile's cols] + beta sum
-  void multiply(const Task& task, Range depth, Block sum, float beta) {
+  void multiply(const Task& task, Range depth, Block sum, float beta) const {
     const auto& [rows, cols] = task.tile;
     const Cut panels = even_cut(depth.size, kPanelDepth, kCacheLineFloats);
     const Cut stairs{cols.size, on_diagonal(task) ? kStairWidth : cols.size};
     for (int64_t p = 0; p < panels.count(); ++p) {
       const Range inner{depth.first + panels[p].first, panels[p].size};
-      const GemmInput a = prepare(a_, task.item, {rows, inner, -1, cols.size}, a_panels_.of(task.thread));
-      const GemmInput b = prepare(b_, task.item, {inner, cols, -2, rows.size}, b_panels_.of(task.thread));
+      const GemmInput a = prepare(a_, task.item, {rows, inner, -1, cols.size}, workspace_->a_panels.of(task.thread));
+      const GemmInput b = prepare(b_, task.item, {inner, cols, -2, rows.size}, workspace_->b_panels.of(task.thread));
       for (int64_t s = 0; s < stairs.count(); ++s) {
         const auto [corner, width] = stairs[s];
         const Gemm gemm{.m = rows.size - corner,
@@ -160,7 +171,7 @@ class TiledProduct {
                         .beta = p == 0 ? beta : 1,
                         .c = sum.from(corner, corner).first.fp32(),
                         .c_pitch = sum.pitch};
-        if (!run_gemm(library_, gemm)) failed_ = true;
+        if (!run_gemm(workspace_->library, gemm)) workspace_->failed = true;
       }
     }
   }
@@ -171,7 +182,7 @@ class TiledProduct {
                          .part_count = part_count,
                          .part_stride = sum_floats(),
                          .beta = options_.beta,
-                         .addend = with_addend ? tile_of(addend_, task) : Block{},
+                         .addend = with_addend ? tile_of(addend(), task) : Block{},
                          .bias = Values(options_.bias) + task.tile.cols.first};
     sum_blocks(tile_of(out_, task), terms, task.tile.rows.size, task.tile.cols.size);
   }
@@ -186,9 +197,7 @@ class TiledProduct {
     }
   }
 
-  void for_each_task(FunctionRef<void(const Task&)> body) const {
-    parallel_for(batch_ * tiling_.tile_count(), [&](int64_t index, int thread) { body(task_at(index, thread)); });
-  }
+  const Tensor& addend() const { return options_.addend ? options_.addend : out_; }
   Task task_at(int64_t index, int thread) const {
     return {index / tiling_.tile_count(), tiling_.tile(index % tiling_.tile_count()), thread};
   }
@@ -199,23 +208,83 @@ class TiledProduct {
   int64_t sum_pitch() const { return spread_pitch(tiling_.cols.step); }
   int64_t sum_floats() const { return tiling_.rows.step * sum_pitch(); }
 
-  GemmLibrary library_;
-  const Tensor& out_;
-  const Tensor& a_;
-  const Tensor& b_;
-  const MatmulOptions& options_;
-  const Tensor& addend_;
-  int64_t batch_;
+  Workspace* workspace_;
   Tiling tiling_;
-  Scratch a_panels_;
-  Scratch b_panels_;
-  std::atomic<bool> failed_ = false;
+  Tensor out_;
+  Tensor a_;
+  Tensor b_;
+  MatmulOptions options_;
 };
+
+// The products of one grouped call. The threads share the tiles of all of them, and so meet at one barrier.
+class ProductGroup {
+ public:
+  ProductGroup(GemmLibrary library, const Tensor& out, const Tensor& offsets, bool accumulate)
+      : workspace_(library, out, kTileRows, kTileCols), groups_(offsets.numel() - 1), beta_(accumulate ? 1 : 0) {}
+
+  void add(const Tensor& out, const Tensor& a, const Tensor& b) {
+    const Tiling tiling = plan_group_tiling(out.size(0), out.size(1), a.size(1), groups_);
+    const TiledProduct& product = products_.emplace_back(workspace_, tiling, out, a, b, MatmulOptions{.beta = beta_});
+    const int64_t work = tiling.rows.step * tiling.cols.step * a.size(1);
+    for (int64_t tile = 0; tile < product.tile_count(); ++tile) tasks_.push_back({products_.size() - 1, tile, work});
+  }
+
+  void run() {
+    std::ranges::sort(tasks_, std::greater(), &Task::work);
+    parallel_for(std::ssize(tasks_),
+                 [&](int64_t i, int thread) { products_[tasks_[i].product].run_tile(tasks_[i].tile, thread); });
+    workspace_.throw_if_failed();
+  }
+
+ private:
+  struct Task {
+    size_t product;
+    int64_t tile;
+    int64_t work;
+  };
+
+  Workspace workspace_;
+  int64_t groups_;
+  float beta_;
+  std::vector<TiledProduct> products_;
+  std::vector<Task> tasks_;
+};
+
+Tensor rows_of_group(const Tensor& x, const Tensor& offsets, int64_t group) {
+  return x.sliced(0, offsets.data<int32_t>()[group], offsets.data<int32_t>()[group + 1]);
+}
 
 }  // namespace
 
 void CpuDevice::matmul(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
-  TiledProduct(gemm_library_, out, a, b, options).run();
+  const Tiling tiling = plan_tiling(out.size(-2), out.size(-1), a.size(-1), options.symmetric);
+  Workspace workspace(gemm_library_, out, tiling.rows.step, tiling.cols.step);
+  TiledProduct(workspace, tiling, out, a, b, options).run();
+  workspace.throw_if_failed();
+}
+
+void CpuDevice::grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
+                               bool accumulate) {
+  ProductGroup products(gemm_library_, out, offsets, accumulate);
+  for (int64_t e = 0; e < b.size(0); ++e) {
+    const Tensor rows = rows_of_group(a, offsets, e);
+    if (rows.size(0) > 0) products.add(rows_of_group(out, offsets, e), rows, b.at(e));
+  }
+  products.run();
+}
+
+void CpuDevice::grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
+                                      const Tensor& offsets) {
+  ProductGroup products(gemm_library_, out.tensor, offsets, out.accumulate);
+  for (int64_t e = 0; e < out.tensor.size(0); ++e) {
+    const Tensor rows = rows_of_group(a, offsets, e);
+    if (rows.size(0) > 0) {
+      products.add(out.tensor.at(e), rows.transposed(), rows_of_group(b, offsets, e));
+    } else if (!out.accumulate) {
+      fill(out.tensor.at(e), 0);
+    }
+  }
+  products.run();
 }
 
 }  // namespace lathe::cpu

@@ -10,12 +10,21 @@ namespace {
 
 // Large tiles read their inputs less often, and many tiles keep many cores busy. A product is cut until it has
 // kWantedTasks tasks, or until further cuts would cost more than a few percent.
-constexpr int64_t kTileRows = 512;
-constexpr int64_t kTileCols = 384;
 constexpr int64_t kWantedTasks = 16;
 constexpr int64_t kLeastDepth = 512;
 constexpr int64_t kSmallSide = 128;
 constexpr int64_t kSymmetricTile = 192;
+
+Cut cut(int64_t length, int64_t limit) { return even_cut(length, limit, kCacheLineFloats); }
+
+Tiling with_smaller_tiles(Tiling tiling, int64_t wanted_tasks) {
+  while (tiling.tile_count() * tiling.depth.count() < wanted_tasks &&
+         std::max(tiling.rows.step, tiling.cols.step) > kSmallSide) {
+    Cut& longer = tiling.rows.step > tiling.cols.step ? tiling.rows : tiling.cols;
+    longer.step = round_up(longer.step / 2, kCacheLineFloats);
+  }
+  return tiling;
+}
 
 }  // namespace
 
@@ -42,20 +51,16 @@ Tile Tiling::tile(int64_t index) const {
 }
 
 Tiling plan_tiling(int64_t m, int64_t n, int64_t k, bool symmetric) {
-  const auto cut = [](int64_t length, int64_t limit) { return even_cut(length, limit, kCacheLineFloats); };
   if (symmetric) return {cut(m, kSymmetricTile), cut(n, kSymmetricTile), {k, k}, true};
 
   Tiling tiling{cut(m, kTileRows), cut(n, kTileCols), {k, k}, false};
-  const auto too_few = [&] { return tiling.tile_count() * tiling.depth.count() < kWantedTasks; };
-  if (too_few()) {
-    const int64_t pieces = std::min(ceil_div(kWantedTasks, tiling.tile_count()), k / kLeastDepth);
-    if (pieces > 1) tiling.depth.step = round_up(ceil_div(k, pieces), kCacheLineFloats);
-  }
-  while (too_few() && std::max(tiling.rows.step, tiling.cols.step) > kSmallSide) {
-    Cut& longer = tiling.rows.step > tiling.cols.step ? tiling.rows : tiling.cols;
-    longer.step = round_up(longer.step / 2, kCacheLineFloats);
-  }
-  return tiling;
+  const int64_t pieces = std::min(ceil_div(kWantedTasks, tiling.tile_count()), k / kLeastDepth);
+  if (pieces > 1) tiling.depth.step = round_up(ceil_div(k, pieces), kCacheLineFloats);
+  return with_smaller_tiles(tiling, kWantedTasks);
+}
+
+Tiling plan_group_tiling(int64_t m, int64_t n, int64_t k, int64_t groups) {
+  return with_smaller_tiles({cut(m, kTileRows), cut(n, kTileCols), {k, k}, false}, ceil_div(kWantedTasks, groups));
 }
 
 }  // namespace lathe::cpu

@@ -6,6 +6,10 @@
 
 namespace lathe::cpu {
 
+// No tile is larger.
+inline constexpr int64_t kTileRows = 512;
+inline constexpr int64_t kTileCols = 384;
+
 struct Range {
   int64_t first;
   int64_t size;
@@ -40,5 +44,7 @@ struct Tiling {
 Cut even_cut(int64_t length, int64_t limit, int64_t unit);
 
 Tiling plan_tiling(int64_t m, int64_t n, int64_t k, bool symmetric);
+// For one of `groups` products that the threads work on together. Its depth stays whole.
+Tiling plan_group_tiling(int64_t m, int64_t n, int64_t k, int64_t groups);
 
 }  // namespace lathe::cpu

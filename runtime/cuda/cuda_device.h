@@ -37,6 +37,12 @@ class CudaDevice final : public Device {
   void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
                      float grad_scale) override;
   int64_t head_chunk_tokens(int64_t padded_vocab) const override;
+  void grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
+                      bool accumulate) override;
+  void grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
+                             const Tensor& offsets) override;
+  void mix_forward(const Tensor& y, const RowMix& mix) override;
+  void mix_backward(const Tensor& drows, const Tensor& dweights, const Tensor& dy, const RowMix& mix) override;
   std::vector<Factorized> eigenvectors(const Tensor& q, const Tensor& s) override;
   std::vector<Factorized> orthogonal_factor(const Tensor& q, const Tensor& a) override;
   void solve_triangular(const Tensor& x, const Tensor& u, Side side) override;

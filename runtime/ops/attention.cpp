@@ -1,7 +1,40 @@
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/ops/general.h"
 #include "runtime/ops/layers.h"
 #include "runtime/ops/support.h"
 
 namespace lathe {
+namespace {
+
+// Doubles the capacity when it runs out.
+void append(AttentionCache& cache, const Tensor& keys_and_values) {
+  const int64_t length = cache.length + keys_and_values.size(1);
+  if (cache.length == 0 || cache.rows.size(1) < length) {
+    const Tensor larger =
+        Tensor::empty(keys_and_values.device(), keys_and_values.shape().with(1, std::max(length, 2 * cache.length)),
+                      keys_and_values.dtype());
+    if (cache.length > 0) copy_into(larger.sliced(1, 0, cache.length), cache.rows.sliced(1, 0, cache.length));
+    cache.rows = larger;
+  }
+  copy_into(cache.rows.sliced(1, cache.length, length), keys_and_values);
+  cache.length = length;
+}
+
+// One position. The query heads that share a key head are the rows of one product. `seen` is [positions, 2 Hkv D].
+void attend(const Tensor& out, const Tensor& qkv, const Tensor& seen, const HeadLayout& layout) {
+  const Shape grouped{layout.kv_heads, layout.group_size(), layout.head_dim};
+  const Tensor heads = seen.reshaped({seen.size(0), 2 * layout.kv_heads, layout.head_dim}).transposed(0, 1);
+  const Tensor keys = heads.sliced(0, 0, layout.kv_heads);
+  const Tensor values = heads.sliced(0, layout.kv_heads, 2 * layout.kv_heads);
+  const Tensor scores = Tensor::empty(out.device(), grouped.with(2, seen.size(0)));
+  matmul_into(scores, qkv.sliced(0, 0, layout.key_offset()).reshaped(grouped), keys.transposed(),
+              {.alpha = 1 / std::sqrt(static_cast<float>(layout.head_dim))});
+  matmul_into(out.reshaped(grouped), contiguous(softmax(scores), out.dtype()), values);
+}
+
+}  // namespace
 
 // Of the T x T probabilities only each row's log-sum is kept; the backward kernel makes them again from it.
 Tensor causal_attention(const Tensor& qkv, const HeadLayout& layout) {
@@ -16,6 +49,24 @@ Tensor causal_attention(const Tensor& qkv, const HeadLayout& layout) {
     input.device().attention_backward(dqkv, pass.take(), y, lse, input, layout);
     pass.give(0, std::move(dqkv));
   });
+  return y;
+}
+
+Tensor cached_attention(const Tensor& qkv, const HeadLayout& layout, AttentionCache& cache) {
+  LATHE_REQUIRE(Tape::active() == nullptr, "cached_attention has no gradient; pause the tape");
+  const Tensor input = packed_heads("cached_attention", qkv, layout);
+  const int64_t past = cache.length;
+  LATHE_REQUIRE(past == 0 || cache.rows.size(0) == qkv.size(0), "cached_attention: {} does not continue a cache of {}",
+                describe(qkv), describe(cache.rows));
+  append(cache, input.sliced(2, layout.key_offset(), layout.width()));
+  if (past == 0) return causal_attention(input, layout);
+
+  Tensor y = Tensor::empty(qkv.device(), qkv.shape().with(2, layout.key_offset()), qkv.dtype());
+  for (int64_t b = 0; b < qkv.size(0); ++b) {
+    for (int64_t t = 0; t < qkv.size(1); ++t) {
+      attend(y.at(b).at(t), input.at(b).at(t), cache.rows.at(b).sliced(0, 0, past + t + 1), layout);
+    }
+  }
   return y;
 }
 

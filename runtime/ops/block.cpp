@@ -1,5 +1,6 @@
 #include "runtime/ops/block.h"
 
+#include <utility>
 #include <vector>
 
 #include "runtime/tape.h"
@@ -20,38 +21,69 @@ class Acquired {
   ParamBlock block_;
 };
 
-}  // namespace
-
-Tensor run_block(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
-  const Acquired acquired(block);
-  Tape* tape = Tape::active();
-  // The backward pass meets these two in the opposite order.
-  if (tape != nullptr) tape->on_backward([block] { block.weights().store().release(block.index()); });
-  Tensor y = body(x);
-  if (tape != nullptr) tape->on_backward([block] { block.weights().store().acquire(block.index(), Pass::backward); });
-  return y;
+std::vector<Tensor*> present(std::vector<Tensor>& tensors) {
+  std::vector<Tensor*> found;
+  for (Tensor& tensor : tensors) {
+    if (tensor) found.push_back(&tensor);
+  }
+  return found;
 }
 
-Tensor run_block_recomputed(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
+// Runs the body on a tape of its own, whose root is one op that hands each result its gradient from `outer`.
+void differentiate_again(const BranchingBlockFunction& body, const Tensor& input, Backward& outer) {
+  Tape again;
+  const Tensor watched = again.watch(input);
+  Tensor root = Tensor::empty(input.device(), {});
+  {
+    std::vector<Tensor> results = body(watched);
+    const std::vector<Tensor*> outputs = present(results);
+    record({outputs.begin(), outputs.end()}, {}, {&root}, [&outer, count = std::ssize(outputs)](Backward& pass) {
+      for (int i = 0; i < count; ++i) {
+        if (Tensor gradient = outer.take(i)) pass.give(i, std::move(gradient));
+      }
+    });
+  }
+  again.backward(root, root);
+  outer.give(0, again.gradient(watched));
+}
+
+std::vector<Tensor> run_and_forget(const ParamBlock& block, const BranchingBlockFunction& body, const Tensor& x) {
+  std::vector<Tensor> results;
+  {
+    const PausedTape paused;
+    results = body(x);
+  }
   std::vector<Param> params;
   for (const int buffer : block.weights().registry().blocks()[block.index()].buffers) {
     params.emplace_back(block.weights(), buffer);
   }
-  const auto forgetful_body = [&](const Tensor& input) {
-    Tensor y;
-    {
-      const PausedTape paused;
-      y = body(input);
-    }
-    record({&input}, params, {&y}, [body, input](Backward& pass) {
-      Tape again;
-      const Tensor watched = again.watch(input);
-      again.backward(body(watched), pass.take());
-      pass.give(0, again.gradient(watched));
-    });
-    return y;
-  };
-  return run_block(block, forgetful_body, x);
+  record({&x}, params, present(results), [body, x](Backward& pass) { differentiate_again(body, x, pass); });
+  return results;
+}
+
+BranchingBlockFunction with_one_result(const BlockFunction& body) {
+  return [body](const Tensor& x) { return std::vector{body(x)}; };
+}
+
+}  // namespace
+
+std::vector<Tensor> run_branching_block(const ParamBlock& block, const BranchingBlockFunction& body, const Tensor& x,
+                                        bool recompute) {
+  const Acquired acquired(block);
+  Tape* tape = Tape::active();
+  // The backward pass meets these two in the opposite order.
+  if (tape != nullptr) tape->on_backward([block] { block.weights().store().release(block.index()); });
+  std::vector<Tensor> results = recompute ? run_and_forget(block, body, x) : body(x);
+  if (tape != nullptr) tape->on_backward([block] { block.weights().store().acquire(block.index(), Pass::backward); });
+  return results;
+}
+
+Tensor run_block(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
+  return run_branching_block(block, with_one_result(body), x, false)[0];
+}
+
+Tensor run_block_recomputed(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
+  return run_branching_block(block, with_one_result(body), x, true)[0];
 }
 
 }  // namespace lathe

@@ -21,8 +21,14 @@ Tensor operator-(const Tensor& a, const Tensor& b);
 // [m, k] x [k, n], or both with one batch dimension.
 Tensor matmul(const Tensor& a, const Tensor& b);
 
+Tensor sigmoid(const Tensor& x);
+
 // Over the last dimension.
 Tensor softmax(const Tensor& x);
+// x / (sum(x) + 1e-20), for x >= 0.
+Tensor normalize_sum(const Tensor& x);
+// fp32, with that dimension kept with size 1.
+Tensor log_sum_exp(const Tensor& x);
 
 // Over one dimension, which is kept with size 1. The result has x's type.
 Tensor sum(const Tensor& x, int dim);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "runtime/kernels.h"
 #include "runtime/tensor.h"
@@ -15,6 +16,8 @@ Tensor embedding(const Tensor& ids, const Param& table);
 
 // x [..., K] times the transpose of weight [N, K], plus an optional bias [N].
 Tensor linear(const Tensor& x, const Param& weight, const Param& bias = {});
+// The same without a bias, and with the sums left in fp32 whatever x's type.
+Tensor linear_to_fp32(const Tensor& x, const Param& weight);
 
 struct NormParams {
   NormKind kind = NormKind::rms;
@@ -38,13 +41,24 @@ SumAndNorm add_and_norm(const Tensor& x, const Tensor& residual, const NormParam
 Tensor norm_queries_and_keys(const Tensor& qkv, const HeadLayout& layout, const NormParams& query,
                              const NormParams& key);
 
-// fp32 [positions, 2, D/2]: the cosines and sines of position * theta^(-2i/D).
+// theta^(-2i/D) for i < D/2.
+std::vector<double> rope_frequencies(int64_t head_dim, double theta);
+// fp32 [positions, 2, D/2]: the cosines and sines of position * frequency.
+Tensor rope_table(Device& device, int64_t positions, const std::vector<double>& frequencies);
 Tensor rope_table(Device& device, int64_t positions, int64_t head_dim, double theta);
 // Rotary position embedding of the queries and keys. The table may be longer than T.
 Tensor rope(Tensor qkv, const HeadLayout& layout, const Tensor& table);
 
 // [B, T, H D]: softmax(q k' / sqrt(D)) v, where each position sees itself and those before it.
 Tensor causal_attention(const Tensor& qkv, const HeadLayout& layout);
+
+// The keys and values of the positions so far.
+struct AttentionCache {
+  Tensor rows{};  // [B, capacity, 2 Hkv D]
+  int64_t length = 0;
+};
+// The same for positions that follow those in the cache, to which they are added. Not differentiable.
+Tensor cached_attention(const Tensor& qkv, const HeadLayout& layout, AttentionCache& cache);
 
 // gelu keeps the shape. swiglu takes [..., 2F], gate then up, to [..., F].
 Tensor activate(const Tensor& x, Activation activation);

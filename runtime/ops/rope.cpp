@@ -6,19 +6,30 @@
 
 namespace lathe {
 
-Tensor rope_table(Device& device, int64_t positions, int64_t head_dim, double theta) {
+std::vector<double> rope_frequencies(int64_t head_dim, double theta) {
   LATHE_REQUIRE(head_dim % 2 == 0, "rope: the head size must be even, not {}", head_dim);
-  const int64_t half = head_dim / 2;
-  std::vector<float> table(positions * head_dim);
-  for (int64_t i = 0; i < half; ++i) {
-    const double frequency = std::pow(theta, -static_cast<double>(i) / static_cast<double>(half));
-    for (int64_t t = 0; t < positions; ++t) {
-      const double angle = static_cast<double>(t) * frequency;
-      table[t * head_dim + i] = static_cast<float>(std::cos(angle));
-      table[t * head_dim + half + i] = static_cast<float>(std::sin(angle));
+  std::vector<double> frequencies(head_dim / 2);
+  for (size_t i = 0; i < frequencies.size(); ++i) {
+    frequencies[i] = std::pow(theta, -static_cast<double>(i) / static_cast<double>(frequencies.size()));
+  }
+  return frequencies;
+}
+
+Tensor rope_table(Device& device, int64_t positions, const std::vector<double>& frequencies) {
+  const int64_t half = std::ssize(frequencies);
+  std::vector<float> table(positions * 2 * half);
+  for (int64_t t = 0; t < positions; ++t) {
+    for (int64_t i = 0; i < half; ++i) {
+      const double angle = static_cast<double>(t) * frequencies[i];
+      table[2 * t * half + i] = static_cast<float>(std::cos(angle));
+      table[(2 * t + 1) * half + i] = static_cast<float>(std::sin(angle));
     }
   }
   return Tensor::from_floats(device, {positions, 2, half}, table);
+}
+
+Tensor rope_table(Device& device, int64_t positions, int64_t head_dim, double theta) {
+  return rope_table(device, positions, rope_frequencies(head_dim, theta));
 }
 
 // A rotation's transpose is its inverse, so the gradient is rotated back and nothing needs saving.

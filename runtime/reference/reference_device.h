@@ -28,6 +28,8 @@ class ReferenceDevice : public HostDevice {
   void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
                      float grad_scale) override;
   int64_t head_chunk_tokens(int64_t /*padded_vocab*/) const override { return 64; }
+  void mix_forward(const Tensor& y, const RowMix& mix) override;
+  void mix_backward(const Tensor& drows, const Tensor& dweights, const Tensor& dy, const RowMix& mix) override;
 };
 
 }  // namespace lathe

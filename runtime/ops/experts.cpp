@@ -1,0 +1,90 @@
+// Moving tokens to their experts and back, and the experts' products. routing.cpp decides where they go.
+#include "runtime/ops/experts.h"
+
+#include <utility>
+
+#include "runtime/ops/support.h"
+
+namespace lathe {
+namespace {
+
+Tensor routed_rows(std::string_view op, const Tensor& rows, const Routes& routes) {
+  LATHE_REQUIRE(rows.dims() == 2 && rows.size(0) == routes.tokens.numel(), "{}: expected [{}, C], got {}", op,
+                routes.tokens.numel(), describe(rows));
+  return activations(op, rows);
+}
+
+}  // namespace
+
+// A look-up, as in an embedding. Its gradient sums each token's K rows.
+Tensor dispatch_tokens(const Tensor& x, const Routes& routes) {
+  const Tensor tokens = activations("dispatch_tokens", x).rows();
+  LATHE_REQUIRE(tokens.size(0) == routes.places.size(0), "dispatch_tokens: {} does not hold the {} routed tokens",
+                describe(x), routes.places.size(0));
+  Tensor rows = Tensor::empty(x.device(), {routes.tokens.numel(), x.size(-1)}, x.dtype());
+  x.device().embedding_forward(rows, tokens, routes.tokens);
+
+  record({&x}, {}, {&rows}, [shape = x.shape(), places = routes.places](Backward& pass) {
+    const Tensor drows = pass.take();
+    Tensor dx = Tensor::empty(drows.device(), shape, drows.dtype());
+    dx.device().mix_forward(dx.rows(), {.rows = drows, .places = places});
+    pass.give(0, std::move(dx));
+  });
+  return rows;
+}
+
+// On each expert's rows:   y = x W'        dx = dy W        dW = dy' x
+Tensor expert_linear(const Tensor& rows, const Param& weights, const Routes& routes) {
+  const Shape& shape = weights.shape();
+  const int64_t experts = routes.offsets.numel() - 1;
+  LATHE_REQUIRE(shape.dims() == 3 && shape[0] % experts == 0, "expert_linear: {} is no stack for {} experts",
+                to_string(shape), experts);
+  const Tensor input = activations("expert_linear", routed_rows("expert_linear", rows, routes), weights, shape[2]);
+  const int64_t parts = shape[0] / experts;
+  const auto matrices = [experts](const Tensor& all, int64_t p) {
+    return all.sliced(0, p * experts, (p + 1) * experts);
+  };
+  const auto columns = [out = shape[1]](const Tensor& all, int64_t p) { return all.sliced(1, p * out, (p + 1) * out); };
+
+  Tensor y = Tensor::empty(rows.device(), {rows.size(0), parts * shape[1]}, rows.dtype());
+  for (int64_t p = 0; p < parts; ++p) {
+    y.device().grouped_matmul(columns(y, p), input, matrices(weights.value(), p).transposed(), routes.offsets, false);
+  }
+
+  record({&rows}, {weights}, {&y}, [=, offsets = routes.offsets](Backward& pass) {
+    Device& device = input.device();
+    const Tensor dy = pass.take();
+    const GradientTarget dweights = weights.gradient();
+    for (int64_t p = 0; p < parts; ++p) {
+      device.grouped_outer_product({matrices(dweights.tensor, p), dweights.accumulate}, columns(dy, p), input, offsets);
+    }
+    if (!pass.wants(0)) return;
+    Tensor dx = empty_like(input);
+    for (int64_t p = 0; p < parts; ++p) {
+      device.grouped_matmul(dx, columns(dy, p), matrices(weights.value(), p), offsets, p > 0);
+    }
+    pass.give(0, std::move(dx));
+  });
+  return y;
+}
+
+Tensor combine_experts(const Tensor& rows, const Tensor& gates, const Routes& routes) {
+  LATHE_REQUIRE(gates && gates.dtype() == DType::f32 && gates.numel() == routes.places.numel() &&
+                    gates.size(-1) == routes.places.size(1),
+                "combine_experts: expected fp32 gates for {} choices, got {}", to_string(routes.places.shape()),
+                describe(gates));
+  RowMix mix{routed_rows("combine_experts", rows, routes), routes.places, contiguous(gates).rows()};
+  Tensor y = Tensor::empty(rows.device(), gates.shape().with(-1, rows.size(1)), rows.dtype());
+  y.device().mix_forward(y.rows(), mix);
+
+  record({&rows, &gates}, {}, {&y}, [mix = std::move(mix), shape = gates.shape()](Backward& pass) {
+    Tensor drows = is_reusable(mix.rows) ? mix.rows : empty_like(mix.rows);
+    const Tensor dgates = Tensor::empty(drows.device(), shape);
+    drows.device().mix_backward(drows, dgates.rows(), pass.take().rows(), mix);
+    pass.give(0, std::move(drows));
+    pass.give(1, dgates);
+  });
+  return y;
+}
+
+}  // namespace lathe

@@ -1,0 +1,39 @@
+// The ops of a mixture of experts. Each of N tokens goes to K of E experts. Its K copies become rows of one matrix
+// [R = N K, C], sorted by expert, so that each expert multiplies one run of rows. No token is dropped and no row is
+// padding, and the shapes do not depend on the routing, so neither does the memory.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/tensor.h"
+#include "runtime/weights.h"
+
+namespace lathe {
+
+// Where the tokens go. An expert's rows are in the order of their tokens.
+struct Routes {
+  Tensor experts;  // int32 [N, K]: each token's choices, best first
+  Tensor places;   // int32 [N, K]: the row of each choice
+  Tensor tokens;   // int32 [R]: the token of each row
+  Tensor offsets;  // int32 [E + 1]: expert e has rows offsets[e] to offsets[e + 1]
+  Tensor counts;   // fp32 [B, E]: how many tokens of each sequence chose each expert
+};
+
+// Chooses each token's top_k experts by fp32 scores [B, T, E] plus an optional bias [E]. Of equal experts the lower
+// index wins, and NaN beats every number, so that it reaches the loss.
+Routes choose_experts(const Tensor& scores, const Tensor& bias, int64_t top_k);
+
+// fp32 [B, T, K]: the scores of the chosen experts.
+Tensor chosen_scores(const Tensor& scores, const Routes& routes);
+
+// x [B, T, C] to rows [R, C].
+Tensor dispatch_tokens(const Tensor& x, const Routes& routes);
+
+// Rows [R, in], each times the transpose of its expert's matrix. weights is [P E, out, in]: P projections of the same
+// input, such as gate and up, whose results lie side by side in [R, P out].
+Tensor expert_linear(const Tensor& rows, const Param& weights, const Routes& routes);
+
+// Rows [R, C] back to [B, T, C]: each token's rows, weighted by fp32 gates [B, T, K] and summed.
+Tensor combine_experts(const Tensor& rows, const Tensor& gates, const Routes& routes);
+
+}  // namespace lathe
