@@ -1,48 +1,22 @@
-// The layers of one transformer block. Each declares its parameters when it is made, and is then a function.
+// One transformer block: attention, and then an MLP or a mixture of experts.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
-#include <vector>
 
-#include "model/config.h"
-#include "runtime/ops/layers.h"
-#include "runtime/weights.h"
+#include "model/layers.h"
+#include "model/moe.h"
 
 namespace lathe {
-
-struct Norm : NormParams {
-  Norm() = default;
-  Norm(const ParamBlock& block, const std::string& name, int64_t width, const ModelConfig& config);
-
-  Tensor operator()(const Tensor& x) const { return norm(x, *this); }
-};
-
-// One or more projections of the same input, computed as one product. To optimizers they stay separate matrices.
-class Linear {
- public:
-  struct Output {
-    std::string name;
-    int64_t width;
-    Role role;
-    int64_t heads = 1;
-  };
-
-  Linear(const ParamBlock& block, int64_t in, const std::vector<Output>& outputs, float init_std, bool with_bias);
-
-  Tensor operator()(const Tensor& x) const { return linear(x, weight_, bias_); }
-
- private:
-  Param weight_;
-  Param bias_;
-};
 
 class Attention {
  public:
   Attention(const ParamBlock& block, const std::string& name, const ModelConfig& config);
 
-  // `angles` is the rope_table, or absent with learned positions.
-  Tensor operator()(const Tensor& x, const Tensor& angles) const;
+  // `angles` is the rope_table from x's first position on, or absent with learned positions. With a cache, x
+  // continues the positions in it.
+  Tensor operator()(const Tensor& x, const Tensor& angles, AttentionCache* cache = nullptr) const;
 
  private:
   HeadLayout layout_;
@@ -52,31 +26,24 @@ class Attention {
   Norm key_norm_;
 };
 
-class Mlp {
- public:
-  Mlp(const ParamBlock& block, const std::string& name, const ModelConfig& config);
-
-  Tensor operator()(const Tensor& x) const;
-
- private:
-  Activation activation_;
-  Linear up_;
-  Linear down_;
-};
-
 class Block {
  public:
-  Block(Weights& weights, const std::string& name, const ModelConfig& config);
+  // In a mixture of experts, the `layer`'s number decides whether this is one of the dense first ones.
+  Block(Weights& weights, const std::string& name, const ModelConfig& config, int64_t layer = 0);
 
-  Tensor operator()(const Tensor& x, const Tensor& angles) const;
+  // A block with experts fills `routing`, if given.
+  Tensor operator()(const Tensor& x, const Tensor& angles, AttentionCache* cache = nullptr,
+                    RouterSummary* routing = nullptr) const;
   const ParamBlock& params() const { return params_; }
+  const std::optional<MixtureOfExperts>& experts() const { return experts_; }
 
  private:
   ParamBlock params_;
   Norm attention_norm_;
   Attention attention_;
   Norm mlp_norm_;
-  Mlp mlp_;
+  std::optional<Mlp> mlp_;  // one of these two
+  std::optional<MixtureOfExperts> experts_;
 };
 
 }  // namespace lathe

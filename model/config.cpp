@@ -3,21 +3,30 @@
 #include <fmt/core.h>
 
 #include "runtime/integer.h"
+#include "runtime/log.h"
 #include "runtime/text.h"
 
 namespace lathe {
 namespace {
 
-enum class Arch : uint8_t { gpt2, llama, qwen3 };
+enum class Arch : uint8_t { gpt2, llama, qwen3, mixtral, qwen3_moe };
 
 // Far above any real model, and low enough that no product of sizes overflows.
 constexpr Range kWidth = between(1, 1 << 20);
 constexpr Range kHeads = between(1, 1 << 12);
+constexpr Range kHidden = between(1, 1 << 22);
+constexpr Range kExperts = between(1, 1 << 12);
 constexpr Range kRows = between(1, 1 << 24);
 
 ModelConfig preset(Arch arch) {
   if (arch == Arch::qwen3) return {.qk_norm = true, .norm_eps = 1e-6f, .rope_theta = 1e6};
   if (arch == Arch::llama) return {};
+  if (arch == Arch::mixtral) return {.rope_theta = 1e6, .moe = MoeConfig{.experts = 8, .top_k = 2}};
+  if (arch == Arch::qwen3_moe) {
+    ModelConfig config = preset(Arch::qwen3);
+    config.moe = {.experts = 128, .top_k = 8};
+    return config;
+  }
   return {.norm = NormKind::layer,
           .positions = Positions::learned,
           .activation = Activation::gelu,
@@ -27,8 +36,90 @@ ModelConfig preset(Arch arch) {
 }
 
 // A gated MLP has three matrices to GELU's two, so it gets 2/3 of the width for the same size.
-int64_t default_hidden(const ModelConfig& config) {
+int64_t default_dense_hidden(const ModelConfig& config) {
   return config.activation == Activation::gelu ? 4 * config.dim : round_up(ceil_div(8 * config.dim, 3), 64);
+}
+
+// The experts that a token meets share that width, so a mixture costs about what the dense model does.
+int64_t default_hidden(const ModelConfig& config) {
+  const int64_t dense = default_dense_hidden(config);
+  return config.moe ? round_up(ceil_div(dense, config.moe->top_k + config.moe->shared_experts), 16) : dense;
+}
+
+// An optional mapping, which resolves to null where it is off.
+Section* optional_child(Section& keys, const std::string& key, bool is_in_preset) {
+  if (is_in_preset || keys.has(key)) return &keys.child(key);
+  keys.resolve(key, {});
+  return nullptr;
+}
+
+MoeConfig read_moe(Section& keys, const ModelConfig& model) {
+  MoeConfig config = model.moe.value_or(MoeConfig{});
+  keys.read("experts", config.experts, kExperts);
+  keys.read("top_k", config.top_k, kExperts);
+  keys.read_enum("scores", config.scores, {"softmax", "sigmoid"});
+  keys.read("renormalize", config.renormalize);
+  keys.read("routed_scale", config.routed_scale, kPositive);
+  keys.read("shared_experts", config.shared_experts, between(0, 64));
+  keys.read("dense_layers", config.dense_layers, kNonNegative);
+  if (config.dense_layers > 0 || keys.has("dense_hidden")) {
+    config.dense_hidden = default_dense_hidden(model);
+    keys.read("dense_hidden", config.dense_hidden, kHidden);
+  } else {
+    keys.resolve("dense_hidden", {});
+  }
+  keys.read("bias_rate", config.bias_rate, kNonNegative);
+  if (config.bias_rate > 0) config.aux_loss = 0;
+  keys.read("aux_loss", config.aux_loss, kNonNegative);
+  keys.read_enum("aux_scope", config.aux_scope, {"sequence", "micro_batch"});
+  keys.read("z_loss", config.z_loss, kNonNegative);
+  keys.finish();
+
+  if (config.top_k > config.experts) {
+    keys.reject("top_k", fmt::format("= {} is more than the {} experts; lower it, or raise {}", config.top_k,
+                                     config.experts, keys.path_of("experts")));
+  }
+  if (config.dense_layers >= model.layers) {
+    keys.reject("dense_layers", fmt::format("= {} leaves none of the {} layers for experts; lower it",
+                                            config.dense_layers, model.layers));
+  }
+  if (config.dense_layers == 0 && keys.has("dense_hidden")) {
+    keys.reject("dense_hidden",
+                "has no effect without dense layers; remove it, or set " + keys.path_of("dense_layers"));
+  }
+  if (config.top_k == 1 && config.renormalize && config.experts > 1) {
+    warn(fmt::format(
+        "with {} = 1, renormalizing makes every gate 1, so the router learns nothing from the text; set {}: false",
+        keys.path_of("top_k"), keys.path_of("renormalize")));
+  }
+  return config;
+}
+
+RopeScaling read_rope_scaling(Section& keys) {
+  RopeScaling scaling;
+  keys.read("factor", scaling.factor, {1, kInfinity, true, false});
+  keys.read("low_freq_factor", scaling.low_freq_factor, kPositive);
+  keys.read("high_freq_factor", scaling.high_freq_factor, kPositive);
+  keys.read("original_seq_len", scaling.original_seq_len, kRows);
+  keys.finish();
+  if (scaling.high_freq_factor <= scaling.low_freq_factor) {
+    keys.reject("high_freq_factor", fmt::format("= {} must be above {} = {}", scaling.high_freq_factor,
+                                                keys.path_of("low_freq_factor"), scaling.low_freq_factor));
+  }
+  return scaling;
+}
+
+void read_positions(Section& keys, ModelConfig& config) {
+  keys.read_enum("positions", config.positions, {"learned", "rotary"});
+  if (config.positions == Positions::rotary) {
+    keys.read("rope_theta", config.rope_theta, {1, kInfinity, true, false});
+    if (Section* scaling = optional_child(keys, "rope_scaling", false))
+      config.rope_scaling = read_rope_scaling(*scaling);
+    return;
+  }
+  for (const char* key : {"rope_theta", "rope_scaling"}) {
+    if (keys.has(key)) keys.reject(key, "has no effect on learned positions; remove it, or set positions: rotary");
+  }
 }
 
 void check_shapes(const Section& keys, const ModelConfig& config, const ModelDefaults& defaults) {
@@ -45,6 +136,10 @@ void check_shapes(const Section& keys, const ModelConfig& config, const ModelDef
     keys.reject("head_dim",
                 fmt::format("= {} is odd, but rotary positions turn pairs of elements; make it even", config.head_dim));
   }
+  if (config.moe && config.moe->experts * config.hidden > int64_t{1} << 26) {
+    keys.reject("hidden",
+                fmt::format("= {} is too wide for {} experts; lower either", config.hidden, config.moe->experts));
+  }
   if (config.max_seq_len < defaults.seq_len) {
     keys.reject("max_seq_len", fmt::format("= {} is less than train.seq_len = {}; raise it or leave it out",
                                            config.max_seq_len, defaults.seq_len));
@@ -55,7 +150,7 @@ void check_shapes(const Section& keys, const ModelConfig& config, const ModelDef
 
 ModelConfig read_model_config(Section& keys, const ModelDefaults& defaults) {
   Arch arch = Arch::llama;
-  keys.read_enum("arch", arch, {"gpt2", "llama", "qwen3"});
+  keys.read_enum("arch", arch, {"gpt2", "llama", "qwen3", "mixtral", "qwen3_moe"});
   ModelConfig config = preset(arch);
 
   std::optional<int64_t> vocab_size = defaults.vocab_size;
@@ -68,19 +163,15 @@ ModelConfig read_model_config(Section& keys, const ModelDefaults& defaults) {
   config.head_dim = config.dim / config.heads;
   keys.read("head_dim", config.head_dim, between(1, 1 << 12));
   keys.read_enum("activation", config.activation, {"gelu", "swiglu"});
+  if (Section* moe = optional_child(keys, "moe", config.moe.has_value())) config.moe = read_moe(*moe, config);
   config.hidden = default_hidden(config);
-  keys.read("hidden", config.hidden, between(1, 1 << 22));
+  keys.read("hidden", config.hidden, kHidden);
   config.max_seq_len = defaults.seq_len;
   keys.read("max_seq_len", config.max_seq_len, kRows);
 
   keys.read_enum("norm", config.norm, {"layer", "rms"});
   keys.read("norm_eps", config.norm_eps, kPositive);
-  keys.read_enum("positions", config.positions, {"learned", "rotary"});
-  if (config.positions == Positions::rotary) {
-    keys.read("rope_theta", config.rope_theta, {1, kInfinity, true, false});
-  } else if (keys.has("rope_theta")) {
-    keys.reject("rope_theta", "has no effect on learned positions; remove it, or set positions: rotary");
-  }
+  read_positions(keys, config);
   keys.read("bias", config.bias);
   keys.read("qk_norm", config.qk_norm);
   keys.read("tie_embeddings", config.tie_embeddings);

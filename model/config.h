@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "runtime/config/section.h"
 #include "runtime/kernels.h"
@@ -68,6 +69,10 @@ struct ModelConfig {
   std::optional<MoeConfig> moe{};
 
   HeadLayout head_layout() const { return {heads, kv_heads, head_dim}; }
+  // The first layers have a plain MLP of this width, and the rest have experts.
+  int64_t dense_layers() const { return moe ? moe->dense_layers : layers; }
+  int64_t dense_hidden() const { return moe ? moe->dense_hidden : hidden; }
+  int64_t moe_layers() const { return layers - dense_layers(); }
 };
 
 // What the rest of a run's configuration implies for keys that the `model` section leaves out.
@@ -79,7 +84,13 @@ struct ModelDefaults {
 // Reads and checks a `model` section: the preset named by `arch`, then the keys that change it.
 ModelConfig read_model_config(Section& keys, const ModelDefaults& defaults);
 
-// Training FLOPs per token: 6 per weight in a matrix product, plus attention counted without its mask, as in the
+// The D/2 rotary frequencies, after any scaling.
+std::vector<double> rope_frequencies(const ModelConfig& config);
+
+// The parameters of the experts that a token does not go to.
+int64_t inactive_parameters(const ModelConfig& config);
+
+// Training FLOPs per token: 6 per active weight in a matrix product, plus attention counted without its mask, as in the
 // PaLM paper's MFU. Recomputation is not counted.
 double training_flops_per_token(const ModelConfig& config, int64_t seq_len);
 

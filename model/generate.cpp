@@ -15,16 +15,21 @@ int32_t sample_token(std::span<const float> logits, const Sampling& sampling, fl
   if (logits.empty() || !std::all_of(logits.begin(), logits.end(), [](float z) { return std::isfinite(z); })) {
     throw std::runtime_error("the model's logits are not finite, so its weights have diverged");
   }
+  const auto likeliest = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  if (sampling.temperature == 0) return likeliest;
   std::vector<int32_t> ranked(logits.size());
   std::iota(ranked.begin(), ranked.end(), 0);
-  std::stable_sort(ranked.begin(), ranked.end(), [&](int32_t a, int32_t b) { return logits[a] > logits[b]; });
-  if (sampling.temperature == 0) return ranked[0];
-  if (sampling.top_k > 0 && sampling.top_k < std::ssize(ranked)) ranked.resize(sampling.top_k);
+  const auto is_before = [&](int32_t a, int32_t b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
+  if (sampling.top_k > 0 && sampling.top_k < std::ssize(ranked)) {
+    std::ranges::nth_element(ranked, ranked.begin() + sampling.top_k, is_before);
+    ranked.resize(sampling.top_k);
+  }
+  std::ranges::sort(ranked, is_before);
 
   std::vector<double> cumulative;
   double total = 0;
   for (const int32_t token : ranked) {
-    total += std::exp(static_cast<double>(logits[token] - logits[ranked[0]]) / sampling.temperature);
+    total += std::exp(static_cast<double>(logits[token] - logits[likeliest]) / sampling.temperature);
     cumulative.push_back(total);
   }
   const auto last = std::lower_bound(cumulative.begin(), cumulative.end(), sampling.top_p * total);
@@ -44,10 +49,13 @@ std::vector<int32_t> generate(const Transformer& model, std::vector<int32_t> pro
   const RandomStream random(sampling.seed, Purpose::sampling);
   const auto prompt_size = std::ssize(prompt);
   std::vector<int32_t> tokens = std::move(prompt);
+  KvCache cache;
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t seen = std::min(std::ssize(tokens), config.max_seq_len);
-    const Tensor window = Tensor::from_ints(model.device(), {1, seen}, std::span(tokens).last(seen));
-    tokens.push_back(sample_token(model.next_token_logits(window).to_floats(), sampling, random.uniform(i)));
+    // Once the window slides, what each token in it has seen changes, so the cache starts again.
+    if (cache.length() == config.max_seq_len) cache = {};
+    const int64_t unseen = std::min(std::ssize(tokens), config.max_seq_len) - cache.length();
+    const Tensor ids = Tensor::from_ints(model.device(), {1, unseen}, std::span(tokens).last(unseen));
+    tokens.push_back(sample_token(model.next_token_logits(ids, cache).to_floats(), sampling, random.uniform(i)));
     if (on_token && !on_token(tokens.back())) break;
   }
   return {tokens.begin() + prompt_size, tokens.end()};

@@ -20,7 +20,8 @@ struct Sampling {
 int32_t sample_token(std::span<const float> logits, const Sampling& sampling, float uniform);
 
 // Continues a non-empty prompt by up to `count` tokens and returns them. The model sees the last max_seq_len
-// tokens. `on_token` is told each one as it comes, and returns false to stop.
+// tokens, and until there are more than that it runs on each token once. `on_token` is told each one as it comes, and
+// returns false to stop.
 std::vector<int32_t> generate(const Transformer& model, std::vector<int32_t> prompt, int64_t count,
                               const Sampling& sampling, const std::function<bool(int32_t)>& on_token = {});
 

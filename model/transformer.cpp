@@ -1,5 +1,6 @@
 #include "model/transformer.h"
 
+#include <algorithm>
 #include <string>
 
 #include "runtime/ops/block.h"
@@ -17,7 +18,7 @@ constexpr int64_t kVocabularyMultiple = 64;
 std::vector<Block> make_blocks(Weights& weights, const ModelConfig& config) {
   std::vector<Block> blocks;
   blocks.reserve(config.layers);
-  for (int64_t i = 0; i < config.layers; ++i) blocks.emplace_back(weights, "blocks." + std::to_string(i), config);
+  for (int64_t i = 0; i < config.layers; ++i) blocks.emplace_back(weights, "blocks." + std::to_string(i), config, i);
   return blocks;
 }
 
@@ -44,37 +45,88 @@ Transformer::Transformer(const ModelConfig& config, Weights& weights)
 }
 
 Tensor Transformer::loss(const Tensor& tokens, const Tensor& targets) const {
-  const auto score = [&](const Tensor& x) { return head_loss(final_norm_(x), head_, targets, config_.vocab_size); };
-  return run_block(output_block_, score, run_blocks(tokens));
+  return cross_entropy(run_blocks(tokens), targets);
+}
+
+Objective Transformer::objective(const Tensor& tokens, const Tensor& targets) const {
+  std::vector<RouterSummary> routing;
+  const Tensor loss = cross_entropy(run_blocks(tokens, &routing), targets);
+  return config_.moe ? add_auxiliary_losses(loss, routing, tokens.size(1), *config_.moe) : Objective{loss, loss};
+}
+
+void Transformer::rebalance(const StepSummary& step) const {
+  for (int64_t i = 0; i < config_.moe_layers(); ++i) {
+    blocks_[config_.dense_layers() + i].experts()->rebalance(step.load.at(i));
+  }
 }
 
 Tensor Transformer::logits(const Tensor& tokens) const { return project_to_vocabulary(run_blocks(tokens)); }
 
 Tensor Transformer::next_token_logits(const Tensor& tokens) const {
   const PausedTape paused;
-  const Tensor last = run_blocks(tokens).transposed(0, 1).at(tokens.size(1) - 1);
-  return contiguous(project_to_vocabulary(last));
+  return last_logits(run_blocks(tokens));
 }
 
-Tensor Transformer::embed(const Tensor& tokens) const {
-  Tensor x = embedding(tokens, embedding_);  // [B, T, C]
-  return positions_ ? x + slice(use(positions_), 0, 0, tokens.size(1)) : x;
-}
-
-Tensor Transformer::run_blocks(const Tensor& tokens) const {
-  LATHE_REQUIRE(tokens.dims() == 2 && tokens.size(1) <= config_.max_seq_len,
-                "the model takes tokens [B, T] with T up to max_seq_len = {}, not {}", config_.max_seq_len,
-                describe(tokens));
-  if (config_.positions == Positions::rotary && (!angles_ || angles_.size(0) < tokens.size(1))) {
-    angles_ = rope_table(device(), tokens.size(1), config_.head_dim, config_.rope_theta);
+Tensor Transformer::next_token_logits(const Tensor& tokens, KvCache& cache) const {
+  const PausedTape paused;
+  Tensor x = embed(tokens, cache.length());
+  const Tensor turns = angles(cache.length(), tokens.size(1));
+  cache.layers.resize(blocks_.size());
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    const auto body = [&](const Tensor& input) { return blocks_[i](input, turns, &cache.layers[i]); };
+    x = run_block(blocks_[i].params(), body, x);
   }
-  const auto embed_tokens = [this](const Tensor& ids) { return embed(ids); };
-  Tensor x = run_block(input_block_, embed_tokens, tokens);
+  return last_logits(x);
+}
+
+Tensor Transformer::run_blocks(const Tensor& tokens, std::vector<RouterSummary>* routing) const {
+  Tensor x = embed(tokens, 0);  // [B, T, C]
+  const Tensor turns = angles(0, tokens.size(1));
   for (const Block& block : blocks_) {
-    const auto body = [&block, angles = angles_](const Tensor& input) { return block(input, angles); };
-    x = recompute_ ? run_block_recomputed(block.params(), body, x) : run_block(block.params(), body, x);
+    const bool reports = routing != nullptr && block.experts();
+    const auto body = [&block, turns, reports](const Tensor& input) {
+      RouterSummary summary;
+      const Tensor y = block(input, turns, nullptr, reports ? &summary : nullptr);
+      return std::vector{y, summary.counts, summary.probabilities, summary.squared_logs};
+    };
+    const std::vector<Tensor> results = run_branching_block(block.params(), body, x, recompute_);
+    x = results[0];
+    if (reports) routing->push_back({results[1], results[2], results[3]});
   }
   return x;
+}
+
+Tensor Transformer::embed(const Tensor& tokens, int64_t first_position) const {
+  LATHE_REQUIRE(tokens.dims() == 2 && first_position + tokens.size(1) <= config_.max_seq_len,
+                "the model takes tokens [B, T] up to max_seq_len = {}, not {} from position {}", config_.max_seq_len,
+                describe(tokens), first_position);
+  const auto look_up = [&](const Tensor& ids) {
+    Tensor x = embedding(ids, embedding_);
+    return positions_ ? x + slice(use(positions_), 0, first_position, first_position + ids.size(1)) : x;
+  };
+  return run_block(input_block_, look_up, tokens);
+}
+
+// Generation asks for one more position each time, so the table at least doubles when it grows.
+Tensor Transformer::angles(int64_t first_position, int64_t count) const {
+  if (config_.positions != Positions::rotary) return {};
+  const int64_t end = first_position + count;
+  if (!angles_ || angles_.size(0) < end) {
+    const int64_t positions = std::clamp(2 * first_position, end, config_.max_seq_len);
+    angles_ = rope_table(device(), positions, rope_frequencies(config_));
+  }
+  return angles_.sliced(0, first_position, end);
+}
+
+Tensor Transformer::cross_entropy(const Tensor& x, const Tensor& targets) const {
+  const auto score = [&](const Tensor& input) {
+    return head_loss(final_norm_(input), head_, targets, config_.vocab_size);
+  };
+  return run_block(output_block_, score, x);
+}
+
+Tensor Transformer::last_logits(const Tensor& x) const {
+  return contiguous(project_to_vocabulary(x.transposed(0, 1).at(x.size(1) - 1)));
 }
 
 Tensor Transformer::project_to_vocabulary(const Tensor& x) const {

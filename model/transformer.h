@@ -4,9 +4,17 @@
 
 #include "model/block.h"
 #include "model/config.h"
+#include "model/objective.h"
 #include "runtime/weights.h"
 
 namespace lathe {
+
+// Each layer's keys and values of the tokens so far. It starts empty.
+struct KvCache {
+  std::vector<AttentionCache> layers;
+
+  int64_t length() const { return layers.empty() ? 0 : layers[0].length; }
+};
 
 // A decoder-only transformer. Tokens and targets are int32 [B, T], with every id below vocab_size.
 class Transformer {
@@ -16,10 +24,17 @@ class Transformer {
 
   // The mean cross-entropy of predicting `targets`, as an fp32 scalar.
   Tensor loss(const Tensor& tokens, const Tensor& targets) const;
+  // The same with a mixture of experts' auxiliary losses: what to train on.
+  Objective objective(const Tensor& tokens, const Tensor& targets) const;
+  // Call after each optimizer step, on every rank: moves the routing biases, if the model has any.
+  void rebalance(const StepSummary& step) const;
+
   // fp32 [B, T, V].
   Tensor logits(const Tensor& tokens) const;
   // fp32 [B, V]: the last position only. Not differentiable.
   Tensor next_token_logits(const Tensor& tokens) const;
+  // The same for tokens that follow those in the cache, to which they are added.
+  Tensor next_token_logits(const Tensor& tokens, KvCache& cache) const;
 
   // Keeps only each block's input, and runs the block again in the backward pass. The results are the same.
   void set_recompute(bool recompute) { recompute_ = recompute; }
@@ -28,8 +43,11 @@ class Transformer {
   Device& device() const { return input_block_.weights().store().device(); }
 
  private:
-  Tensor embed(const Tensor& tokens) const;
-  Tensor run_blocks(const Tensor& tokens) const;
+  Tensor embed(const Tensor& tokens, int64_t first_position) const;
+  Tensor angles(int64_t first_position, int64_t count) const;
+  Tensor run_blocks(const Tensor& tokens, std::vector<RouterSummary>* routing = nullptr) const;
+  Tensor cross_entropy(const Tensor& x, const Tensor& targets) const;
+  Tensor last_logits(const Tensor& x) const;
   Tensor project_to_vocabulary(const Tensor& x) const;
 
   ModelConfig config_;

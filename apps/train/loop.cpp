@@ -87,15 +87,17 @@ StepMetrics Trainer::train_step() {
   // Forward and backward. Gradients add up over the micro-batches of all ranks, scaled so that their sum is the
   // batch's mean.
   const int64_t micro_batches = train_.micro_batches();
-  const std::vector<float> losses = parallel_.backward(micro_batches, [&](int64_t j) {
+  const std::vector<float> figures = parallel_.backward(micro_batches, [&](int64_t j) {
     const int64_t i = std::ranges::lower_bound(share_, j) - share_.begin();
     Tape tape(1.0f / static_cast<float>(micro_batches));
-    Tensor loss = model_.loss(inputs.at(i), targets.at(i));
-    tape.backward(loss);
-    return loss;
+    const Objective objective = model_.objective(inputs.at(i), targets.at(i));
+    tape.backward(objective.total);
+    return objective.figures();
   });
   StepMetrics metrics;
-  for (const float loss : losses) metrics.loss += loss / static_cast<double>(micro_batches);
+  const StepSummary summary = summarize_step(figures, config_.model);
+  metrics.loss = summary.cross_entropy;
+  if (config_.model.moe) metrics.routing = summary;
 
   // Clip and update. A gradient that is not finite changes nothing.
   const Stopwatch optimizer_time;
@@ -103,6 +105,7 @@ StepMetrics Trainer::train_step() {
   const bool wants_param_metrics = train_.param_metrics_every > 0 && step % train_.param_metrics_every == 0;
   metrics.update =
       optimizer_.step({.lr_factor = lr_factor, .grad_clip = train_.grad_clip, .param_metrics = wants_param_metrics});
+  if (!metrics.update.skipped) model_.rebalance(summary);
   device_.synchronize();
   metrics.optimizer_ms = 1e3 * optimizer_time.seconds();
   metrics.step_ms = 1e3 * step_time.seconds();

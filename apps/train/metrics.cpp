@@ -1,6 +1,6 @@
 #include "apps/train/metrics.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <string_view>
@@ -17,6 +17,13 @@ std::string field(std::string_view key, double value) { return fmt::format(R"(,"
 // Digits beyond these would be noise.
 double measured(double value) { return std::round(value * 1e4) / 1e4; }
 
+std::string routing_fields(const StepSummary& routing) {
+  std::string load;
+  for (const std::vector<int64_t>& layer : routing.load) load += fmt::format(",[{}]", fmt::join(layer, ","));
+  return field("aux_loss", routing.balance) + field("z_loss", routing.z) + field("max_load", routing.max_load()) +
+         fmt::format(R"(,"expert_load":[{}])", load.substr(1));
+}
+
 std::string step_line(const StepMetrics& metrics) {
   std::string line = fmt::format(R"({{"step":{},"tokens":{},"epoch":{})", metrics.step, metrics.tokens, metrics.epoch);
   line += field("loss", metrics.loss) + field("lr", metrics.lr);
@@ -26,6 +33,7 @@ std::string step_line(const StepMetrics& metrics) {
   line += field("optimizer_ms", measured(metrics.optimizer_ms));
   if (metrics.mfu) line += field("mfu", *metrics.mfu);
   line += fmt::format(R"(,"peak_memory_bytes":{})", metrics.peak_memory_bytes);
+  if (metrics.routing) line += routing_fields(*metrics.routing);
   return line.append(json_fields(metrics.validation)).append(metrics.validation_pending ? kPendingEnd : "}");
 }
 

@@ -7,6 +7,7 @@
 #include "apps/train/run_folder.h"
 #include "apps/train/step_log.h"
 #include "apps/train/validation.h"
+#include "model/objective.h"
 #include "optim/optimizer.h"
 
 namespace lathe {
@@ -16,6 +17,7 @@ struct StepMetrics {
   int64_t tokens = 0;  // so far
   int64_t epoch = 0;   // of the step's last sample, from 1
   double loss = 0;
+  std::optional<StepSummary> routing;  // of a mixture of experts
   double lr = 0;
   StepResult update;
   double tokens_per_s = 0;

@@ -1,0 +1,45 @@
+#include "model/layers.h"
+
+#include <cmath>
+#include <utility>
+
+namespace lathe {
+
+Norm::Norm(const ParamBlock& block, const std::string& name, int64_t width, const ModelConfig& config)
+    : NormParams{.kind = config.norm, .eps = config.norm_eps} {
+  weight = block.add({.name = name + ".weight", .shape = {width}, .role = Role::norm, .init = {.mean = 1}});
+  if (config.bias && kind == NormKind::layer) {
+    bias = block.add({.name = name + ".bias", .shape = {width}, .role = Role::bias});
+  }
+}
+
+Linear::Linear(const ParamBlock& block, int64_t in, const std::vector<Output>& outputs, float init_std,
+               bool with_bias) {
+  std::vector<ParamInfo> weights;
+  std::vector<ParamInfo> biases;
+  for (const auto& [name, width, role, heads] : outputs) {
+    weights.push_back(
+        {.name = name + ".weight", .shape = {width, in}, .role = role, .init = {.std = init_std}, .heads = heads});
+    biases.push_back({.name = name + ".bias", .shape = {width}, .role = Role::bias});
+  }
+  weight_ = block.add_fused(std::move(weights));
+  if (with_bias) bias_ = block.add_fused(std::move(biases));
+}
+
+Mlp::Mlp(const ParamBlock& block, const std::string& name, const ModelConfig& config, int64_t hidden, bool with_bias)
+    : activation_(config.activation),
+      up_(block, config.dim, up_projections(name, config.activation, hidden), config.init_std, with_bias),
+      down_(block, hidden, {{name + ".down", config.dim, Role::mlp}}, residual_std(config), with_bias) {}
+
+std::vector<Linear::Output> up_projections(const std::string& name, Activation activation, int64_t hidden) {
+  const Linear::Output up{name + ".up", hidden, Role::mlp};
+  if (activation == Activation::gelu) return {up};
+  return {{name + ".gate", hidden, Role::mlp}, up};
+}
+
+// The 2L branches add up in the stream, so GPT-2 starts each one 1 / sqrt(2L) smaller.
+float residual_std(const ModelConfig& config) {
+  return config.init_std / (config.scale_residual_init ? std::sqrt(2 * static_cast<float>(config.layers)) : 1);
+}
+
+}  // namespace lathe

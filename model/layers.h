@@ -1,0 +1,60 @@
+// The plain layers. Each declares its parameters when it is made, and is then a function.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "model/config.h"
+#include "runtime/ops/layers.h"
+#include "runtime/weights.h"
+
+namespace lathe {
+
+struct Norm : NormParams {
+  Norm() = default;
+  Norm(const ParamBlock& block, const std::string& name, int64_t width, const ModelConfig& config);
+
+  Tensor operator()(const Tensor& x) const { return norm(x, *this); }
+};
+
+// One or more projections of the same input, computed as one product. To optimizers they stay separate matrices.
+class Linear {
+ public:
+  struct Output {
+    std::string name;
+    int64_t width;
+    Role role;
+    int64_t heads = 1;
+  };
+
+  Linear(const ParamBlock& block, int64_t in, const std::vector<Output>& outputs, float init_std, bool with_bias);
+
+  Tensor operator()(const Tensor& x) const { return linear(x, weight_, bias_); }
+
+ private:
+  Param weight_;
+  Param bias_;
+};
+
+class Mlp {
+ public:
+  Mlp(const ParamBlock& block, const std::string& name, const ModelConfig& config)
+      : Mlp(block, name, config, config.hidden, config.bias) {}
+  Mlp(const ParamBlock& block, const std::string& name, const ModelConfig& config, int64_t hidden, bool with_bias);
+
+  Tensor operator()(const Tensor& x) const { return down_(activate(up_(x), activation_)); }
+
+ private:
+  Activation activation_;
+  Linear up_;
+  Linear down_;
+};
+
+// An MLP's first projections: `up`, or `gate` and `up`.
+std::vector<Linear::Output> up_projections(const std::string& name, Activation activation, int64_t hidden);
+
+// The initial std of a projection into the residual stream.
+float residual_std(const ModelConfig& config);
+
+}  // namespace lathe

@@ -1,0 +1,89 @@
+#include "model/moe.h"
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "runtime/ops/experts.h"
+#include "runtime/ops/general.h"
+#include "runtime/require.h"
+#include "runtime/tensor_math.h"
+
+namespace lathe {
+namespace {
+
+Tensor sum_over_time(const Tensor& x) { return reshape(sum(x, 1), {x.size(0), -1}); }
+
+// One matrix for each expert and output. To optimizers and to the planner each is a parameter of its own.
+Param add_stacks(const ParamBlock& block, int64_t experts, int64_t in, const std::vector<Linear::Output>& outputs,
+                 float init_std) {
+  std::vector<ParamInfo> stacks;
+  stacks.reserve(outputs.size());
+  for (const Linear::Output& output : outputs) {
+    stacks.push_back({.name = output.name + ".weight",
+                      .shape = {experts, output.width, in},
+                      .role = output.role,
+                      .init = {.std = init_std},
+                      .batch_dims = 1});
+  }
+  return block.add_fused(std::move(stacks));
+}
+
+}  // namespace
+
+Tensor MixtureOfExperts::operator()(const Tensor& x, RouterSummary* summary) const {  // x: [B, T, C]
+  // The router, in fp32. Its bias sways which experts are chosen, but not their weights.
+  const bool is_softmax = config_.scores == RouterScores::softmax;
+  const Tensor logits = linear_to_fp32(x, router_);  // [B, T, E]
+  const Tensor scores = is_softmax ? softmax(logits) : sigmoid(logits);
+  const Routes routes = choose_experts(scores, routing_bias_.value(), config_.top_k);
+  Tensor gates = chosen_scores(scores, routes);  // [B, T, K]
+  if (config_.renormalize) gates = normalize_sum(gates);
+  if (config_.routed_scale != 1) gates = gates * config_.routed_scale;
+  if (summary != nullptr) {
+    const Tensor logs = log_sum_exp(logits);
+    *summary = {routes.counts, sum_over_time(is_softmax ? scores : normalize_sum(scores)), sum_over_time(logs * logs)};
+  }
+
+  // Each expert is an MLP on its own rows.
+  Tensor rows = dispatch_tokens(x, routes);  // [B T K, C]
+  rows = expert_linear(activate(expert_linear(rows, up_, routes), activation_), down_, routes);
+  const Tensor y = combine_experts(rows, gates, routes);
+  return shared_ ? y + (*shared_)(x) : y;
+}
+
+// bias += rate sign(mean load - load)        (DeepSeek-V3, arXiv:2412.19437, section 2.1.2)
+void MixtureOfExperts::rebalance(std::span<const int64_t> load) const {
+  LATHE_REQUIRE(std::ssize(load) == config_.experts, "rebalance: {} loads for {} experts", load.size(),
+                config_.experts);
+  const Tensor bias = routing_bias_.value();
+  if (!bias) return;
+  const int64_t total = std::accumulate(load.begin(), load.end(), int64_t{0});
+  std::vector<float> steps;
+  for (const int64_t tokens : load) {
+    const int64_t shortfall = total - tokens * config_.experts;
+    steps.push_back(shortfall == 0 ? 0 : std::copysign(config_.bias_rate, static_cast<float>(shortfall)));
+  }
+  add_into(bias, bias, Tensor::from_floats(bias.device(), bias.shape(), steps));
+}
+
+MixtureOfExperts::MixtureOfExperts(const ParamBlock& block, const std::string& name, const ModelConfig& config)
+    : config_(config.moe.value()),
+      activation_(config.activation),
+      router_(block.add({.name = name + ".router.weight",
+                         .shape = {config_.experts, config.dim},
+                         .role = Role::router,
+                         .init = {.std = config.init_std}})),
+      up_(add_stacks(block, config_.experts, config.dim, up_projections(name + ".experts", activation_, config.hidden),
+                     config.init_std)),
+      down_(add_stacks(block, config_.experts, config.hidden, {{name + ".experts.down", config.dim, Role::mlp}},
+                       residual_std(config))) {
+  // Experts that see the same tokens and are summed are one wider MLP.
+  if (config_.shared_experts > 0) {
+    shared_.emplace(block, name + ".shared", config, config_.shared_experts * config.hidden, false);
+  }
+  if (config_.bias_rate > 0) routing_bias_ = block.weights().add_state(name + ".routing_bias", {config_.experts});
+}
+
+}  // namespace lathe
