@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <utility>
 
+#include "data/bpe/bpe_tokenizer.h"
+#include "data/bpe/tokenizer_json.h"
 #include "data/token_file.h"
 #include "runtime/file.h"
 #include "runtime/require.h"
@@ -22,14 +24,25 @@ class ByteTokenizer final : public Tokenizer {
 
   std::vector<int32_t> encode(std::string_view text) const override {
     std::vector<int32_t> ids;
-    for (const char byte : text) ids.push_back(static_cast<uint8_t>(byte));
+    encode_document(text, ids);
     return ids;
+  }
+
+  void encode_document(std::string_view text, std::vector<int32_t>& ids) const override {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+    ids.insert(ids.end(), bytes, bytes + text.size());
   }
 
   size_t safe_cut(std::string_view text) const override { return text.size(); }
 
   std::string decode(int32_t id) const override {
     return id >= 0 && id < vocab_size() ? std::string(1, static_cast<char>(id)) : kReplacementCharacter;
+  }
+
+  std::optional<std::string> json() const override {
+    std::vector<std::string> tokens(vocab_size());
+    for (int32_t id = 0; id < vocab_size(); ++id) tokens[id] = decode(id);
+    return bpe::write_tokenizer_json(tokens, {}, false);
   }
 };
 
@@ -95,10 +108,30 @@ int64_t Tokenizer::token_bytes(int32_t id) const {
 
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name) {
   if (name == kByteTokenizer) return std::make_unique<ByteTokenizer>();
-  if (std::filesystem::path(name).extension() != ".bin") {
-    reject("the tokenizer '{}' is not supported; use `bytes`, or the path of an llm.c tokenizer (.bin)", name);
+  const std::filesystem::path path = name;
+  if (std::error_code error; std::filesystem::is_directory(path, error)) {
+    if (!std::filesystem::exists(path / kTokenizerFile, error)) {
+      reject("{} holds no {}; for a tokenizer in another form, transformers' save_pretrained() writes one", name,
+             kTokenizerFile);
+    }
+    return bpe::make_tokenizer(bpe::read_tokenizer_json(path / kTokenizerFile));
   }
-  return load_token_table(name);
+  if (path.extension() == ".json") return bpe::make_tokenizer(bpe::read_tokenizer_json(path));
+  if (path.extension() == ".bin") return load_token_table(name);
+  reject(
+      "the tokenizer '{}' is not supported; use `bytes`, or the path of a Hugging Face tokenizer.json, of a folder "
+      "that holds one, or of an llm.c tokenizer (.bin)",
+      name);
+}
+
+bool save_tokenizer(const Tokenizer& tokenizer, const std::filesystem::path& folder) {
+  const std::optional<std::string> json = tokenizer.json();
+  if (!json) return false;
+  std::optional<std::string> end_of_text;
+  if (tokenizer.has_end_of_text()) end_of_text = tokenizer.decode(tokenizer.document_start());
+  write_file_atomically(folder / kTokenizerConfigFile, bpe::write_tokenizer_config(end_of_text));
+  write_file_atomically(folder / kTokenizerFile, *json);
+  return true;
 }
 
 }  // namespace lathe

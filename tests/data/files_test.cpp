@@ -168,7 +168,7 @@ TEST_F(DataFiles, AnLlmcTokenizerDecodes) {
   const auto refusal_of = [](const std::string& name) { return input_error_of([&] { load_tokenizer(name); }); };
   EXPECT_TRUE(mentions(refusal_of(dir.write("cut.bin", file.substr(0, file.size() - 1))), {"promises 3", "holds 2"}));
   EXPECT_TRUE(mentions(refusal_of(dir.write("shard.bin", gpt2_shard({1}))), {"not a tokenizer"}));
-  EXPECT_TRUE(mentions(refusal_of("tokenizer.json"), {"tokenizer.json", "not supported"}));
+  EXPECT_TRUE(mentions(refusal_of("tokenizer.model"), {"tokenizer.model", "not supported"}));
 }
 
 }  // namespace

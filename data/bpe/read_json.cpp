@@ -1,0 +1,316 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "data/bpe/alphabet.h"
+#include "data/bpe/nfc.h"
+#include "data/bpe/tokenizer_json.h"
+#include "data/bpe/word_index.h"
+#include "data/tokenizer.h"
+#include "runtime/file.h"
+#include "runtime/require.h"
+
+namespace lathe::bpe {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using Kind = SplitStep::Kind;
+
+constexpr int64_t kMaxFileBytes = 256 << 20;
+
+[[noreturn]] void refuse(const std::string& what) {
+  reject("{} is not supported; use a byte-level BPE tokenizer in the style of GPT-2, Llama-3, Qwen or SmolLM", what);
+}
+
+[[noreturn]] void damaged(const std::string& what) { reject("{}; download or save the file again", what); }
+
+// Puts the file's name before any error that `read` throws.
+template <class Read>
+auto naming(const std::string& name, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    reject("{}: {}", name, error.what());
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();  // "[json.exception.NAME] text"
+    reject("{}: {}; download or save the file again", name, message.substr(message.find(']') + 2, 200));
+  }
+}
+
+Json parse(std::string_view content) {
+  if (content.starts_with("version https://git-lfs")) reject("is a Git LFS pointer; run `git lfs pull` in its folder");
+  if (content.substr(0, 4).find('\0') != std::string_view::npos) reject("is not UTF-8 text; save it as UTF-8");
+  return Json::parse(content);
+}
+
+// Null if absent.
+const Json& field(const Json& object, const char* key) {
+  static const Json absent;
+  const auto found = object.find(key);
+  return found != object.end() ? *found : absent;
+}
+
+const Json& list(const Json& object, const char* key) {
+  const Json& value = field(object, key);
+  if (!value.is_array()) damaged(fmt::format("`{}` is not a list", key));
+  return value;
+}
+
+template <class T>
+T value_or(const Json& object, const char* key, T fallback) {
+  const Json& value = field(object, key);
+  return value.is_null() ? fallback : value.get<T>();
+}
+
+std::string type_of(const Json& stage) { return stage.at("type").get<std::string>(); }
+
+// A stage is null, one step, or a Sequence that lists steps under `key`.
+std::vector<const Json*> steps_of(const Json& stage, const char* key, int depth = 0) {
+  if (stage.is_null()) return {};
+  if (type_of(stage) != "Sequence") return {&stage};
+  if (depth > 8) refuse("a Sequence nested so deeply");
+  std::vector<const Json*> steps;
+  for (const Json& item : list(stage, key)) {
+    for (const Json* step : steps_of(item, key, depth + 1)) steps.push_back(step);
+  }
+  if (steps.size() > 64) refuse("a Sequence so long");
+  return steps;
+}
+
+SplitStep read_split(const Json& split) {
+  const Json& pattern = field(split.at("pattern"), "Regex");
+  if (pattern.is_null()) refuse("a Split pre-tokenizer without a Regex");
+  SplitStep step = SplitStep::for_pattern(pattern.get<std::string>());
+  const auto behavior = split.at("behavior").get<std::string>();
+  // The built-in patterns match all of any text, so removing what they do not match removes nothing.
+  const bool removes_nothing = behavior == "Removed" && value_or(split, "invert", false) && step.kind != Kind::regex;
+  if (behavior != "Isolated" && !removes_nothing) refuse("a Split pre-tokenizer with the behavior " + behavior);
+  return step;
+}
+
+PreTokenizer read_pre_tokenizer(const Json& stage) {
+  std::vector<SplitStep> steps;
+  bool byte_level = false;
+  for (const Json* step : steps_of(stage, "pretokenizers")) {
+    const std::string type = type_of(*step);
+    if (byte_level) refuse(fmt::format("the pre-tokenizer {} after ByteLevel", type));
+    if (type == "ByteLevel") {
+      byte_level = true;
+      if (value_or(*step, "add_prefix_space", true)) steps.push_back({Kind::prefix_space});
+      if (value_or(*step, "use_regex", true)) steps.push_back({Kind::gpt2});
+    } else if (type == "Split") {
+      steps.push_back(read_split(*step));
+    } else if (type == "Digits") {
+      steps.push_back({value_or(*step, "individual_digits", false) ? Kind::each_digit : Kind::digit_runs});
+    } else {
+      refuse("the pre-tokenizer " + type);
+    }
+  }
+  if (!byte_level) refuse("BPE without the ByteLevel pre-tokenizer");
+  return {std::move(steps)};
+}
+
+void check_model_kind(const Json& model) {
+  if (!model.is_object()) reject("has no `model`, so it is not a Hugging Face tokenizer; give the tokenizer.json");
+  // Older files name no type.
+  const char* implied = model.contains("merges") ? "BPE" : model.contains("unk_id") ? "Unigram" : "WordPiece";
+  const auto type = value_or<std::string>(model, "type", implied);
+  if (type != "BPE") refuse(fmt::format("the {} model", type));
+  if (value_or(model, "byte_fallback", false)) refuse("SentencePiece-style BPE (byte_fallback)");
+  if (value_or(model, "dropout", 0.0) != 0) refuse("BPE with dropout");
+  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!value_or<std::string>(model, key, "").empty()) refuse(fmt::format("BPE with {}", key));
+  }
+}
+
+class Reader {
+ public:
+  Reader(std::string name, std::string content) {
+    if (content.starts_with("\ufeff")) content.erase(0, 3);  // which the `tokenizers` library cannot read
+    const Json root = parse(content);
+    result_.name = std::move(name);
+    result_.json = std::move(content);
+
+    const Json& model = field(root, "model");
+    check_model_kind(model);
+    for (const Json* step : steps_of(field(root, "normalizer"), "normalizers")) {
+      if (type_of(*step) != "NFC") refuse("the normalizer " + type_of(*step));
+      require_nfc();
+      result_.nfc = true;
+    }
+    result_.pre_tokenizer = read_pre_tokenizer(field(root, "pre_tokenizer"));
+    for (const Json* step : steps_of(field(root, "decoder"), "decoders")) {
+      if (type_of(*step) != "ByteLevel") refuse("the decoder " + type_of(*step));
+    }
+    read_vocabulary(model);
+    read_merges(list(model, "merges"));
+    if (root.contains("added_tokens")) read_added_tokens(list(root, "added_tokens"));
+    for (const Json* step : steps_of(field(root, "post_processor"), "processors")) {
+      if (type_of(*step) == "TemplateProcessing") {
+        read_template(*step);
+      } else if (type_of(*step) != "ByteLevel") {
+        refuse("the post-processor " + type_of(*step));
+      }
+    }
+  }
+
+  // The end-of-text token that a tokenizer_config.json or config.json names, if any.
+  std::optional<int32_t> named_end_of_text(const Json& config) const {
+    if (const Json& token = field(config, "eos_token"); !token.is_null()) {
+      const auto spelling = (token.is_object() ? token.at("content") : token).get<std::string>();
+      if (const auto id = find(spelling)) return id;
+      reject("its eos_token '{}' is not in {}; correct it", spelling, kTokenizerFile);
+    }
+    // Model configurations often carry a default id that means nothing, so only an added token's counts.
+    const Json& ids = field(config, "eos_token_id");
+    const Json& id = ids.is_array() && !ids.empty() ? ids[0] : ids;
+    for (const AddedToken& token : result_.added_tokens) {
+      if (id == token.id) return token.id;
+    }
+    return std::nullopt;
+  }
+
+  Definition finish(std::optional<int32_t> named) && {
+    std::optional<int32_t>& id = result_.end_of_text;
+    id = result_.before_prompt.empty() ? find("<|begin_of_text|>") : result_.before_prompt[0];
+    // A chat model names the end of a turn, but its pretraining documents were separated by kEndOfText.
+    if (!id && !(named == find("<|im_end|>") && find(kEndOfText))) id = named;
+    for (const char* usual : {kEndOfText, "<|end_of_text|>", "</s>", "<eos>"}) {
+      if (!id) id = find(usual);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  std::optional<int32_t> find(std::string_view spelling) const {
+    const int32_t index = spellings_.find(spelling);
+    return index != WordIndex::kAbsent ? std::optional(ids_[index]) : std::nullopt;
+  }
+
+  int32_t define(const std::string& spelling, const Json& number) {
+    if (!number.is_number_unsigned() || number.get<uint64_t>() >= kIdLimit - 1) {
+      damaged(fmt::format("the id of the token '{}' is not a whole number below {}", spelling, kIdLimit - 1));
+    }
+    const auto id = number.get<int32_t>();
+    if (id >= std::ssize(is_taken_)) {
+      is_taken_.resize(id + 1);
+      result_.tokens.resize(id + 1);
+    }
+    if (is_taken_[id]) damaged(fmt::format("the token '{}' shares its id {} with another", spelling, id));
+    is_taken_[id] = true;
+    spellings_.insert(spelling);
+    ids_.push_back(id);
+    return id;
+  }
+
+  void read_vocabulary(const Json& model) {
+    const Json& vocabulary = field(model, "vocab");
+    if (!vocabulary.is_object() || vocabulary.empty()) damaged("`vocab` does not map tokens to ids");
+    for (const auto& [spelling, number] : vocabulary.get_ref<const Json::object_t&>()) {
+      const int32_t id = define(spelling, number);
+      result_.tokens[id] = from_alphabet(spelling).value_or("");
+    }
+    result_.ignore_merges = value_or(model, "ignore_merges", false);
+
+    const auto is_byte = [](const std::string& token) { return token.size() == 1; };
+    const Json& unknown = field(model, "unk_token");
+    if (unknown.is_null() || std::ranges::count_if(result_.tokens, is_byte) == 256) return;
+    if (value_or(model, "fuse_unk", false)) refuse("BPE with fuse_unk");
+    result_.unknown_id = find(unknown.get<std::string>());
+    if (!result_.unknown_id) damaged("the unk_token is not in the vocabulary");
+  }
+
+  // A merge is "left right" or ["left", "right"].
+  void read_merges(const Json& merges) {
+    if (merges.size() >= kNoMerge) refuse(fmt::format("a list of {} merges", merges.size()));
+    for (const Json& merge : merges) {
+      std::string left, right;
+      if (merge.is_string()) {
+        const auto& both = merge.get_ref<const std::string&>();
+        left = both.substr(0, both.find(' '));
+        right = both.substr(std::min(left.size() + 1, both.size()));
+      } else {
+        merge.at(0).get_to(left);
+        merge.at(1).get_to(right);
+      }
+      const auto id_of = [&](const std::string& spelling) {
+        if (const auto id = find(spelling)) return *id;
+        damaged(fmt::format("the merge '{} {}' needs the token '{}', which `vocab` lacks", left, right, spelling));
+      };
+      result_.merges.push_back({id_of(left), id_of(right), id_of(left + right)});
+    }
+  }
+
+  void read_added_tokens(const Json& entries) {
+    for (const Json& entry : entries) {
+      AddedToken token{.spelling = entry.at("content").get<std::string>(),
+                       .special = value_or(entry, "special", false),
+                       .normalized = value_or(entry, "normalized", false),
+                       .lstrip = value_or(entry, "lstrip", false),
+                       .rstrip = value_or(entry, "rstrip", false)};
+      if (token.spelling.empty()) damaged("an added token is empty");
+      if (value_or(entry, "single_word", false)) refuse(fmt::format("single_word, on '{}',", token.spelling));
+      // The `tokenizers` library works the id out like this, whatever the file says.
+      const std::optional<int32_t> known = find(token.spelling);
+      token.id = known.value_or(spellings_.size());
+      if (entry.at("id") != token.id) {
+        damaged(fmt::format("by its place in the file, the added token '{}' must have the id {}", token.spelling,
+                            token.id));
+      }
+      if (!known) define(token.spelling, entry.at("id"));
+      result_.added_tokens.push_back(std::move(token));
+    }
+  }
+
+  // The template for a single text lists special tokens around one Sequence, which is the text.
+  void read_template(const Json& processor) {
+    std::vector<int32_t> before, after;
+    int texts = 0;
+    for (const Json& piece : list(processor, "single")) {
+      if (piece.contains("Sequence")) {
+        ++texts;
+        continue;
+      }
+      const auto name = piece.at("SpecialToken").at("id").get<std::string>();
+      for (const Json& id : list(processor.at("special_tokens").at(name), "ids")) {
+        if (!id.is_number_unsigned() || id.get<uint64_t>() >= is_taken_.size() || !is_taken_[id.get<size_t>()]) {
+          damaged(fmt::format("the template's token '{}' has an id outside the vocabulary", name));
+        }
+        (texts == 0 ? before : after).push_back(id.get<int32_t>());
+      }
+    }
+    if (texts != 1) refuse("a template that does not hold the text exactly once");
+    result_.before_prompt.insert(result_.before_prompt.begin(), before.begin(), before.end());
+    result_.after_prompt.insert(result_.after_prompt.end(), after.begin(), after.end());
+  }
+
+  Definition result_;
+  WordIndex spellings_;
+  std::vector<int32_t> ids_;  // by index in spellings_
+  std::vector<bool> is_taken_;
+};
+
+Reader read(const std::string& name, std::string content) {
+  return naming(name, [&] { return Reader(name, std::move(content)); });
+}
+
+}  // namespace
+
+Definition parse_tokenizer_json(const std::string& name, std::string content) {
+  return read(name, std::move(content)).finish(std::nullopt);
+}
+
+Definition read_tokenizer_json(const fs::path& path) {
+  Reader reader = read(path.string(), read_file(path, kMaxFileBytes));
+  std::optional<int32_t> named;
+  for (const char* name : {kTokenizerConfigFile, "config.json"}) {
+    const fs::path config = path.parent_path() / name;
+    if (named || path.filename() != kTokenizerFile || !fs::exists(config)) continue;
+    const std::string content = read_file(config, kMaxFileBytes);
+    named = naming(config.string(), [&] { return reader.named_end_of_text(parse(content)); });
+  }
+  return std::move(reader).finish(named);
+}
+
+}  // namespace lathe::bpe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "runtime/function_ref.h"
+
+namespace lathe::bpe {
+
+// A Split pre-tokenizer's pattern that is not among those of patterns.h, run by PCRE2.
+class Regex {
+ public:
+  // Throws InputError for a bad pattern, and in a build without PCRE2.
+  explicit Regex(const std::string& pattern);
+
+  // Reports the end of each match and of each stretch between matches, in order.
+  void split(std::string_view text, FunctionRef<void(const char*)> end_word) const;
+
+ private:
+  std::shared_ptr<void> code_;
+};
+
+}  // namespace lathe::bpe
