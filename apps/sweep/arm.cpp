@@ -106,7 +106,7 @@ void fit_axis_to_key(Axis& axis, const Point& start, size_t index, const Arm& ar
   };
   const double largest = *number_in(*axis.at(axis.listed() - 1));
   if (largest < 1 && !accepts(1)) axis.keep_below_one();
-  if (largest > 1 && largest == std::round(largest) && !accepts(largest - 0.5)) axis.keep_whole();
+  if (largest == std::round(largest) && !accepts(largest - 0.5) && !accepts(largest + 0.5)) axis.keep_whole();
 }
 
 std::vector<int64_t> read_budgets(const ConfigNode& entry, const ConfigNode& layer, const ConfigNode& tree,
@@ -192,15 +192,16 @@ void check_listed_values(const Arm& arm) {
 }
 
 Arm assemble_arm(const ConfigNode& entry, const SharedByArms& shared) {
-  if (entry.kind != Kind::mapping) reject("{}: an arm is a mapping of overrides; write {{}} for none", entry.origin);
+  if (entry.kind != Kind::mapping)
+    reject("{}: an arm is a mapping of overrides; write {{}} for none, and use sweep.only to leave arms out",
+           entry.origin);
   const ConfigNode layer = read_overrides(entry);
   Arm arm{entry.key, shared.base, {shared.method, {}, {}, shared.threshold}, {}};
   apply_layer(arm.tree, layer);
   apply_layer(arm.tree, shared.command_line);
   arm.budgets = read_budgets(entry, layer, arm.tree, shared);
 
-  ConfigNode longest = arm.tree_at({}, arm.budgets.back());
-  const ConfigNode resolved = read_trial(std::move(longest)).resolved;
+  const ConfigNode resolved = arm.config_at({}, arm.budgets.back()).resolved;
   for (const ConfigNode& searched : searched_entries(entry, shared)) {
     check_searched_key(searched, shared);
     const ConfigNode* configured = given_at(arm.tree, searched.key);

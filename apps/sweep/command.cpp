@@ -11,6 +11,7 @@
 #include <cstring>
 #include <thread>
 
+#include "apps/report/report.h"
 #include "apps/sweep/dry_run.h"
 #include "apps/sweep/runner.h"
 #include "apps/terminal.h"
@@ -122,11 +123,13 @@ class SweepCommand final : public Command {
     survive_failed_writes();
     catch_stop_signals();
     catch_stop_request();
-    print_raw(labelled("out", config.out.string()));
+    print_raw(labelled("out", config.out.string() + ", on which `lathe report` works at any time"));
     const SweepRecord record = runner.run();
     if (!record.is_complete)
       return print_line(fmt::format("stopped by {}. Run the same command to continue", stop_signal()));
 
+    print_line("");
+    write_report({config.out}, config.out);
     warn_of_weak_results(config, record);
     if (std::ranges::count(record.trials, TrialState::finished, &TrialRecord::state) == 0) {
       throw std::runtime_error(

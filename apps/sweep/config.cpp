@@ -7,6 +7,7 @@
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
 #include "runtime/require.h"
+#include "runtime/text.h"
 
 namespace lathe {
 namespace {
@@ -44,11 +45,14 @@ Placement read_placement(Section& keys) {
   return placement;
 }
 
-// Removes an entry from a mapping and returns it.
-ConfigNode take(ConfigNode& tree, const std::string& key) {
-  ConfigNode entry = tree.find(key) != nullptr ? *tree.find(key) : ConfigNode{};
-  tree.erase(key);
-  return entry;
+// Moves out what belongs to the sweep, and not to its trials.
+ConfigNode take_own_keys(ConfigNode& layer) {
+  ConfigNode own = ConfigNode::mapping();
+  for (const char* key : {"out", "seed", "sweep"}) {
+    if (const ConfigNode* entry = layer.find(key)) own.set(key, *entry);
+    layer.erase(key);
+  }
+  return own;
 }
 
 }  // namespace
@@ -63,17 +67,9 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   SharedByArms shared;
   shared.base = load_config_file(path);
   shared.command_line = parse_overrides(overrides);
-  ConfigNode own = ConfigNode::mapping();  // what belongs to the sweep, and not to its trials
-  for (ConfigNode* layer : {&shared.base, &shared.command_line}) {
-    ConfigNode part = ConfigNode::mapping();
-    for (const char* key : {"out", "seed", "sweep"}) {
-      if (layer->find(key) != nullptr) part.set(key, take(*layer, key));
-    }
-    if (layer == &shared.command_line && part.find("seed") != nullptr && Section(own).child("sweep").has("seeds")) {
-      reject("command line: seed has no effect beside sweep.seeds; write sweep.seeds=[...]");
-    }
-    merge_config(own, part);
-  }
+  const bool overrides_seed = Section(shared.command_line).has("seed");
+  ConfigNode own = take_own_keys(shared.base);
+  merge_config(own, take_own_keys(shared.command_line));
 
   Section top(own);
   if (!top.has("sweep")) {
@@ -89,6 +85,7 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
 
   Section& keys = top.child("sweep");
   config.seeds = read_whole_numbers(keys, "seeds", kNonNegative);
+  if (overrides_seed && keys.has("seeds")) top.reject("seed", "has no effect beside sweep.seeds; change those instead");
   if (config.seeds.empty()) config.seeds = {seed};
   shared.budgets = read_whole_numbers(keys, "tokens", kPositive);
   keys.read_enum("method", shared.method, {"coordinate", "grid"});
@@ -96,7 +93,9 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   keys.read("extensions", shared.extensions, kExtensions);
   keys.child("search");
   if (keys.has("search")) shared.search = *keys.given("search");
-  Section& arms = keys.child("arms");
+  keys.child("arms");
+  std::vector<std::string> only;
+  keys.read("only", only);
   config.placement = read_placement(keys);
   keys.read("keep_checkpoints", config.keep_checkpoints);
   keys.finish();
@@ -106,10 +105,18 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
       keys.reject(key, "is for coordinate descent, and not for a grid; remove it, or set it to null");
     }
   }
-  for (const std::string& name : arms.given_keys()) {
-    if (arms.has(name)) config.arms.push_back(read_arm(*arms.given(name), shared));
+  std::vector<std::string> names;
+  if (keys.has("arms"))
+    std::ranges::transform(keys.given("arms")->children, std::back_inserter(names), &ConfigNode::key);
+  if (names.empty()) keys.reject("arms", "has no arm; add one, as in {muon: {optimizer: {name: muon}}}");
+  if (keys.has("only") && only.empty()) keys.reject("only", "is empty; name an arm, or set it to null for all");
+  for (const std::string& name : only) {
+    if (std::ranges::count(names, name) > 0) continue;
+    keys.reject("only", fmt::format("names {}, which is not an arm; choose among {}", name, join_words(names, "and")));
   }
-  if (config.arms.empty()) keys.reject("arms", "has no arm; add one, as in {muon: {optimizer: {name: muon}}}");
+  for (const ConfigNode& entry : keys.given("arms")->children) {
+    if (only.empty() || std::ranges::count(only, entry.key) > 0) config.arms.push_back(read_arm(entry, shared));
+  }
   return config;
 }
 

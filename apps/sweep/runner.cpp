@@ -62,6 +62,9 @@ SweepRecord Runner::run() {
   print_raw(labelled("trials", fmt::format("{} have ended, and at least {} are to run, {}",
                                            std::ranges::count_if(plan.record.trials, &TrialRecord::has_ended), to_run,
                                            describe(slots_, config_.placement))));
+  if (const size_t retired = plan.record.retired.size(); retired > 0) {
+    print_raw(labelled("retired", fmt::format("{} earlier trials are not asked for now; their folders stay", retired)));
+  }
   write_sweep_record(config_.out, plan.record);
 
   const auto is_busy = [&] { return std::ranges::any_of(jobs_, [](const Job& job) { return job.trial != nullptr; }); };

@@ -35,7 +35,7 @@ sweep:
   # scale than AdamW's, and there it shrinks the weights about as fast. beta2 is 0.98 or 0.99, for a small batch.
   arms:
     adamw:
-      optimizer: {name: adamw, lr: 8e-3, weight_decay: 0.1, beta2: 0.98}
+      optimizer: {name: adamw, lr: 4e-3, weight_decay: 0.1, beta2: 0.98}
       tokens: [1_048_576, 2_097_152, 4_194_304, 8_388_608]     # the curve on which speed-ups are read
     muon:
       optimizer:
@@ -59,11 +59,11 @@ sweep:
     mars:
       optimizer: {name: mars, lr: 8e-3, weight_decay: 0.1, fallback: {beta2: 0.98}}
     adam_mini:
-      optimizer: {name: adam_mini, lr: 8e-3, weight_decay: 0.1, beta2: 0.98}
+      optimizer: {name: adam_mini, lr: 4e-3, weight_decay: 0.1, beta2: 0.98}
     adopt:
-      optimizer: {name: adopt, lr: 8e-3, weight_decay: 0.1, beta2: 0.98}
+      optimizer: {name: adopt, lr: 4e-3, weight_decay: 0.1, beta2: 0.98}
     rmsprop:
-      optimizer: {name: rmsprop, lr: 8e-3, weight_decay: 0.1, beta2: 0.98}
+      optimizer: {name: rmsprop, lr: 4e-3, weight_decay: 0.1, beta2: 0.98}
     lamb:
       optimizer: {name: lamb, lr: 0.016, weight_decay: 0.1, beta2: 0.98}
     lion:

@@ -1,0 +1,207 @@
+// `lathe sweep` as a user runs it, on trials of a few steps.
+#include <csignal>
+
+#include "apps/sweep/record.h"
+#include "tests/apps/workspace.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Sweep : public Workspace {
+ protected:
+  void write(const std::string& section) const {
+    dir.write("s.yaml", "extends: tiny.yaml\nout: out\nsweep: {" + section + "}\n");
+  }
+  // launch.sh runs `script` with the trial's command as its arguments.
+  void write_launcher(const std::string& script) const {
+    fs::permissions(dir.write("launch.sh", "#!/bin/sh\n" + script + "\n"), fs::perms::owner_all);
+  }
+  Outcome sweep(const Words& arguments = {}) const { return lathe(Words{"sweep", "s.yaml"} + arguments); }
+  SweepRecord record() const { return read_sweep_record(dir / "out"); }
+  std::string folder(size_t trial) const { return "out/" + record().trials.at(trial).folder; }
+  int starts(size_t trial) const { return count_lines(folder(trial) + "/starts.jsonl"); }
+  Words states() const {
+    Words names;
+    for (const TrialRecord& trial : record().trials) names.emplace_back(name_of(trial.state));
+    return names;
+  }
+};
+
+TEST_F(Sweep, TunesEachArmAndRepeatsItsWinner) {
+  write(
+      "jobs: 2, seeds: [5, 6], threshold: 0, extensions: 1, arms: {slow: {search: {optimizer.lr: [1e-4, 2e-4]}}, "
+      "'../half width': {train.precision: bf16, tokens: [128, 256]}}");
+  const Outcome outcome = sweep();
+  ASSERT_TRUE(fails(0, outcome, {"slow at 512 tokens is best at the edge", "optimizer.lr"}));
+
+  Words trials;
+  for (const TrialRecord& trial : record().trials) {
+    trials.push_back(describe(trial.values) + " " + std::to_string(trial.tokens) + " " + std::to_string(trial.seed));
+    EXPECT_EQ(trial.role, trial.seed == 5 ? TrialRole::tuning : TrialRole::repeat);
+    EXPECT_EQ(trial.loss, column("val_loss", "out/" + trial.folder).back());
+    EXPECT_EQ(column("tokens", "out/" + trial.folder).back(), trial.tokens);
+    EXPECT_TRUE(checkpoints("out/" + trial.folder).empty());
+    EXPECT_GT(trial.processor_seconds, 0);
+  }
+  // At rates this low, higher is better.
+  EXPECT_EQ(trials, (Words{"lr=0.0001 512 5", "lr=0.0002 512 5", "lr=0.0004 512 5", "lr=0.0004 512 6", " 128 5",
+                           " 128 6", " 256 5", " 256 6"}));
+  EXPECT_EQ("out/" + record().arms[0].winners.at(0).folder, folder(2));
+  EXPECT_TRUE(record().is_complete);
+  EXPECT_TRUE(record().trials[0].shared_hardware);
+  EXPECT_TRUE(mentions(read("out/results.csv"), {"slow", "half width"}));
+  EXPECT_TRUE(exists("out/report.html"));
+
+  // The first step's loss comes before any update, so it shows the initial weights and the first batch.
+  EXPECT_EQ(column("loss", folder(0))[0], column("loss", folder(2))[0]);
+  EXPECT_NE(column("loss", folder(2))[0], column("loss", folder(3))[0]);
+  ASSERT_TRUE(succeeds(train({"optimizer.lr=4e-4", "seed=6"})));
+  EXPECT_EQ(column("loss", folder(3)), column("loss"));
+}
+
+TEST_F(Sweep, RecordsTrialsThatDivergeOrCrashAndRetriesOnRequest) {
+  write_launcher(R"sh(test -e mended || case "$3" in
+    */killed/*) kill -KILL $$ ;;
+    */refused/*) echo 'error: no nodes left'; echo 'giving up'; exit 3 ;;
+  esac
+  exec "$@")sh");
+  write("launcher: ./launch.sh, arms: {wild: {optimizer.lr: 1e30}, killed: {}, refused: {}, sound: {}}");
+  ASSERT_TRUE(fails(0, sweep(), {"wild at 512 tokens has no result", "2 of 4 trials failed", "--retry"}));
+  EXPECT_EQ(states(), (Words{"diverged", "failed", "failed", "finished"}));
+  EXPECT_TRUE(mentions(record().trials[0].cause, {"not finite at step"}));
+  EXPECT_TRUE(mentions(record().trials[1].cause, {"signal 9"}));
+  EXPECT_EQ(record().trials[2].cause, "exit status 3: no nodes left");
+  EXPECT_FALSE(record().trials[3].shared_hardware);
+
+  dir.write("mended", "");
+  ASSERT_TRUE(succeeds(sweep()));
+  EXPECT_EQ(states()[1], "failed");
+  ASSERT_TRUE(succeeds(sweep({"--retry"})));
+  EXPECT_EQ(states(), (Words{"diverged", "finished", "finished", "finished"}));
+  EXPECT_EQ(starts(0) + starts(3), 2);
+}
+
+TEST_F(Sweep, FailsIfNoTrialFinishes) {
+  write("launcher: 'true', arms: {a: {}}");
+  EXPECT_TRUE(fails(1, sweep(), {"no trial finished"}));
+  EXPECT_EQ(record().trials.at(0).cause, "exit status 0 before the run had finished");
+}
+
+TEST_F(Sweep, HandsOutGpusAndPutsTheLauncherInFront) {
+  write_launcher(R"(echo "$1 $2 $CUDA_VISIBLE_DEVICES" >>calls; shift 2; exec "$@")");
+  write("launcher: ./launch.sh -n 2, gpus: [4, 5, 6, 7], gpus_per_trial: 2, arms: {a: {}, b: {}}");
+  ASSERT_TRUE(succeeds(sweep()));
+  EXPECT_TRUE(mentions(read("calls"), {"-n 2 4,5\n", "-n 2 6,7\n"}));
+  EXPECT_EQ(states(), (Words{"finished", "finished"}));
+  EXPECT_FALSE(record().trials[0].shared_hardware);
+}
+
+class InterruptedSweep : public Sweep, public testing::WithParamInterface<int> {};
+
+TEST_P(InterruptedSweep, ContinuesWithoutRedoingWork) {
+  // The second trial is made endless, so that the signal cannot come too late. A constant rate lets it be cut short.
+  write_launcher(R"sh(case "$3" in */second/*) exec "$@" train.steps=4e6 ;; esac; exec "$@")sh");
+  write("launcher: ./launch.sh, keep_checkpoints: true, arms: {first: {}, second: {}, third: {}}");
+  const Words settings = {"schedule.name=constant", "train.checkpoint_every=0", "train.eval_every=0"};
+  Process process(dir.path(), Words{"sweep", "s.yaml"} + settings);
+  ASSERT_TRUE(
+      process.wait_until([&] { return holds_sweep(dir / "out") && count_lines(folder(1) + "/metrics.jsonl") > 2; }));
+  const Outcome outcome = process.stop(GetParam());
+  if (GetParam() == SIGINT) {
+    EXPECT_TRUE(succeeds(outcome));
+    EXPECT_TRUE(mentions(outcome.out, {"stopped by SIGINT", "same command"}));
+    EXPECT_EQ(states(), (Words{"finished", "pending", "pending"}));
+  }
+  EXPECT_FALSE(record().is_complete);
+
+  write_launcher(R"sh(case "$3" in */second/*)
+    exec "$@" train.steps=$(($(wc -l <"${3%/*}/metrics.jsonl") + 2)) ;; esac; exec "$@")sh");
+  ASSERT_TRUE(succeeds(sweep(settings)));
+  EXPECT_EQ(states(), (Words{"finished", "finished", "finished"}));
+  EXPECT_EQ(starts(0), 1);
+  const std::vector<Record> resumed = records(folder(1) + "/starts.jsonl");
+  ASSERT_EQ(resumed.size(), 2);
+  EXPECT_EQ(resumed[1]["from_step"] + 2, checkpoints(folder(1)).back());
+}
+
+INSTANTIATE_TEST_SUITE_P(By, InterruptedSweep, testing::Values(SIGINT, SIGKILL));
+
+TEST_F(Sweep, KeepsASecondSweepOutOfItsFolder) {
+  write("jobs: 1, arms: {a: {}}, launcher: ./launch.sh");
+  write_launcher("exec sleep 600");
+  Process first(dir.path(), {"sweep", "s.yaml"});
+  ASSERT_TRUE(first.wait_until([&] { return holds_sweep(dir / "out") && states() == Words{"running"}; }));
+  EXPECT_TRUE(fails(2, sweep(), {"in use by another sweep"}));
+  EXPECT_TRUE(succeeds(first.stop(SIGTERM)));
+  EXPECT_EQ(states(), Words{"pending"});
+}
+
+TEST_F(Sweep, AnEditedFileRunsOnlyWhatIsNewAndDeletesNothing) {
+  write("method: grid, arms: {a: {search: {optimizer.lr: [1e-3, 2e-3]}}}");
+  ASSERT_TRUE(succeeds(sweep()));
+  const std::string dropped = folder(0);
+  const auto kept = snapshot(folder(1));
+
+  write("method: grid, arms: {a: {search: {optimizer.lr: [0.002, 0.004]}}}");
+  ASSERT_TRUE(succeeds(sweep({"train.threads=1"})));
+  EXPECT_EQ(snapshot(folder(0)), kept);
+  EXPECT_EQ("out/" + record().retired.at(0).folder, dropped);
+
+  // Neither another model nor other text under the same name may pass for a finished trial.
+  EXPECT_TRUE(mentions(sweep({"--dry-run"}).out, {"0 of 2 to run"}));
+  EXPECT_TRUE(mentions(sweep({"--dry-run", "model.dim=32"}).out, {"2 of 2 to run"}));
+  dir.write("val.txt", sentences(40, 3));
+  EXPECT_TRUE(mentions(sweep().out, {"3 earlier trials"}));
+  EXPECT_NE(snapshot(folder(0)), kept);
+  EXPECT_EQ(record().retired.size(), 3);
+  EXPECT_TRUE(exists(dropped + "/metrics.jsonl"));
+}
+
+TEST_F(Sweep, TakesOverTrialsWhoseRecordIsGoneAndRedoesThoseWhoseFolderIs) {
+  write("arms: {a: {}, b: {}}");
+  ASSERT_TRUE(succeeds(sweep()));
+  // A later release must give these trials the same names, or it would run them again.
+  EXPECT_EQ(folder(0), "out/trials/a/tokens=512_seed=1_3bb7fbc3");
+  const auto before = snapshot(folder(0));
+  fs::remove_all(dir / folder(1));
+  ASSERT_TRUE(succeeds(sweep()));
+  EXPECT_EQ(starts(1), 1);
+  fs::remove(dir / "out/sweep.json");
+  ASSERT_TRUE(succeeds(sweep()));
+  EXPECT_EQ(states(), (Words{"finished", "finished"}));
+  EXPECT_EQ(snapshot(folder(0)), before);
+}
+
+TEST_F(Sweep, DryRunCountsComputeAndDiskAndWritesNothing) {
+  write("method: grid, tokens: [512, 1024], seeds: [1, 2], arms: {a: {search: {optimizer.lr: [1e-3, 2e-3]}}}");
+  const Outcome outcome = sweep({"--dry-run"});
+  ASSERT_TRUE(succeeds(outcome));
+  // 3 trials at each budget. A token takes 6 (4 x 16^2 + 3 x 16 x 32 + 16 x 256) + 12 x 16 x 16 = 43008 FLOPs.
+  EXPECT_TRUE(mentions(outcome.out, {"lr=0.001", "lr=0.002", "the best", "6 of 6 to run", "2.20e+07", "1.98e+08"}));
+  EXPECT_FALSE(exists("out"));
+
+  // Weights and two moments for 2 x 256 x 4096 + 4096 x (4 x 4096 + 3 x 32 + 3) parameters: 835.3 MB a checkpoint.
+  write("keep_checkpoints: true, arms: {a: {model: {dim: 4096, vocab_size: 256}, data.train: missing.txt}}");
+  const Outcome large = sweep({"--dry-run", "train.checkpoint_every=1"});
+  EXPECT_TRUE(fails(0, large, {"missing.txt"}));
+  EXPECT_TRUE(mentions(large.out, {"about 1.7 GB", "up to 2.5 GB"}));
+}
+
+TEST_F(Sweep, BadInputStopsItBeforeAnythingIsWritten) {
+  write("arms: {a: {}, b: {data.train: missing.txt}}");
+  EXPECT_TRUE(fails(2, sweep(), {"missing.txt"}));
+  write("arms: {a: {}}");
+  EXPECT_TRUE(fails(2, sweep({"sweep.launcher=./absent -n 2"}), {"sweep.launcher", "./absent"}));
+  EXPECT_TRUE(fails(2, sweep({"sweep.gpus=[0, 1]"}), {"sweep.gpus", "no GPU"}));
+  EXPECT_TRUE(fails(2, sweep({"out=val.txt"}), {"not a folder"}));
+  EXPECT_FALSE(exists("out"));
+
+  dir.write("out/results.csv", "mine");
+  EXPECT_TRUE(fails(2, sweep(), {"already holds results.csv"}));
+  EXPECT_EQ(snapshot("out").size(), 1);
+}
+
+}  // namespace
+}  // namespace lathe

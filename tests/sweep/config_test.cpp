@@ -1,0 +1,150 @@
+// Reading a sweep file, and placing its trials.
+#include "apps/sweep/config.h"
+
+#include "apps/sweep/slots.h"
+#include "tests/apps/workspace.h"
+
+namespace lathe {
+namespace {
+
+using Numbers = std::vector<int64_t>;
+
+class SweepFile : public Workspace {
+ protected:
+  // tiny.yaml has 8 steps of 4 x 16 tokens, and AdamW at 0.01.
+  SweepConfig load(const std::string& section, Words overrides = {}) const {
+    overrides.emplace_back("model.vocab_size=256");
+    return load_sweep_config(dir.write("s.yaml", "extends: tiny.yaml\nsweep: {" + section + "}\n"), overrides);
+  }
+  std::string error(const std::string& section, const Words& overrides = {}) const {
+    return input_error_of([&] { load(section, overrides); });
+  }
+};
+
+TEST_F(SweepFile, AnArmLiesBetweenTheBaseAndTheCommandLine) {
+  const SweepConfig config = load("arms: {a: {model.dim: 32, model: {layers: 2}, train.grad_clip: 3}}",
+                                  {"train.grad_clip=5", "out=elsewhere", "seed=7"});
+  const RunConfig run = config.arms[0].config_at({}, 512);
+  EXPECT_EQ(run.model.heads, 2);
+  EXPECT_EQ(run.model.dim, 32);
+  EXPECT_EQ(run.model.layers, 2);
+  EXPECT_EQ(run.train.grad_clip, 5);
+  EXPECT_EQ(config.out, "elsewhere");
+  EXPECT_EQ(config.seeds, Numbers{7});
+}
+
+TEST_F(SweepFile, AnotherBatchSizeGetsTheSameTokens) {
+  const SweepConfig config = load(
+      "arms: {a: {train.batch_size: 8}, b: {search: {train.batch_size: [2, 4]}}, c: {train.steps: 3}, "
+      "d: {tokens: [2e3, 1_000]}}");
+  EXPECT_EQ(config.arms[0].budgets, Numbers{512});
+  EXPECT_EQ(config.arms[1].config_at({0}, config.arms[1].budgets[0]).train.steps, 16);
+  EXPECT_EQ(config.arms[2].budgets, Numbers{192});
+  EXPECT_EQ(config.arms[3].budgets, (Numbers{1000, 2000}));
+}
+
+TEST_F(SweepFile, ArmsAddToTheSharedSearchReplaceItOrDropIt) {
+  const SweepConfig config = load(
+      "search: {optimizer.lr: [1e-2, 2e-2, 4e-2]}, arms: {a: {}, b: {search: {optimizer.lr: null}}, "
+      "c: {optimizer: {name: muon}, search: {optimizer.lr: {factor: 2}, optimizer.fallback.lr: [1, 2, 3]}}}");
+  const auto start_of = [&](int arm) { return describe(config.arms[arm].values_at(config.arms[arm].space.start)); };
+  EXPECT_EQ(start_of(0), "lr=0.01");  // the configured value, since it is listed
+  EXPECT_EQ(start_of(1), "");
+  EXPECT_EQ(start_of(2), "lr=0.02 fallback.lr=2");  // Muon's default, and the middle
+  EXPECT_EQ(config.arms[2].config_at({1, 2}, 512).optimizer.fallback->lr, 3);
+}
+
+TEST_F(SweepFile, ExtensionsStayAmongTheNumbersThatAKeyTakes) {
+  const Arm arm = load(
+                      "arms: {a: {search: {optimizer.beta2: [0.9, 0.95], model.hidden: [20, 30], "
+                      "train.grad_clip: [2, 3], optimizer.lr: [0.25, 0.5], model.layers: {factor: 1.6}}}}")
+                      .arms[0];
+  EXPECT_EQ(describe(arm.values_at({2, -1, 2, 2, 1})), "beta2=0.975 hidden=13 grad_clip=4.5 lr=1 layers=2");
+}
+
+TEST_F(SweepFile, OnlyPicksArmsInTheFilesOrder) {
+  const SweepConfig config = load("arms: {a: {}, b: {}, c: {}}", {"sweep.only=[c, a]"});
+  ASSERT_EQ(config.arms.size(), 2);
+  EXPECT_EQ(config.arms[0].name + config.arms[1].name, "ac");
+}
+
+TEST_F(SweepFile, MistakesAreNamedWithTheirPlaceAndAFix) {
+  EXPECT_TRUE(mentions(error(""), {"sweep.arms", "no arm"}));
+  EXPECT_TRUE(mentions(error("seed: 1, arms: {a: {}}"), {"s.yaml:2", "sweep.seed", "seeds"}));
+  EXPECT_TRUE(mentions(error("arms: {a: null}"), {"arm a", "write {}"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {optimizer.lrr: 1}}"), {"arm a", "s.yaml:2", "optimizer.lrr"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {seed: 2}}"), {"cannot set seed"}));
+  EXPECT_TRUE(mentions(error("seeds: [1, 1], arms: {a: {}}"), {"sweep.seeds", "twice"}));
+  EXPECT_TRUE(mentions(error("tokens: [1.5], arms: {a: {}}"), {"s.yaml:2", "sweep.tokens"}));
+  EXPECT_TRUE(mentions(error("only: b, arms: {a: {}}"), {"sweep.only", "b, which is not an arm"}));
+  EXPECT_TRUE(mentions(error("gpus: 4, arms: {a: {}}"), {"sweep.gpus", "list"}));
+  EXPECT_TRUE(mentions(error("launcher: \"srun -J 'a b'\", arms: {a: {}}"), {"sweep.launcher", "write a list"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {}}", {"data.val=null"}), {"data.val", "validation loss"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {train.stop_after: 2}}"), {"train.stop_after"}));
+  EXPECT_TRUE(mentions(input_error_of([&] { load_sweep_config(dir / "tiny.yaml", {}); }), {"no `sweep` section"}));
+}
+
+TEST_F(SweepFile, MistakesInASearchAreNamedToo) {
+  const auto searching = [&](const std::string& search) { return error("arms: {a: {search: {" + search + "}}}"); };
+  EXPECT_TRUE(mentions(searching("fallback.lr: [1, 2]"), {"s.yaml:2", "optimizer.fallback.lr"}));
+  EXPECT_TRUE(mentions(searching("optimizer: {lr: [1, 2]}"), {"dotted"}));
+  EXPECT_TRUE(mentions(searching("optimizer.lr: 1"), {"must be a list"}));
+  EXPECT_TRUE(mentions(searching("optimizer.lr: []"), {"must be a list"}));
+  EXPECT_TRUE(mentions(searching("optimizer.lr: [1e-3, 0.001]"), {"0.001 twice"}));
+  EXPECT_TRUE(mentions(searching("optimizer.beta1: [0.8, 0.9, 1.5]"), {"s.yaml:2", "optimizer.beta1", "1.5"}));
+  EXPECT_TRUE(mentions(searching("optimizer.name: {factor: 2}"), {"positive number"}));
+  EXPECT_TRUE(mentions(searching("train.steps: [1, 2]"), {"sweep.tokens"}));
+  // Each value works with the other key's start, and only the grid meets 6 heads at a width of 16.
+  const std::string shapes = "arms: {a: {model.dim: 48, search: {model.dim: [16, 48], model.heads: [2, 6]}}}";
+  EXPECT_EQ(error(shapes), "no error");
+  EXPECT_TRUE(mentions(error("method: grid, " + shapes), {"model.heads"}));
+}
+
+TEST_F(SweepFile, NoSettingIsIgnored) {
+  EXPECT_TRUE(mentions(error("arms: {a: {search: {optimizer.lr: [1, 2]}}}", {"optimizer.lr=3"}), {"no effect"}));
+  EXPECT_TRUE(mentions(error("tokens: 64, arms: {a: {}}", {"train.steps=3"}), {"no effect", "sweep.tokens"}));
+  EXPECT_TRUE(mentions(error("seeds: [1, 2], arms: {a: {}}", {"seed=3"}), {"no effect", "sweep.seeds"}));
+  EXPECT_TRUE(mentions(error("seeds: [1, 2], arms: {a: {}}", {"seed=3", "sweep.seeds=null"}), {"no error"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {}}", {"seed=3", "sweep.seeds=[1]"}), {"no effect"}));
+  EXPECT_TRUE(mentions(error("method: grid, threshold: 1, arms: {a: {}}"), {"sweep.threshold", "coordinate"}));
+}
+
+// Each slot as "GPUs/threads".
+Words layout(const Placement& placement, const Hardware& hardware, int64_t threads = 1, int64_t trials = 100) {
+  Words slots;
+  for (Slot slot : make_slots(placement, hardware, threads, trials)) {
+    slots.push_back(slot.environment["CUDA_VISIBLE_DEVICES"] + "/" + slot.environment["OMP_NUM_THREADS"]);
+  }
+  return slots;
+}
+
+TEST(Slots, CoresAreSplitAmongTheTrials) {
+  EXPECT_EQ(layout({}, {3, {}}), (Words{"/1", "/1", "/1"}));
+  EXPECT_EQ(layout({}, {8, {}}, 4), (Words{"/4", "/4"}));
+  EXPECT_EQ(layout({}, {8, {}}, 1, 2), (Words{"/4", "/4"}));
+  EXPECT_EQ(layout({}, {2, {}}, 4), Words{"/2"});
+  Placement placement;
+  placement.jobs = 1;
+  EXPECT_EQ(layout(placement, {8, {}}), Words{"/8"});
+}
+
+TEST(Slots, EachTrialGetsItsOwnGpus) {
+  const Hardware hardware{8, {"4", "5", "6", "7"}};
+  EXPECT_EQ(layout({}, hardware), (Words{"4/2", "5/2", "6/2", "7/2"}));
+  Placement placement;
+  placement.gpus_per_trial = 2;
+  EXPECT_EQ(layout(placement, hardware), (Words{"4,5/2", "6,7/2"}));
+  EXPECT_EQ(make_slots(placement, hardware, 1, 1)[0].arguments, (Words{"--gpus", "2"}));
+  placement.gpus = {"5", "6", "7"};
+  EXPECT_TRUE(mentions(input_error_of([&] { layout(placement, hardware); }), {"does not divide 3 GPUs"}));
+  EXPECT_TRUE(mentions(input_error_of([&] { layout(placement, {8, {}}); }), {"would use no GPU"}));
+}
+
+TEST(Slots, ALauncherPlacesOneTrialAtATimeByItself) {
+  Placement placement;
+  placement.launcher = {"srun"};
+  EXPECT_EQ(layout(placement, {8, {"0", "1"}}), Words{"/"});
+}
+
+}  // namespace
+}  // namespace lathe
