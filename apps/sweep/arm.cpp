@@ -66,10 +66,10 @@ Axis read_axis(const ConfigNode& entry, const ConfigNode* configured, const Shar
   std::vector<std::string> declared;
   std::optional<double> factor;
   int64_t extensions = shared.extensions;
-  keys.read("values", declared);
+  keys.read("values", declared);  // only to be suggested for a misspelling: values need not be scalars
   keys.read("factor", factor, {1, 1000, false, true});
   keys.read("extensions", extensions, kExtensions);
-  keys.finish("in a search, whose keys are dotted, as in optimizer.lr: [1e-3, 3e-3]");
+  keys.finish();
   for (const char* key : {"factor", "extensions"}) {
     if (shared.method == SearchMethod::grid && keys.has(key)) {
       keys.reject(key, "is for coordinate descent; for a grid, list the values");
@@ -115,13 +115,15 @@ std::vector<int64_t> read_budgets(const ConfigNode& entry, const ConfigNode& lay
   std::vector<int64_t> budgets = read_whole_numbers(keys, "tokens", kPositive);
   if (budgets.empty()) budgets = shared.budgets;
   std::ranges::sort(budgets);
-  const ConfigNode* length = given_length(shared.command_line);
-  if (length == nullptr) length = given_length(layer);
-  if (!budgets.empty() && length != nullptr) {
-    reject("{}: train.{} has no effect on the arm {}, which has token budgets; change {} instead", length->origin,
-           length->key, entry.key, keys.has("tokens") ? keys.path_of("tokens") : "sweep.tokens");
+  // A length on the command line replaces the file's budgets. Any other would be replaced by them.
+  const ConfigNode* typed = given_length(shared.command_line);
+  const ConfigNode* length = typed != nullptr ? typed : given_length(layer);
+  const std::string& origin = keys.has("tokens") ? keys.given("tokens")->origin : shared.budgets_origin;
+  if (!budgets.empty() && length != nullptr && (typed == nullptr || typed->origin == origin)) {
+    reject("{}: train.{} has no effect beside {}; keep one", length->origin, length->key,
+           keys.has("tokens") ? keys.path_of("tokens") : "sweep.tokens");
   }
-  if (!budgets.empty()) return budgets;
+  if (!budgets.empty() && typed == nullptr) return budgets;
 
   // The base's steps count at the base's batch, so that an arm with another batch gets as many tokens.
   const TrainConfig train = read_trial(tree).train;
@@ -147,16 +149,33 @@ ConfigNode read_overrides(const ConfigNode& entry) {
   return layer;
 }
 
+// Keys may be nested, as they are after sweep.search.optimizer.lr=[...] on the command line.
+void add_axes(const ConfigNode& group, const std::string& prefix, ConfigNode& axes) {
+  for (const ConfigNode& entry : group.children) {
+    const bool is_axis = entry.kind != Kind::mapping || entry.children.empty() ||
+                         std::ranges::any_of(entry.children, [](const ConfigNode& part) {
+                           return is_under(part.key, {"values", "factor", "extensions"});
+                         });
+    if (is_axis) {
+      axes.set(prefix + entry.key, entry);
+    } else {
+      add_axes(entry, prefix + entry.key + ".", axes);
+    }
+  }
+}
+
 // The arm's own axes replace the shared ones of the same key, and null removes one.
 std::vector<ConfigNode> searched_entries(const ConfigNode& entry, const SharedByArms& shared) {
-  ConfigNode search = shared.search;
+  ConfigNode axes = ConfigNode::mapping();
+  add_axes(shared.search, "", axes);
   if (const ConfigNode* own = given_at(entry, "search")) {
-    if (own->kind != Kind::mapping)
+    if (own->kind != Kind::mapping) {
       reject("{}: search must map keys to values, as in {{optimizer.lr: [1e-3, 3e-3]}}", own->origin);
-    for (const ConfigNode& axis : own->children) search.set(axis.key, axis);
+    }
+    add_axes(*own, "", axes);
   }
-  std::erase_if(search.children, [](const ConfigNode& axis) { return axis.kind == Kind::null; });
-  return search.children;
+  std::erase_if(axes.children, [](const ConfigNode& axis) { return axis.kind == Kind::null; });
+  return axes.children;
 }
 
 void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
@@ -182,9 +201,7 @@ void check_listed_values(const Arm& arm) {
       reject("its grid has {:.0f} points; keep it within {:.0f}, or use coordinate descent", grid_points,
              kMaxGridPoints);
     }
-    points = replay_search(
-                 space, [](const Point&) { return std::optional<double>(); }, [](const Point&) { return true; })
-                 .points;
+    points = grid_of(space.axes);
   }
   for (const int64_t tokens : arm.budgets) {
     for (const Point& point : points) check_trial(arm, point, tokens);
@@ -192,9 +209,10 @@ void check_listed_values(const Arm& arm) {
 }
 
 Arm assemble_arm(const ConfigNode& entry, const SharedByArms& shared) {
-  if (entry.kind != Kind::mapping)
+  if (entry.kind != Kind::mapping) {
     reject("{}: an arm is a mapping of overrides; write {{}} for none, and use sweep.only to leave arms out",
            entry.origin);
+  }
   const ConfigNode layer = read_overrides(entry);
   Arm arm{entry.key, shared.base, {shared.method, {}, {}, shared.threshold}, {}};
   apply_layer(arm.tree, layer);

@@ -31,6 +31,7 @@ struct SharedByArms {
   ConfigNode command_line;
   ConfigNode search = ConfigNode::mapping();
   std::vector<int64_t> budgets;  // if none, the length of the base's run
+  std::string budgets_origin;
   SearchMethod method = SearchMethod::coordinate;
   double threshold = 3e-3;
   int64_t extensions = 4;

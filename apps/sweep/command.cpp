@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
+#include <set>
 #include <thread>
 
 #include "apps/report/report.h"
@@ -108,6 +109,11 @@ class SweepCommand final : public Command {
 
   void run() override {
     require_single_process();
+    // Each trial's configuration is read, and most repeat the warnings of the last.
+    std::set<std::string> said;
+    const ScopedWarningHandler once([&](const std::string& message) {
+      if (said.insert(message).second) once.pass_on(message);
+    });
     const SweepConfig config = load_sweep_config(path_, overrides_);
     require_room(config.out);
     Planner planner(config, !dry_run_);

@@ -1,10 +1,9 @@
 #include "apps/sweep/config.h"
 
 #include <algorithm>
-#include <set>
+#include <iterator>
 #include <sstream>
 
-#include "apps/terminal.h"
 #include "apps/train/config_file.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
@@ -58,12 +57,6 @@ ConfigNode take_own_keys(ConfigNode& layer) {
 }  // namespace
 
 SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::string>& overrides) {
-  // Each arm is layered over the base, and would repeat the base's warnings.
-  std::set<std::string> said;
-  const ScopedWarningHandler once([&](const std::string& message) {
-    if (said.insert(message).second) once.pass_on(message);
-  });
-
   SharedByArms shared;
   shared.base = load_config_file(path);
   shared.command_line = parse_overrides(overrides);
@@ -88,6 +81,7 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   if (overrides_seed && keys.has("seeds")) top.reject("seed", "has no effect beside sweep.seeds; change those instead");
   if (config.seeds.empty()) config.seeds = {seed};
   shared.budgets = read_whole_numbers(keys, "tokens", kPositive);
+  if (keys.has("tokens")) shared.budgets_origin = keys.given("tokens")->origin;
   keys.read_enum("method", shared.method, {"coordinate", "grid"});
   keys.read("threshold", shared.threshold, kNonNegative);
   keys.read("extensions", shared.extensions, kExtensions);

@@ -15,7 +15,7 @@
 namespace lathe {
 namespace {
 
-// Measured on small runs, and rounded up.
+// Metrics and logs, rounded up.
 constexpr int64_t kLogBytesPerStep = 500;
 constexpr int64_t kLogBytesPerTrial = 20'000;
 
@@ -27,7 +27,7 @@ struct Cost {
 };
 
 Cost cost_of(const Trial& trial, bool keeps_checkpoints) {
-  const RunConfig config = trial.config();
+  const RunConfig config = trial.arm->config_at(trial.point, trial.record.tokens);
   const TrainConfig& train = config.train;
   Weights weights;
   const Transformer model(config.model, weights);

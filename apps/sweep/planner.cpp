@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <limits>
 #include <set>
 
-#include "apps/terminal.h"
 #include "apps/train/config_file.h"
 #include "apps/train/run_data.h"
 #include "runtime/config/yaml.h"
 #include "runtime/file.h"
+#include "runtime/log.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -55,15 +56,12 @@ std::string folder_of(const TrialRecord& trial) {
 }  // namespace
 
 ConfigNode Trial::tree(const fs::path& sweep_out) const {
-  const ScopedWarningHandler silence([](const std::string& /*message*/) {});
   ConfigNode result = ConfigNode::mapping();
   result.set("out", ConfigNode::scalar((sweep_out / record.folder).string()));
   result.set("seed", ConfigNode::scalar(std::to_string(record.seed)));
   merge_config(result, arm->tree_at(point, record.tokens));
   return result;
 }
-
-RunConfig Trial::config() const { return reread_run_config(tree("sweep")); }
 
 Planner::Planner(const SweepConfig& config, bool needs_data) : config_(config), needs_data_(needs_data) {
   for (const Arm& arm : config.arms) {
@@ -93,9 +91,7 @@ void Planner::take_over_record(bool retry_failed) {
 }
 
 const std::string& Planner::data_checksums(const Arm& arm, const Point& point, int64_t tokens) {
-  Trial trial{&arm, point, {}};
-  trial.record.tokens = tokens;
-  RunConfig config = trial.config();
+  RunConfig config = arm.config_at(point, tokens);
   const auto [entry, is_new] = data_.try_emplace(to_yaml(*config.resolved.find("data"), true));
   if (!is_new) return entry->second;
   try {
@@ -113,7 +109,6 @@ Trial& Planner::trial_at(const Arm& arm, const Point& point, int64_t tokens, int
   if (!is_new) return trial;
 
   const std::string& data = data_checksums(arm, point, tokens);
-  const ScopedWarningHandler silence([](const std::string& /*message*/) {});
   const std::string checksum = checksum_of(arm, arm.tree_at(point, tokens), seed, data);
   const auto earlier = std::ranges::find(earlier_, checksum, &TrialRecord::config_checksum);
   trial = {&arm, point, earlier != earlier_.end() ? *earlier : TrialRecord()};

@@ -22,7 +22,6 @@ struct Trial {
 
   // For `lathe train`.
   ConfigNode tree(const std::filesystem::path& sweep_out) const;
-  RunConfig config() const;
 };
 
 struct SweepPlan {

@@ -63,7 +63,7 @@ SweepRecord Runner::run() {
                                            std::ranges::count_if(plan.record.trials, &TrialRecord::has_ended), to_run,
                                            describe(slots_, config_.placement))));
   if (const size_t retired = plan.record.retired.size(); retired > 0) {
-    print_raw(labelled("retired", fmt::format("{} earlier trials are not asked for now; their folders stay", retired)));
+    print_raw(labelled("retired", fmt::format("{} of the earlier trials; their folders stay", retired)));
   }
   write_sweep_record(config_.out, plan.record);
 

@@ -20,7 +20,7 @@ class Search {
       : space_(space), loss_at_(loss_at), is_valid_(is_valid) {}
 
   SearchState run() && {
-    const std::optional<Point> best = space_.method == SearchMethod::grid ? lowest(grid()) : descend();
+    const std::optional<Point> best = space_.method == SearchMethod::grid ? lowest(grid_of(space_.axes)) : descend();
     state_.is_done = best.has_value();
     if (best && std::isfinite(*loss_at_(*best))) {
       state_.best = best;
@@ -39,16 +39,6 @@ class Search {
     }
     if (!std::ranges::all_of(points, [&](const Point& point) { return loss_at_(point).has_value(); })) return {};
     return std::ranges::min(points, {}, [&](const Point& point) { return *loss_at_(point); });
-  }
-
-  std::vector<Point> grid() const {
-    std::vector<Point> points = {Point(space_.axes.size())};
-    for (size_t axis = 0; axis < space_.axes.size(); ++axis) {
-      for (const Point& point : std::exchange(points, {})) {
-        for (int i = 0; i < space_.axes[axis].listed(); ++i) points.push_back(moved(point, axis, i));
-      }
-    }
-    return points;
   }
 
   bool exists(const Point& point, size_t axis) const { return space_.axes[axis].at(point[axis]) && is_valid_(point); }
@@ -113,6 +103,16 @@ class Search {
 };
 
 }  // namespace
+
+std::vector<Point> grid_of(const std::vector<Axis>& axes) {
+  std::vector<Point> points = {Point(axes.size())};
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    for (const Point& point : std::exchange(points, {})) {
+      for (int i = 0; i < axes[axis].listed(); ++i) points.push_back(moved(point, axis, i));
+    }
+  }
+  return points;
+}
 
 SearchState replay_search(const SearchSpace& space, FunctionRef<std::optional<double>(const Point&)> loss_at,
                           FunctionRef<bool(const Point&)> is_valid) {

@@ -31,6 +31,9 @@ struct SearchState {
   std::vector<std::string> edges;  // keys for which a value next to the best was out of reach
 };
 
+// Every combination of the listed values. The last axis changes fastest.
+std::vector<Point> grid_of(const std::vector<Axis>& axes);
+
 // `loss_at` is absent while unknown, and infinite for a trial that diverged or failed. Coordinate descent leaves out
 // the points that are not `is_valid`.
 SearchState replay_search(const SearchSpace& space, FunctionRef<std::optional<double>(const Point&)> loss_at,

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "apps/terminal.h"
 #include "runtime/cuda/open.h"
 #include "runtime/host/parallel.h"
 #include "runtime/require.h"
@@ -69,7 +68,6 @@ std::vector<Slot> make_slots(const Placement& placement, const Hardware& hardwar
 }
 
 std::vector<Slot> make_slots(const SweepConfig& config, int64_t trials) {
-  const ScopedWarningHandler silence([](const std::string& /*message*/) {});
   int64_t threads = 1;
   bool may_use_gpu = false;
   for (const Arm& arm : config.arms) {

@@ -153,7 +153,7 @@ TEST_F(Sweep, AnEditedFileRunsOnlyWhatIsNewAndDeletesNothing) {
   EXPECT_TRUE(mentions(sweep({"--dry-run"}).out, {"0 of 2 to run"}));
   EXPECT_TRUE(mentions(sweep({"--dry-run", "model.dim=32"}).out, {"2 of 2 to run"}));
   dir.write("val.txt", sentences(40, 3));
-  EXPECT_TRUE(mentions(sweep().out, {"3 earlier trials"}));
+  EXPECT_TRUE(mentions(sweep().out, {"3 of the earlier trials"}));
   EXPECT_NE(snapshot(folder(0)), kept);
   EXPECT_EQ(record().retired.size(), 3);
   EXPECT_TRUE(exists(dropped + "/metrics.jsonl"));

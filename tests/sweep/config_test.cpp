@@ -62,6 +62,13 @@ TEST_F(SweepFile, ExtensionsStayAmongTheNumbersThatAKeyTakes) {
   EXPECT_EQ(describe(arm.values_at({2, -1, 2, 2, 1})), "beta2=0.975 hidden=13 grad_clip=4.5 lr=1 layers=2");
 }
 
+TEST_F(SweepFile, TheCommandLineReplacesASearchOrTheBudgets) {
+  const std::string file = "tokens: 64, arms: {a: {search: {optimizer.lr: [1, 2]}, tokens: [128, 256]}}";
+  const Arm arm = load(file, {"sweep.arms.a.search.optimizer.lr=[3]", "train.steps=3"}).arms[0];
+  EXPECT_EQ(describe(arm.values_at(arm.space.start)), "lr=3");
+  EXPECT_EQ(arm.budgets, Numbers{192});
+}
+
 TEST_F(SweepFile, OnlyPicksArmsInTheFilesOrder) {
   const SweepConfig config = load("arms: {a: {}, b: {}, c: {}}", {"sweep.only=[c, a]"});
   ASSERT_EQ(config.arms.size(), 2);
@@ -87,7 +94,7 @@ TEST_F(SweepFile, MistakesAreNamedWithTheirPlaceAndAFix) {
 TEST_F(SweepFile, MistakesInASearchAreNamedToo) {
   const auto searching = [&](const std::string& search) { return error("arms: {a: {search: {" + search + "}}}"); };
   EXPECT_TRUE(mentions(searching("fallback.lr: [1, 2]"), {"s.yaml:2", "optimizer.fallback.lr"}));
-  EXPECT_TRUE(mentions(searching("optimizer: {lr: [1, 2]}"), {"dotted"}));
+  EXPECT_TRUE(mentions(searching("optimizer.lr: {factor: 2, extension: 1}"), {"extension", "extensions"}));
   EXPECT_TRUE(mentions(searching("optimizer.lr: 1"), {"must be a list"}));
   EXPECT_TRUE(mentions(searching("optimizer.lr: []"), {"must be a list"}));
   EXPECT_TRUE(mentions(searching("optimizer.lr: [1e-3, 0.001]"), {"0.001 twice"}));
@@ -102,7 +109,8 @@ TEST_F(SweepFile, MistakesInASearchAreNamedToo) {
 
 TEST_F(SweepFile, NoSettingIsIgnored) {
   EXPECT_TRUE(mentions(error("arms: {a: {search: {optimizer.lr: [1, 2]}}}", {"optimizer.lr=3"}), {"no effect"}));
-  EXPECT_TRUE(mentions(error("tokens: 64, arms: {a: {}}", {"train.steps=3"}), {"no effect", "sweep.tokens"}));
+  EXPECT_TRUE(mentions(error("tokens: 64, arms: {a: {train.steps: 3}}"), {"no effect", "sweep.tokens"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {}}", {"train.steps=3", "sweep.tokens=64"}), {"no effect", "sweep.tokens"}));
   EXPECT_TRUE(mentions(error("seeds: [1, 2], arms: {a: {}}", {"seed=3"}), {"no effect", "sweep.seeds"}));
   EXPECT_TRUE(mentions(error("seeds: [1, 2], arms: {a: {}}", {"seed=3", "sweep.seeds=null"}), {"no error"}));
   EXPECT_TRUE(mentions(error("arms: {a: {}}", {"seed=3", "sweep.seeds=[1]"}), {"no effect"}));
