@@ -39,24 +39,25 @@ def read_documents(folder: Path) -> list[str]:
     return [path.read_bytes().decode() for path in sorted(folder.rglob("*.txt"))]
 
 
-def pre_tokenizer_of(style: str) -> Any:  # noqa: ANN401
-    def split(pattern: str) -> Any:  # noqa: ANN401
+def pre_tokenizer_of(style: str) -> pre_tokenizers.PreTokenizer:
+    def split(pattern: str) -> pre_tokenizers.Split:
         return pre_tokenizers.Split(Regex(pattern), "isolated")
 
-    steps = {
+    steps_by_style: dict[str, list[pre_tokenizers.PreTokenizer]] = {
         "gpt2": [],
         "llama3": [split(LLAMA3_PATTERN)],
         "qwen": [split(QWEN_PATTERN)],
         "smollm": [pre_tokenizers.Digits(individual_digits=True)],
         "options": [pre_tokenizers.Digits(individual_digits=False)],
         "regex": [split(r"\p{N}{1,2}"), split(r" ?\p{Lu}?[\p{Ll}\p{M}]+|\s+$|\s+(?!\S)|(?=<)")],
-    }[style]
+    }
+    steps = steps_by_style[style]
     use_regex = style in ("gpt2", "smollm", "options")
     last = pre_tokenizers.ByteLevel(add_prefix_space=style == "options", use_regex=use_regex)
     return pre_tokenizers.Sequence([*steps, last]) if steps else last
 
 
-def untrained(style: str, model: Any) -> Any:  # noqa: ANN401
+def untrained(style: str, model: models.BPE) -> Tokenizer:
     tokenizer = Tokenizer(model)
     tokenizer.pre_tokenizer = pre_tokenizer_of(style)
     tokenizer.decoder = decoders.ByteLevel()

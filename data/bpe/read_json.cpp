@@ -159,16 +159,14 @@ class Reader {
   std::optional<int32_t> named_end_of_text(const Json& config) const {
     if (const Json& token = field(config, "eos_token"); !token.is_null()) {
       const auto spelling = (token.is_object() ? token.at("content") : token).get<std::string>();
-      if (const auto id = find(spelling)) return id;
-      reject("its eos_token '{}' is not in {}; correct it", spelling, kTokenizerFile);
+      const std::optional<int32_t> id = find(spelling);
+      if (id && (is_added(*id) || result_.tokens[*id] == spelling)) return id;
+      reject("its eos_token '{}' is not a token of {}; correct it", spelling, kTokenizerFile);
     }
     // Model configurations often carry a default id that means nothing, so only an added token's counts.
     const Json& ids = field(config, "eos_token_id");
     const Json& id = ids.is_array() && !ids.empty() ? ids[0] : ids;
-    for (const AddedToken& token : result_.added_tokens) {
-      if (id == token.id) return token.id;
-    }
-    return std::nullopt;
+    return id.is_number_integer() && is_added(id.get<int64_t>()) ? std::optional(id.get<int32_t>()) : std::nullopt;
   }
 
   Definition finish(std::optional<int32_t> named) && {
@@ -187,6 +185,8 @@ class Reader {
     const int32_t index = spellings_.find(spelling);
     return index != WordIndex::kAbsent ? std::optional(ids_[index]) : std::nullopt;
   }
+
+  bool is_added(int64_t id) const { return std::ranges::count(result_.added_tokens, id, &AddedToken::id) > 0; }
 
   int32_t define(const std::string& spelling, const Json& number) {
     if (!number.is_number_unsigned() || number.get<uint64_t>() >= kIdLimit - 1) {
@@ -228,6 +228,7 @@ class Reader {
       std::string left, right;
       if (merge.is_string()) {
         const auto& both = merge.get_ref<const std::string&>();
+        if (both.starts_with("#version")) continue;  // the first line of a merges.txt
         left = both.substr(0, both.find(' '));
         right = both.substr(std::min(left.size() + 1, both.size()));
       } else {

@@ -1,0 +1,57 @@
+#!/usr/bin/env python3
+"""Writes tests/data_files/tokenizers/: small tokenizers that the `tokenizers` library trains, and the ids it gives."""
+
+import json
+
+from tokenize_common import ROOT, STYLES, awkward_texts, library_ids, train_style
+
+PROSE = """\
+The turner mounts a blank between the centres, and the lathe spins it at 1250 turns a minute. She'll rough it round
+first; then she takes lighter and lighter cuts, until the shavings come off in long ribbons. "Don't hurry," they've
+told her, "it's the last 0.25 mm that you're paid for." I'M SURE SHE'D AGREE, AND WE'LL SEE.
+
+    for (int pass = 0; pass < 100; ++pass) {
+        depth[pass] = 0.5 * depth[pass - 1];  // ======== halve it ========
+    }
+
+Der Drechsler prüft die Größe. Le tourneur a déjà fini. Токарь точит деталь. 车工在车床上加工零件。 선반 🙂🙂
+"""
+CHOSEN = [
+    "",
+    "the lathe",
+    "it'\u017fa IT'Sa we'Rea",
+    "1234567 \u0663\u0663\u0663\u0663 7\U00011de07",
+    "a \u180e b\xa0\xa0c \x1c d",
+    "e\u0301 a\u0301\u0323 \u1100\u1161\u11a8 \u212b a\u1df6\u0323 \U00011935\U00011930",
+    "the!\r\n\r\n  \n  the  ",
+    "a  <left>  b  <right>  c cafe\u0301 <think> <|im_end|><|endoftext|>",
+    "=" * 700,
+    "thelathe" * 90,
+]
+
+
+def main() -> None:
+    folder = ROOT / "tests/data_files/tokenizers"
+    folder.mkdir(exist_ok=True)
+    texts = [*CHOSEN, PROSE, *awkward_texts(80, 1)]
+    prompts = [text for text in texts if len(text) < 70 and ("<|" in text or not text)]
+    corpus = [PROSE * 3, *CHOSEN[:-1] * 3, *awkward_texts(100, 0)]
+
+    def write(name: str, content: object) -> None:
+        text = json.dumps(content, separators=(",", ":"), ensure_ascii=name == "cases")
+        (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+
+    ids = {}
+    for style in STYLES:
+        write(style, train_style(style, corpus, 520))
+        path = folder / f"{style}.json"
+        ids[style] = {
+            "documents": library_ids(path, texts, prompt=False),
+            "prompts": library_ids(path, prompts, prompt=True),
+        }
+    merges = train_style("gpt2", [PROSE], 456)["model"]["merges"]
+    write("cases", {"documents": texts, "prompts": prompts, "ids": ids, "training": {"text": PROSE, "merges": merges}})
+
+
+if __name__ == "__main__":
+    main()

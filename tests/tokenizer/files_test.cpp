@@ -1,0 +1,158 @@
+#include <gtest/gtest.h>
+
+#include "runtime/log.h"
+#include "tests/support/compare.h"
+#include "tests/support/temp_dir.h"
+#include "tests/tokenizer/recorded.h"
+
+namespace lathe {
+namespace {
+
+using Json = nlohmann::json;
+
+class TokenizerFiles : public testing::Test {
+ protected:
+  // The ids: a 0, b 1, ab 2, and then the added tokens.
+  static std::string tiny(const std::vector<std::string>& special, const char* patch = "{}") {
+    Json json = Json::parse(R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}, "added_tokens": [],
+                                "model": {"vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]}})");
+    for (size_t i = 0; i < special.size(); ++i) {
+      json["added_tokens"].push_back({{"id", 3 + i}, {"content", special[i]}, {"special", true}});
+    }
+    json.merge_patch(Json::parse(patch));
+    return json.dump();
+  }
+
+  std::unique_ptr<Tokenizer> load(const std::string& content) const {
+    dir.write("tokenizer.json", content);
+    return load_tokenizer(dir.path());
+  }
+
+  testing::AssertionResult refused(const std::string& content, std::string_view reason) const {
+    return mentions(input_error_of([&] { load(content); }), {(dir / "tokenizer.json").string(), reason});
+  }
+
+  TempDir dir;
+};
+
+TEST_F(TokenizerFiles, OtherKindsAreRefusedByName) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"model": {"type": "Unigram"}})", "the Unigram model"},
+      {R"({"model": {"merges": null}})", "the WordPiece model"},
+      {R"({"model": {"byte_fallback": true}})", "SentencePiece"},
+      {R"({"model": {"dropout": 0.1}})", "dropout"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}})", "normalizer Lowercase"},
+      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "pre-tokenizer Metaspace"},
+      {R"({"pre_tokenizer": null})", "without the ByteLevel"},
+      {R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "ByteLevel"}, {"type": "Digits"}]}})",
+       "Digits after ByteLevel"},
+      {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}, "behavior": "Isolated"}})", "Split pattern"},
+      {R"({"decoder": {"type": "WordPiece"}})", "decoder WordPiece"},
+      {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
+      {R"({"added_tokens": [{"id": 3, "content": "x", "single_word": true}]})", "single_word"},
+  };
+  for (const auto& [patch, reason] : cases) EXPECT_TRUE(refused(tiny({}, patch), reason)) << patch;
+}
+
+TEST_F(TokenizerFiles, DamageIsNamed) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"model": null})", "no `model`"},
+      {R"({"model": {"merges": ["b a"]}})", "'ba'"},
+      {R"({"model": {"merges": [["a"]]}})", "save the file again"},
+      {R"({"model": {"vocab": {"c": 1}}})", "shares its id 1"},
+      {R"({"model": {"vocab": {"c": -1}}})", "id of the token 'c'"},
+      {R"({"model": {"vocab": {"c": 4000000000}}})", "id of the token 'c'"},
+      {R"({"added_tokens": [{"id": 9, "content": "x"}]})", "must have the id 3"},
+      {R"({"added_tokens": [{"id": 3, "content": ""}]})", "is empty"},
+      {R"({"post_processor": {"type": "TemplateProcessing", "special_tokens": {"s": {"ids": [3]}},
+           "single": [{"SpecialToken": {"id": "s"}}, {"Sequence": {}}]}})",
+       "outside the vocabulary"},
+  };
+  for (const auto& [patch, reason] : cases) EXPECT_TRUE(refused(tiny({}, patch), reason)) << patch;
+  EXPECT_TRUE(refused(tiny({}).substr(0, 40), "line 1"));
+  EXPECT_TRUE(refused("", "save the file again"));
+  EXPECT_TRUE(refused("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"));
+  EXPECT_TRUE(refused(std::string("\xff\xfe{\0}\0", 6), "UTF-8"));
+}
+
+TEST_F(TokenizerFiles, AFolderNeedsATokenizerJson) {
+  EXPECT_TRUE(mentions(input_error_of([&] { load_tokenizer(dir.path()); }), {"holds no tokenizer.json"}));
+}
+
+TEST_F(TokenizerFiles, AByteOrderMarkIsNotPassedOn) { EXPECT_EQ(load("\ufeff" + tiny({}))->json(), tiny({})); }
+
+TEST_F(TokenizerFiles, TheEndOfTextTokenComesFromTheConfigurationOrItsSpelling) {
+  EXPECT_FALSE(load(tiny({"<x>"}))->has_end_of_text());
+  const std::string file = tiny({"<x>", "<|endoftext|>", "<y>", "<|im_end|>"});
+  EXPECT_EQ(load(file)->document_start(), 4);
+  dir.write("config.json", R"({"eos_token_id": 2})");  // an ordinary token
+  EXPECT_EQ(load(file)->document_start(), 4);
+  dir.write("config.json", R"({"eos_token_id": [3, 4]})");
+  EXPECT_EQ(load(file)->document_start(), 3);
+  dir.write("tokenizer_config.json", R"({"eos_token": {"content": "<y>"}})");
+  EXPECT_EQ(load(file)->document_start(), 5);
+  EXPECT_EQ(load(tiny({"<y>", "<|begin_of_text|>"}))->document_start(), 4);
+  dir.write("tokenizer_config.json", R"({"eos_token": "<|im_end|>"})");  // ends a turn, not a document
+  EXPECT_EQ(load(file)->document_start(), 4);
+  dir.write("tokenizer_config.json", R"({"eos_token": "<z>"})");
+  EXPECT_TRUE(mentions(input_error_of([&] { load(file); }), {"tokenizer_config.json", "'<z>'"}));
+}
+
+TEST_F(TokenizerFiles, ASavedTokenizerKeepsItsEndOfTextToken) {
+  dir.write("config.json", R"({"eos_token_id": 4})");
+  const TempDir copy;
+  ASSERT_TRUE(save_tokenizer(*load(tiny({"<x>", "\"end\"\n"})), copy.path()));
+  const auto tokenizer = load_tokenizer(copy / "tokenizer.json");
+  EXPECT_EQ(tokenizer->document_start(), 4);
+  EXPECT_EQ(tokenizer->encode("ab<x>ba"), (Ids{2, 3, 1, 0}));
+}
+
+TEST_F(TokenizerFiles, BytesSavedAsJsonKeepTheirIds) {
+  ASSERT_TRUE(save_tokenizer(*load_tokenizer("bytes"), dir.path()));
+  const auto tokenizer = load_tokenizer(dir.path());
+  EXPECT_EQ(tokenizer->vocab_size(), 256);
+  EXPECT_FALSE(tokenizer->has_end_of_text());
+  EXPECT_EQ(tokenizer->document_start(), '\n');
+  for (int32_t byte = 0; byte < 256; ++byte) {
+    EXPECT_EQ(tokenizer->encode(std::string(1, static_cast<char>(byte))), Ids{byte});
+  }
+}
+
+TEST_F(TokenizerFiles, AByteWithoutATokenIsLeftOutWithOneWarning) {
+  std::vector<std::string> warnings;
+  const WarningHandler before = set_warning_handler([&](const std::string& text) { warnings.push_back(text); });
+  EXPECT_EQ(load(tiny({}))->encode("acb d"), Ids{2});
+  EXPECT_EQ(load(tiny({}, R"({"model": {"unk_token": "?", "vocab": {"?": 3}}})"))->encode("acb"), (Ids{0, 3, 1}));
+  set_warning_handler(before);
+  ASSERT_EQ(warnings.size(), 1);
+  EXPECT_TRUE(mentions(warnings[0], {"tokenizer.json", "0x63"}));
+}
+
+TEST_F(TokenizerFiles, AnIdWithoutATokenHasNoBytes) {
+  const auto tokenizer = load(tiny({}, R"({"model": {"vocab": {"c": 4}}})"));
+  EXPECT_EQ(tokenizer->vocab_size(), 5);
+  for (const int32_t id : {-1, 3, 5}) {
+    EXPECT_EQ(tokenizer->decode(id), "\ufffd");
+    EXPECT_EQ(tokenizer->token_bytes(id), 0);
+  }
+}
+
+TEST_F(TokenizerFiles, ASubclassNeedsOnlyThePureFunctions) {
+  struct Lengths final : Tokenizer {
+    int64_t vocab_size() const override { return 10; }
+    int32_t document_start() const override { return 0; }
+    bool can_encode() const override { return true; }
+    Ids encode(std::string_view text) const override { return {static_cast<int32_t>(text.size())}; }
+    std::string decode(int32_t id) const override { return std::string(id, 'x'); }
+  } const tokenizer{};
+  Ids ids = {7};
+  tokenizer.encode_document("abc", ids);
+  EXPECT_EQ(ids, (Ids{7, 3}));
+  EXPECT_EQ(tokenizer.token_bytes(4), 4);
+  EXPECT_EQ(tokenizer.safe_cut("a b c"), 0);
+  EXPECT_FALSE(save_tokenizer(tokenizer, dir.path()));
+}
+
+}  // namespace
+}  // namespace lathe

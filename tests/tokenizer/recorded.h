@@ -1,0 +1,38 @@
+// What bench/tokenize_fixtures.py recorded from the `tokenizers` library.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "data/tokenizer.h"
+#include "runtime/file.h"
+#include "tests/support/paths.h"
+
+namespace lathe {
+
+using Ids = std::vector<int32_t>;
+
+inline std::filesystem::path recorded_path(const std::string& name) {
+  return source_dir() / "tests/data_files/tokenizers" / (name + ".json");
+}
+
+inline nlohmann::json recorded(const std::string& name) {
+  return nlohmann::json::parse(read_file(recorded_path(name), 1 << 20));
+}
+
+inline Ids document_ids(const Tokenizer& tokenizer, std::string_view text) {
+  Ids ids;
+  tokenizer.encode_document(text, ids);
+  return ids;
+}
+
+inline std::string decode_all(const Tokenizer& tokenizer, const Ids& ids) {
+  std::string text;
+  for (const int32_t id : ids) text += tokenizer.decode(id);
+  return text;
+}
+
+}  // namespace lathe
