@@ -23,12 +23,14 @@ struct Case {
   double update_limit;
 };
 
-// Between them the two use every layer kernel, with a head size that a GPU's fused attention takes. Muon's limit is
-// wide because a GPU orthogonalizes in bf16.
+// Between them these use every layer kernel, with a head size that a GPU's fused attention takes. Muon's limit is
+// wide because a GPU orthogonalizes in bf16. Every token takes all experts, so that rounding cannot change its choice.
 constexpr std::array kCases = {
     Case{"gpt2, adamw", "{arch: gpt2, layers: 1, dim: 64, heads: 1, init_std: 0.1}", "{name: adamw, lr: 0.01}", 1e-3},
     Case{"qwen3, muon", "{arch: qwen3, layers: 1, dim: 48, heads: 2, kv_heads: 1, head_dim: 64, init_std: 0.1}",
          "{name: muon, lr: 0.02}", 0.1},
+    Case{"moe, adamw", "{layers: 1, dim: 32, heads: 1, hidden: 24, init_std: 0.1, moe: {experts: 3, top_k: 3}}",
+         "{name: adamw, lr: 0.01}", 1e-3},
 };
 constexpr int64_t kVocabSize = 301;
 constexpr int64_t kRows = 2;

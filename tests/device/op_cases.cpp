@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/ops/experts.h"
 #include "runtime/ops/general.h"
 #include "runtime/ops/layers.h"
 #include "runtime/tape.h"
@@ -116,6 +117,43 @@ void add_head_cases(Cases& cases) {
   }
 }
 
+// Routes that do not depend on a case's inputs. Expert 1 gets no token, and the last one every token.
+Routes uneven_routes(Device& device, int64_t time, int64_t experts, int64_t top_k) {
+  std::vector<float> bias(experts);
+  bias[1] = -100;
+  bias.back() = 100;
+  return choose_experts(random_tensor(device, {2, time, experts}, 3), Tensor::from_floats(device, {experts}, bias),
+                        top_k);
+}
+
+void add_expert_cases(Cases& cases) {
+  struct Size {
+    int64_t time, experts, top_k, in, out;
+  };
+  for (const Size s : {Size{1, 3, 1, 1, 1}, {5, 4, 2, 7, 3}, {9, 9, 3, 16, 8}, {70, 4, 2, 72, 136}}) {
+    const std::string size = fmt::format("T={} E={} K={} {}x{}", s.time, s.experts, s.top_k, s.in, s.out);
+    const auto routes = [s](const Inputs& x) { return uneven_routes(x[0].device(), s.time, s.experts, s.top_k); };
+    const int64_t rows = 2 * s.time * s.top_k;
+    cases.push_back({"dispatch_tokens " + size, {{2, s.time, s.in}}, {}, [=](const Inputs& x, const Params& /*p*/) {
+                       return dispatch_tokens(x[0], routes(x));
+                     }});
+    cases.push_back({"expert_linear " + size,
+                     {{rows, s.in}},
+                     {{2 * s.experts, s.out, s.in}},
+                     [=](const Inputs& x, const Params& p) { return expert_linear(x[0], p[0], routes(x)); }});
+    // Scaling lets the backward kernel work in place.
+    cases.push_back({"combine_experts " + size,
+                     {{rows, s.out}, {2, s.time, s.experts}},
+                     {},
+                     [=](const Inputs& x, const Params& /*p*/) {
+                       return combine_experts(x[0] * 2.0f, chosen_scores(cast(x[1], DType::f32), routes(x)), routes(x));
+                     }});
+  }
+  cases.push_back({"linear_to_fp32", {{2, 5, 24}}, {{7, 24}}, [](const Inputs& x, const Params& p) {
+                     return linear_to_fp32(x[0], p[0]);
+                   }});
+}
+
 void add_general_cases(Cases& cases) {
   const auto add = [&](const std::string& name, std::vector<Shape> inputs, Tensor (*run)(const Inputs&)) {
     cases.push_back({name, std::move(inputs), {}, [run](const Inputs& x, const Params& /*p*/) { return run(x); }});
@@ -130,6 +168,8 @@ void add_general_cases(Cases& cases) {
   add("batched matmul of views", {{3, 16, 9}, {3, 12, 24}},
       [](const Inputs& x) { return matmul(transpose(x[0]), transpose(slice(x[1], 2, 3, 19))); });
   add("softmax", {{4, 3, 37}}, [](const Inputs& x) { return softmax(x[0]); });
+  add("normalize_sum of a sigmoid", {{4, 3, 9}}, [](const Inputs& x) { return normalize_sum(sigmoid(x[0])); });
+  add("log_sum_exp", {{5, 37}}, [](const Inputs& x) { return log_sum_exp(x[0] * 2.0f); });
   add("sum over the middle", {{3, 50, 7}}, [](const Inputs& x) { return sum(x[0], 1); });
   add("sum over the last", {{5, 300}}, [](const Inputs& x) { return sum(x[0], -1); });
   add("sum of all", {{4, 6}}, [](const Inputs& x) { return sum(x[0] * x[0]); });
@@ -146,7 +186,7 @@ const std::vector<OpCase>& op_cases() {
   static const Cases all = [] {
     Cases cases;
     for (const auto add : {add_linear_cases, add_embedding_cases, add_norm_cases, add_attention_cases,
-                           add_activation_cases, add_head_cases, add_general_cases}) {
+                           add_activation_cases, add_head_cases, add_expert_cases, add_general_cases}) {
       add(cases);
     }
     return cases;

@@ -25,12 +25,15 @@ std::vector<float> flatten(const Weights& weights, const Tensor Shard::* part) {
   return all;
 }
 
+ModelConfig small_config(const std::string& changes) {
+  Section keys(parse_yaml("{vocab_size: 50, layers: 2, dim: 32, hidden: 48, init_std: 0.1, " + changes + "}", "test"));
+  return read_model_config(keys, {.vocab_size = {}, .seq_len = 24});
+}
+
 // Three steps of two micro-batches.
 TrainingRun train(Device& device, const std::string& model_keys, const std::string& rule, DType type, bool recompute) {
-  Section keys(
-      parse_yaml("{vocab_size: 50, layers: 2, dim: 32, hidden: 48, init_std: 0.1, " + model_keys + "}", "test"));
   Weights weights;
-  Transformer model(read_model_config(keys, {.vocab_size = {}, .seq_len = 24}), weights);
+  Transformer model(small_config(model_keys), weights);
   model.set_recompute(recompute);
   weights.allocate(device, {.compute = type});
   weights.initialize(1);
@@ -43,7 +46,7 @@ TrainingRun train(Device& device, const std::string& model_keys, const std::stri
       const int seed = 2 * step + micro_batch;
       Tape tape(0.5f);
       const Tensor loss =
-          model.loss(random_ids(device, {2, 20}, 50, seed), random_ids(device, {2, 20}, 10, 100 + seed));
+          model.objective(random_ids(device, {2, 20}, 50, seed), random_ids(device, {2, 20}, 10, 100 + seed)).total;
       tape.backward(loss);
       run.losses.push_back(loss.item());
     }
@@ -60,12 +63,14 @@ class Training : public DeviceTest {
   static constexpr const char* kAdamW = "{name: adamw, lr: 0.01, eps: 1e-3}";
   static constexpr const char* kMuon = "{name: muon, ns_precision: fp32, fallback: {lr: 0.01, eps: 1e-3}}";
 
-  static void expect_match(const std::string& model_keys, const std::string& rule) {
+  // Rounding to bf16 changes some tokens' experts, so a mixture is held to it only if `in_bf16_too`.
+  static void expect_match(const std::string& model_keys, const std::string& rule, bool in_bf16_too = true) {
     const TrainingRun expected = train(reference(), model_keys, rule, DType::f32, false);
     const TrainingRun got = train(device(), model_keys, rule, DType::f32, false);
     EXPECT_TRUE(is_close(got.losses, expected.losses, 1e-5));
     EXPECT_TRUE(is_close(got.gradients, expected.gradients, 1e-5));
     EXPECT_TRUE(is_close(got.changes, expected.changes, 1e-3));
+    if (!in_bf16_too) return;
 
     const TrainingRun narrow = train(device(), model_keys, rule, DType::bf16, false);
     EXPECT_TRUE(is_close(narrow.losses, expected.losses, 3e-3));
@@ -82,11 +87,38 @@ TEST_P(Training, Qwen3WithGroupedQueriesMatchesTheReference) {
   expect_match("arch: qwen3, heads: 2, kv_heads: 1, head_dim: 64, tie_embeddings: true", kAdamW);
 }
 
+TEST_P(Training, AMixtureOfExpertsMatchesTheReference) {
+  expect_match("arch: mixtral, heads: 1, moe: {experts: 5, z_loss: 0.01, aux_loss: 0.1}", kMuon, false);
+  expect_match("arch: qwen3_moe, heads: 1, moe: {experts: 3, top_k: 3, scores: sigmoid, shared_experts: 1}", kAdamW);
+}
+
 TEST_P(Training, RecomputationChangesNoBit) {
-  const auto run = [](bool recompute) {
-    return train(device(), "arch: qwen3, heads: 1", kAdamW, DType::bf16, recompute);
-  };
+  const std::string keys = "arch: qwen3_moe, heads: 1, moe: {experts: 4, top_k: 2, dense_layers: 1, z_loss: 0.1}";
+  const auto run = [&](bool recompute) { return train(device(), keys, kAdamW, DType::bf16, recompute); };
   EXPECT_TRUE(same_bits(run(true).changes, run(false).changes));
+}
+
+TEST_P(Training, TheKvCacheGivesTheLogitsOfAFullPass) {
+  for (const DType type : {DType::f32, DType::bf16}) {
+    for (const char* arch : {"arch: gpt2", "arch: qwen3_moe, kv_heads: 2, moe: {experts: 2, top_k: 2}"}) {
+      Weights weights;
+      const Transformer model(small_config(std::string(arch) + ", heads: 4"), weights);
+      weights.allocate(device(), {.compute = type});
+      weights.initialize(1);
+      const std::vector<int32_t> ids = random_ids(device(), {2, 9}, 50, 1).to_ints();
+      const Tensor logits = model.logits(Tensor::from_ints(device(), {2, 9}, ids));
+
+      KvCache cache;
+      for (const int64_t count : {3, 1, 4, 1}) {
+        std::vector<int32_t> next;
+        for (const int64_t row : {0, 9}) std::copy_n(&ids[row + cache.length()], count, std::back_inserter(next));
+        const Tensor got = model.next_token_logits(Tensor::from_ints(device(), {2, count}, next), cache);
+        EXPECT_TRUE(is_close(got.to_floats(), logits.sliced(1, cache.length() - 1, cache.length()).to_floats(),
+                             type == DType::f32 ? 1e-5 : 2e-2))
+            << arch << " at " << cache.length();
+      }
+    }
+  }
 }
 
 LATHE_ON_EVERY_DEVICE(Training);

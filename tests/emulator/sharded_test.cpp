@@ -74,6 +74,14 @@ TEST_F(ShardedGpus, ReproducibleModeHasOneGpusBitsAtEveryStage) {
   }
 }
 
+TEST_F(ShardedGpus, SoDoesAMixtureOfExperts) {
+  for (const DType type : {DType::f32, DType::bf16}) {
+    ShardedRun run = small_run("{name: muon}", type, 3);
+    run.model = "{vocab_size: 67, layers: 1, dim: 8, heads: 1, hidden: 8, moe: {experts: 5, bias_rate: 0.01}}";
+    expect_same_bits(run, 2, {{1}, {3}});
+  }
+}
+
 TEST_F(ShardedGpus, SoDoShardGroups) {
   expect_same_bits(small_run("{name: lamb}", DType::bf16, 3), 4, kInPairs);
   expect_same_bits(small_run("{name: muon}", DType::f32, 5), 4, kInPairs);

@@ -5,45 +5,14 @@
 #include <cmath>
 
 #include "model/generate.h"
-#include "runtime/config/yaml.h"
-#include "runtime/device.h"
 #include "runtime/gradcheck.h"
 #include "runtime/tape.h"
+#include "tests/model/small_model.h"
 #include "tests/support/compare.h"
 #include "tests/support/random_tensor.h"
 
-namespace lathe {
+namespace lathe::model_test {
 namespace {
-
-Device& cpu() { return open_device(DeviceKind::cpu); }
-
-ModelConfig config_of(const std::string& yaml, int64_t seq_len = 8) {
-  Section keys(parse_yaml(yaml, "test"), "model");
-  return read_model_config(keys, {.vocab_size = 19, .seq_len = seq_len});
-}
-
-struct SmallModel {
-  explicit SmallModel(const std::string& changes, int64_t seq_len = 8)
-      : model(small_config(changes, seq_len), weights) {
-    weights.allocate(cpu());
-    weights.initialize(1);
-  }
-
-  static ModelConfig small_config(const std::string& changes, int64_t seq_len) {
-    ConfigNode node = parse_yaml("{layers: 2, dim: 16, heads: 4, hidden: 24, init_std: 0.3}", "test");
-    merge_config(node, parse_yaml("{" + changes + "}", "test"));
-    return config_of(to_yaml(node), seq_len);
-  }
-
-  Weights weights;
-  Transformer model;
-};
-
-int64_t parameter_count(const std::string& yaml, int64_t seq_len) {
-  Weights weights;
-  const Transformer model(config_of(yaml, seq_len), weights);
-  return weights.registry().parameter_count();
-}
 
 TEST(Transformer, PresetsHaveThePublishedSizes) {
   EXPECT_EQ(parameter_count("{arch: gpt2, vocab_size: 50257, layers: 12, dim: 768, heads: 12}", 1024), 124'439'808);
@@ -105,9 +74,10 @@ TEST(Transformer, EveryKeyChangesTheLossOrItsParameters) {
     return std::pair(small.model.loss(tokens, tokens).item(), small.weights.registry().parameter_count());
   };
   for (const char* key :
-       {"arch: gpt2", "arch: qwen3", "vocab_size: 20", "layers: 1", "dim: 8", "heads: 2", "kv_heads: 2", "head_dim: 2",
-        "hidden: 8", "activation: gelu", "norm: layer", "norm_eps: 0.1", "positions: learned", "rope_theta: 5",
-        "bias: true", "qk_norm: true", "tie_embeddings: true", "init_std: 0.2", "scale_residual_init: true"}) {
+       {"arch: gpt2",  "arch: qwen3",   "vocab_size: 20",       "layers: 1",     "dim: 8",
+        "heads: 2",    "kv_heads: 2",   "head_dim: 2",          "hidden: 8",     "activation: gelu",
+        "norm: layer", "norm_eps: 0.1", "positions: learned",   "rope_theta: 5", "rope_scaling: {original_seq_len: 4}",
+        "bias: true",  "qk_norm: true", "tie_embeddings: true", "init_std: 0.2", "scale_residual_init: true"}) {
     EXPECT_NE(fingerprint(key), fingerprint("")) << key;
   }
 }
@@ -192,4 +162,4 @@ TEST(Generation, IsSeededSlidesPastTheContextAndNeverDrawsPadding) {
 }
 
 }  // namespace
-}  // namespace lathe
+}  // namespace lathe::model_test

@@ -108,6 +108,27 @@ TEST(Reproducible, SoDoShardGroupsAndRecomputation) {
   });
 }
 
+TEST(Reproducible, SoDoesAMixtureWithIdleExpertsUnderEveryRule) {
+  ASSERT_GT(train_sharded({.model = kShardedMoe, .micro_batches = 4}, single_process(), cpu()).idle_experts, 0);
+  on_worlds({3}, [](Communicator& world) {
+    for (const std::string& rule : every_rule()) {
+      const ShardedRun run{.model = kShardedMoe, .optimizer = "{" + rule + "}", .micro_batches = 4};
+      EXPECT_EQ(first_difference(run, world, kEveryStage), "") << rule;
+    }
+  });
+}
+
+TEST(Reproducible, SoDoesAMixtureInBf16WithRecomputation) {
+  on_worlds({2, 5, 7}, [](Communicator& world) {
+    for (const char* rule : {"{name: muon, state_dtype: bf16}", "{name: soap, precondition_frequency: 2}",
+                             "{name: adam_mini, state_dtype: int8}"}) {
+      const ShardedRun run{
+          .model = kShardedMoe, .optimizer = rule, .precision = {DType::bf16}, .recompute = true, .micro_batches = 6};
+      EXPECT_EQ(first_difference(run, world, kEveryStage), "") << rule;
+    }
+  });
+}
+
 // Claims to be element-wise, but divides by the gradient's norm.
 struct Planted {
   static constexpr std::array<ElementSlot, 0> kSlots{};

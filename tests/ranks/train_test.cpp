@@ -37,7 +37,9 @@ INSTANTIATE_TEST_SUITE_P(
     , MovedRun,
     testing::Values(Words{"optimizer={name: muon, state_dtype: int8}", "train.precision=bf16"},
                     Words{"optimizer={name: adam_mini, partition: tensor, groups: [{roles: [norm], freeze: true}]}",
-                          "model.arch=gpt2"}));
+                          "model.arch=gpt2"},
+                    Words{"optimizer={name: soap, precondition_frequency: 4, max_precond_dim: 100}",
+                          "model.moe={experts: 5, bias_rate: 0.01, aux_loss: 0.01}"}));
 
 TEST_F(Together, RanksWithoutAMicroBatchStillTakePart) {
   const Words settings = {"dist.reproducible=true", "train.micro_batch_size=4", "dist.zero_stage=0"};

@@ -1,5 +1,6 @@
 #include "tests/support/sharded_training.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -32,6 +33,10 @@ std::map<std::string, std::string> assemble(const Weights& weights, const Optimi
     const std::string& name = weights.registry().params()[shard.param].name;
     saves[name] = parallel.saves(shard.param);
     if (saves[name]) add(name, shard.first, shard.value());
+  }
+  // All ranks hold these. The last is the likeliest to have sat out a round.
+  for (const auto& [name, tensor] : weights.layer_state()) {
+    if (parallel.world().rank() == parallel.world().size() - 1) add(name, 0, tensor);
   }
   for (const StateTensor& state : optimizer.state()) {
     if (saves.at(state.param) && !state.is_copy) add(state.param + "/" + state.slot, state.first, state.tensor);
@@ -71,27 +76,31 @@ ShardedResult train_sharded(const ShardedRun& run, Communicator& world, Device& 
   result.allocated_bytes = device.allocator().stats().bytes_in_use - before;
   weights.initialize(1);
 
-  const auto loss_of = [&](int64_t step, int64_t j) {
+  const auto objective_of = [&](int64_t step, int64_t j) {
     const auto ids = [&](int64_t seed) { return random_ids(device, {1, kLength}, model.config().vocab_size, seed); };
-    return model.loss(ids(1000 * step + j), ids(1000 * step + 500 + j));
+    return model.objective(ids(1000 * step + j), ids(1000 * step + 500 + j));
   };
   const auto keep = [&](const std::vector<float>& losses) {
     result.losses.insert(result.losses.end(), losses.begin(), losses.end());
   };
   for (int64_t step = 1; step <= run.steps; ++step) {
-    keep(parallel.backward(run.micro_batches, [&](int64_t j) {
+    const std::vector<float> figures = parallel.backward(run.micro_batches, [&](int64_t j) {
       Tape tape(1 / static_cast<float>(run.micro_batches));
-      Tensor loss = loss_of(step, j);
-      tape.backward(loss);
-      return loss;
-    }));
+      const Objective objective = objective_of(step, j);
+      tape.backward(objective.total);
+      return objective.figures();
+    });
+    keep(figures);
     const StepResult update = optimizer.step({.grad_clip = 1, .param_metrics = step == run.steps});
+    const StepSummary summary = summarize_step(figures, model.config());
+    model.rebalance(summary);
+    for (const auto& layer : summary.load) result.idle_experts += std::ranges::count(layer, 0);
     result.grad_norms.push_back(update.grad_norm);
     for (const ParamMetrics& param : update.params) {
       for (const auto& [name, value] : param.values) result.metrics[param.name + "/" + name] = value;
     }
   }
-  keep(parallel.forward(3, [&](int64_t j) { return loss_of(0, j); }));
+  keep(parallel.forward(3, [&](int64_t j) { return objective_of(0, j).cross_entropy; }));
   result.bytes = assemble(weights, optimizer, parallel);
   return result;
 }

@@ -13,6 +13,12 @@
 
 namespace lathe {
 
+// With so few tokens, most experts are idle on each rank, and some on all.
+inline constexpr const char* kShardedMoe =
+    "{arch: qwen3_moe, vocab_size: 67, layers: 2, dim: 24, heads: 2, hidden: 24, moe: {experts: 23, top_k: 2, "
+    "dense_layers: 1, dense_hidden: 9, shared_experts: 1, scores: sigmoid, bias_rate: 0.002, aux_loss: 0.1, z_loss: "
+    "0.1}}";
+
 struct ShardedRun {
   // Sizes that divide by nothing, with matrices long enough to be cut.
   std::string model =
@@ -26,10 +32,11 @@ struct ShardedRun {
 };
 
 struct ShardedResult {
-  std::vector<float> losses;  // of every micro-batch, and then of three that are only evaluated
+  std::vector<float> losses;  // every micro-batch's figures, and then the losses of three that are only evaluated
   std::vector<double> grad_norms;
   std::map<std::string, double> metrics;     // of the last step, as "parameter/figure"
   std::map<std::string, std::string> bytes;  // of each whole parameter, and each "parameter/slot"
+  int64_t idle_experts = 0;                  // that got no token from any rank, summed over the steps
   int64_t allocated_bytes = 0;               // on this rank, for weights, gradients and state
 
   // All weights in a row, which must be fp32 or have master copies.
