@@ -1,43 +1,15 @@
-# A mixture of experts of 1.05B parameters, 0.25B of them active, with Muon on eight 80 GB GPUs:
+# A mixture of experts of 1.06B parameters, 0.26B of them active, with Muon on eight 80 GB GPUs:
 #
 #   build/lathe plan configs/moe-1b-muon.yaml --world-size 8
 #   build/lathe data fetch fineweb10b
 #   build/lathe train configs/moe-1b-muon.yaml --gpus 8
 #
 # The learning rates are a starting point, and have not been tuned at this size.
+extends: moe-1b-adamw.yaml
 out: runs/moe-1b-muon
-device: cuda
-
-model:
-  arch: qwen3_moe
-  vocab_size: 50257
-  layers: 18
-  dim: 1024
-  heads: 16
-  kv_heads: 4
-  hidden: 512                # of each expert
-  rope_theta: 1e4
-  moe: {experts: 32, top_k: 4, aux_loss: 0.0025, z_loss: 1e-3}
-
-data:
-  train: datasets/fineweb10b/*train_*.bin
-  val: datasets/fineweb10b/*val_*.bin
-
-train:
-  tokens: 10e9
-  seq_len: 2048
-  batch_size: 256            # 524,288 tokens a step
-  micro_batch_size: 16
-  eval_every: 500
-  eval_tokens: 10485760
-  checkpoint_every: 1000
-
-schedule: {name: wsd, warmup_steps: 500}
 
 optimizer:
   name: muon
   lr: 0.01
   weight_decay: 0.025
   fallback: {name: adamw, lr: 1e-3}
-
-dist: {zero_stage: 1}

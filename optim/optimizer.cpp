@@ -46,7 +46,7 @@ std::vector<RuleMetric> from_all_ranks(const std::vector<RuleMetric>& mine, Para
 
 // `before` has each unit's squared gradients and weights, and `after` its squared changes.
 std::vector<ParamMetrics> gather_metrics(const Registry& registry, const UnitSums& before, const UnitSums& after,
-                                         const std::vector<RuleMetric>& from_rules) {
+                                         std::vector<RuleMetric> from_rules) {
   std::map<int, std::map<std::string, double>> values;
   for (const auto& [unit, sums] : before) {
     auto& squares = values[unit.param];
@@ -58,6 +58,8 @@ std::vector<ParamMetrics> gather_metrics(const Registry& registry, const UnitSum
   for (auto& [param, squares] : values) {
     for (auto& [name, value] : squares) value = std::sqrt(value);
   }
+  // A stack of experts has a figure for each, in an order that depends on their owners. Its mean must not.
+  std::ranges::sort(from_rules, {}, [](const RuleMetric& metric) { return std::bit_cast<uint64_t>(metric.value); });
   std::map<std::pair<int, std::string>, double> counts;
   for (const auto& [param, name, value] : from_rules) {
     double& mean = values[param][name];
