@@ -11,6 +11,8 @@
 #include <sstream>
 #include <utility>
 
+#include "runtime/encoding.h"
+#include "runtime/log.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -38,6 +40,11 @@ class TreeBuilder : public YAML::EventHandler {
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add({.origin = origin(mark)}, anchor); }
   void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                 const std::string& value) override {
+    // A path on the command line may be any bytes. In a file, such bytes mean that an editor has changed the name.
+    if (const size_t valid = valid_utf8_prefix(value); with_lines_ && valid < value.size()) {
+      warn(fmt::format("{}: the byte 0x{:02x} is not UTF-8, and is taken as it is; save the file as UTF-8",
+                       origin(mark), static_cast<uint8_t>(value[valid])));
+    }
     add({.kind = Kind::scalar, .text = value, .origin = origin(mark)}, anchor);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
@@ -100,6 +107,9 @@ class TreeBuilder : public YAML::EventHandler {
       parent.key.reset();
     } else {
       if (node.kind != Kind::scalar) reject("{}: a key must be a plain name", node.origin);
+      if (node.text.starts_with("\u00a0")) {
+        reject("{}: is indented with a no-break space, as text from a web page may be; use plain spaces", node.origin);
+      }
       if (parent.node.children.size() == kMaxKeys) reject("{}: a mapping has at most {} keys", node.origin, kMaxKeys);
       if (const ConfigNode* earlier = parent.node.find(node.text)) {
         reject("{}: the key {} is already given at {}; keep one", node.origin, node.text, earlier->origin);
@@ -117,7 +127,17 @@ class TreeBuilder : public YAML::EventHandler {
   int documents_ = 0;
 };
 
-// YAML takes a carriage return alone for a line break, but yaml-cpp does not. UTF-16, which has zero bytes, is left be.
+std::string as_utf8(const std::string& bytes, const std::string& source) {
+  std::string_view rest = bytes;
+  TextDecoder decoder(rest);
+  if (decoder.is_utf8()) return bytes;
+  std::string text;
+  if (decoder.decode(rest, true, text)) return text;
+  reject("{}:{}: is not valid {}; save the file again", source, 1 + std::ranges::count(text, '\n'), decoder.encoding());
+}
+
+// YAML takes a carriage return alone for a line break, but yaml-cpp does not. Zero bytes mean UTF-16 without a
+// byte-order mark, which is left to yaml-cpp.
 std::string with_line_feeds(std::string text) {
   if (text.find('\0') != std::string::npos) return text;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -147,7 +167,7 @@ void emit(YAML::Emitter& out, const ConfigNode& node) {
 }  // namespace
 
 ConfigNode parse_yaml(const std::string& text, const std::string& source, bool with_lines) {
-  std::istringstream stream(with_line_feeds(text));
+  std::istringstream stream(with_line_feeds(as_utf8(text, source)));
   TreeBuilder builder(source, with_lines);
   try {
     YAML::Parser parser(stream);
