@@ -5,24 +5,29 @@
 #include <string>
 #include <vector>
 
+#include "data/token_file.h"
 #include "runtime/config/section.h"
 
 namespace lathe {
 
 // One entry of `data`: files that are read as one sequence.
 struct FileSet {
-  std::string name;   // of a named validation set; otherwise empty
+  std::string name;   // of a named validation set or a source of a mixture; otherwise empty
   std::string key;    // "data.val.wiki"
   std::string where;  // "file:line: data.val.wiki", for messages
   std::vector<std::string> patterns;
+  bool is_validation = false;
+  double weight = 1;  // in a mixture
 };
 
 struct DataConfig {
   FileSet train;
+  std::vector<FileSet> mixture;  // in place of train.patterns: the sources that have any weight, by name
   std::vector<FileSet> val;
   std::optional<int64_t> synthetic_tokens;  // in place of `train`
   std::optional<std::string> tokenizer;
   std::string tokenizer_where;
+  const TokenFormat* headerless = nullptr;  // of .bin files without a header
   bool shuffle = true;
 };
 

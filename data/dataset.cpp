@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "data/paths.h"
+#include "data/file_set.h"
+#include "data/manifest.h"
 #include "runtime/log.h"
 #include "runtime/require.h"
 
@@ -21,19 +22,32 @@ auto blaming(const std::string& where, const Open& open) {
   }
 }
 
-void require_training_files(const DataConfig& config) {
-  if (!config.train.patterns.empty()) return;
+// None for synthetic tokens.
+std::vector<FileSet> training_files(const DataConfig& config) {
+  if (config.synthetic_tokens || !config.mixture.empty()) return config.mixture;
+  if (!config.train.patterns.empty()) return {config.train};
   reject("{} is missing; give a path, glob or list of text files or token shards", config.train.where);
 }
 
-std::unique_ptr<TokenSource> open_files(const FileSet& set, const DataConfig& config, int64_t vocab_size) {
-  auto source = std::make_unique<FileTokens>(expand_paths(set.patterns), vocab_size);
-  const TokenFile& first = source->files().front();
-  if (first.format == &kText && config.tokenizer.value_or(kByteTokenizer) != kByteTokenizer) {
-    reject("{} is text, which the tokenizer {} cannot encode; use token shards, or set data.tokenizer to bytes",
-           first.path.string(), config.tokenizer.value_or(""));
+std::optional<DataManifest> manifest_of(const FileSet& set) {
+  const std::vector<DataManifest> manifests = blaming(set.where, [&] { return manifests_of(list_files(set)); });
+  return manifests.empty() ? std::nullopt : std::optional(manifests.front());
+}
+
+std::optional<DataManifest> training_manifest(const DataConfig& config) {
+  for (const FileSet& set : training_files(config)) {
+    if (std::optional<DataManifest> manifest = manifest_of(set)) return manifest;
   }
-  return source;
+  return std::nullopt;
+}
+
+int64_t usual_vocab_size(const fs::path& path, const TokenFormat* headerless) {
+  const TokenFormat* format = inspect_token_file(path, headerless).format;
+  const fs::path meta = path.parent_path() / "meta.pkl";
+  if (format == headerless && fs::exists(meta)) {
+    reject("{} has a vocabulary of its own, in {}; give its size in model.vocab_size", path.string(), meta.string());
+  }
+  return format->vocab_size;
 }
 
 SampleOrder in_file_order(const TokenSource& source, const FileSet& set, int64_t seq_len) {
@@ -44,6 +58,70 @@ SampleOrder in_file_order(const TokenSource& source, const FileSet& set, int64_t
   return {.seq_len = seq_len, .samples = sample_count(source.size(), seq_len)};
 }
 
+// Where no tokenizer is known, the format is all there is to go by.
+void require_same_ids(const FileSet& set, const SourceInfo& info, const std::string& other_key,
+                      const SourceInfo& other) {
+  if (!info.vocabulary.empty() && !other.vocabulary.empty()) {
+    if (info.vocabulary == other.vocabulary) return;
+    reject("{} has another tokenizer than {}, so its ids would mean something else; prepare both with the same one",
+           set.where, other_key);
+  }
+  if (info.format == other.format) return;
+  reject(
+      "{} has another format ({}) than {} ({}), so its ids would mean something else; use one format, or name their "
+      "common tokenizer in data.tokenizer",
+      set.where, info.format, other_key, other.format);
+}
+
+TrainingSet mix(const std::vector<FileSet>& sets, std::vector<std::unique_ptr<TokenSource>> sources, int64_t seq_len,
+                uint64_t seed) {
+  TrainingSet mixed;
+  std::vector<double> weights;
+  for (size_t i = 0; i < sets.size(); ++i) {
+    require_same_ids(sets[i], sources[i]->info(), sets[0].key, sources[0]->info());
+    mixed.parts.push_back({sets[i], sources[i]->info()});
+    weights.push_back(sets[i].weight);
+  }
+  auto joined = std::make_unique<JoinedTokens>(std::move(sources), seq_len);
+  const std::vector<uint64_t> shares = shares_of_the_rest(weights);
+  mixed.order = {.seq_len = seq_len, .samples = 0};
+  for (size_t i = 0; i < sets.size(); ++i) {
+    const int64_t samples = in_file_order(joined->part(i), sets[i], seq_len).samples;
+    mixed.order.mixture.push_back({joined->start(i) / seq_len, samples, seed ^ hash_name(sets[i].name), shares[i]});
+    mixed.order.samples += samples;
+  }
+  mixed.source = std::move(joined);
+  return mixed;
+}
+
+int64_t bytes_of(const std::vector<int32_t>& ids, const Tokenizer& tokenizer) {
+  std::vector<int64_t> counts(tokenizer.vocab_size());
+  for (const int32_t id : ids) {
+    if (id >= tokenizer.vocab_size()) return 0;
+    ++counts[id];
+  }
+  int64_t bytes = 0;
+  for (int32_t id = 0; id < tokenizer.vocab_size(); ++id) bytes += counts[id] * tokenizer.token_bytes(id);
+  return bytes;
+}
+
+ValidationSet open_validation_set(const FileSet& files, const DataConfig& config, const Tokenizer* tokenizer,
+                                  DataShape shape, int64_t max_tokens) {
+  const OpenFileSet opened =
+      blaming(files.where, [&] { return open_file_set(files, config, tokenizer, shape.vocab_size); });
+  const SampleOrder order = in_file_order(*opened.source, files, shape.seq_len);
+  const int64_t rows = std::min(order.samples, max_tokens / shape.seq_len);
+  return blaming(files.where, [&] {
+    ValidationSet set{files, opened.source->info(), read_batch(*opened.source, order, 0, rows)};
+    if (tokenizer != nullptr) {
+      set.target_bytes = bytes_of(set.samples.targets, *tokenizer);
+    } else if (opened.own_tokenizer) {
+      set.target_bytes = bytes_of(set.samples.targets, *load_tokenizer(*opened.own_tokenizer));
+    }
+    return set;
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> open_tokenizer(const DataConfig& config) {
@@ -52,23 +130,46 @@ std::unique_ptr<Tokenizer> open_tokenizer(const DataConfig& config) {
   return blaming(config.tokenizer_where, [&] { return load_tokenizer(name); });
 }
 
+void adopt_tokenizer_of_data(DataConfig& config) {
+  if (config.tokenizer) return;
+  const std::optional<DataManifest> manifest = training_manifest(config);
+  if (!manifest) return;
+  config.tokenizer = manifest->tokenizer_name();
+  config.tokenizer_where = config.train.where;
+  for (const std::vector<FileSet>& sets : {training_files(config), config.val}) {
+    for (const FileSet& set : sets) {
+      if (manifest_of(set) || !blaming(set.where, [&] { return holds_token_ids(list_files(set).front()); })) continue;
+      warn(fmt::format("{} has no manifest, so its ids are taken to be those of {}; confirm that in data.tokenizer",
+                       set.where, *config.tokenizer));
+    }
+  }
+}
+
 std::optional<int64_t> default_vocab_size(const DataConfig& config) {
   if (const auto tokenizer = open_tokenizer(config)) return tokenizer->vocab_size();
   if (config.synthetic_tokens) return std::nullopt;
-  require_training_files(config);
-  return blaming(config.train.where,
-                 [&] { return inspect_token_file(expand_paths(config.train.patterns).front()).format->vocab_size; });
+  if (const std::optional<DataManifest> manifest = training_manifest(config)) return manifest->vocabulary.size;
+  const FileSet first = training_files(config).front();
+  return blaming(first.where, [&] { return usual_vocab_size(list_files(first).front(), config.headerless); });
 }
 
 TrainingSet open_training_set(const DataConfig& config, DataShape shape, uint64_t seed) {
-  TrainingSet set;
+  const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(config);
+  std::vector<std::unique_ptr<TokenSource>> sources;
   if (config.synthetic_tokens) {
-    set.source = std::make_unique<SyntheticTokens>(*config.synthetic_tokens, shape.vocab_size, seed);
-  } else {
-    require_training_files(config);
-    set.source = blaming(config.train.where, [&] { return open_files(config.train, config, shape.vocab_size); });
+    sources.push_back(std::make_unique<SyntheticTokens>(*config.synthetic_tokens, shape.vocab_size, seed));
   }
-  set.order = in_file_order(*set.source, config.train, shape.seq_len);
+  for (const FileSet& files : training_files(config)) {
+    sources.push_back(
+        blaming(files.where, [&] { return open_file_set(files, config, tokenizer.get(), shape.vocab_size).source; }));
+  }
+  TrainingSet set;
+  if (config.mixture.empty()) {
+    set.source = std::move(sources.front());
+    set.order = in_file_order(*set.source, config.train, shape.seq_len);
+  } else {
+    set = mix(config.mixture, std::move(sources), shape.seq_len, seed);
+  }
   set.order.shuffle = config.shuffle;
   set.order.seed = seed;
   return set;
@@ -76,11 +177,10 @@ TrainingSet open_training_set(const DataConfig& config, DataShape shape, uint64_
 
 std::vector<ValidationSet> open_validation_sets(const DataConfig& config, DataShape shape, int64_t max_tokens) {
   std::vector<ValidationSet> sets;
+  if (config.val.empty()) return sets;
+  const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(config);
   for (const FileSet& files : config.val) {
-    const auto source = blaming(files.where, [&] { return open_files(files, config, shape.vocab_size); });
-    const SampleOrder order = in_file_order(*source, files, shape.seq_len);
-    const int64_t rows = std::min(order.samples, max_tokens / shape.seq_len);
-    sets.push_back({files, source->info(), blaming(files.where, [&] { return read_batch(*source, order, 0, rows); })});
+    sets.push_back(open_validation_set(files, config, tokenizer.get(), shape, max_tokens));
   }
   return sets;
 }
@@ -89,16 +189,13 @@ void check_against_training_set(const DataConfig& config, const std::vector<Vali
                                 const SourceInfo& training) {
   if (validation.empty() || config.synthetic_tokens) return;
   std::set<fs::path> trained;
-  for (const fs::path& path : expand_paths(config.train.patterns)) trained.insert(fs::weakly_canonical(path));
+  for (const FileSet& set : training_files(config)) {
+    for (const fs::path& path : list_files(set)) trained.insert(fs::weakly_canonical(path));
+  }
 
   for (const ValidationSet& set : validation) {
-    if (set.info.format != training.format && !config.tokenizer) {
-      reject(
-          "{} has another format ({}) than data.train ({}), so its ids would mean something else; use one format, or "
-          "name their common tokenizer in data.tokenizer",
-          set.files.where, set.info.format, training.format);
-    }
-    for (const fs::path& path : expand_paths(set.files.patterns)) {
+    require_same_ids(set.files, set.info, "data.train", training);
+    for (const fs::path& path : list_files(set.files)) {
       if (!trained.contains(fs::weakly_canonical(path))) continue;
       warn(fmt::format("{}: {} is in data.train too, so it is not held out", set.files.where, path.string()));
       break;

@@ -16,7 +16,10 @@ namespace lathe {
 // The configured tokenizer, or nullptr.
 std::unique_ptr<Tokenizer> open_tokenizer(const DataConfig& config);
 
-// The tokenizer's size, or else what the header of the first training file implies. Absent for synthetic tokens.
+// Unless a tokenizer is configured, takes the one that lies beside prepared or fetched training data.
+void adopt_tokenizer_of_data(DataConfig& config);
+
+// The tokenizer's size, or else what the training data's manifest or first header implies. Absent for synthetic tokens.
 std::optional<int64_t> default_vocab_size(const DataConfig& config);
 
 struct DataShape {
@@ -25,8 +28,14 @@ struct DataShape {
 };
 
 struct TrainingSet {
+  struct Part {
+    FileSet files;
+    SourceInfo info;
+  };
+
   std::unique_ptr<TokenSource> source;
   SampleOrder order;
+  std::vector<Part> parts{};  // of a mixture, as in order.mixture
 };
 
 TrainingSet open_training_set(const DataConfig& config, DataShape shape, uint64_t seed);
@@ -34,7 +43,8 @@ TrainingSet open_training_set(const DataConfig& config, DataShape shape, uint64_
 struct ValidationSet {
   FileSet files;
   SourceInfo info;
-  Batch samples;  // the set's first ones, in order
+  Batch samples;             // the set's first ones, in order
+  int64_t target_bytes = 0;  // of the text that their targets stand for; 0 if the tokenizer is not known
 };
 
 // Reads as many whole samples of each set as `max_tokens` allows.

@@ -1,15 +1,63 @@
 #include "data/loader.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "data/permutation.h"
 
 namespace lathe {
+namespace {
+
+// Of the first `positions` that are left to a source, how many it takes: positions x share, rounded.
+int64_t taken(const MixtureSource& source, int64_t positions) {
+  constexpr __uint128_t kHalf = __uint128_t{1} << (MixtureSource::kShareBits - 1);
+  return static_cast<int64_t>((static_cast<__uint128_t>(positions) * source.share + kHalf) >>
+                              MixtureSource::kShareBits);
+}
+
+int64_t sample_in_epochs(int64_t position, int64_t samples, bool shuffle, uint64_t seed) {
+  if (!shuffle) return position % samples;
+  const RandomStream key = RandomStream(seed, Purpose::data_order).fork(position / samples);
+  return Permutation(samples, key)(position % samples);
+}
+
+}  // namespace
+
+std::vector<uint64_t> shares_of_the_rest(const std::vector<double>& weights) {
+  std::vector<uint64_t> shares(weights.size());
+  double rest = 0;
+  for (size_t i = weights.size(); i-- > 0;) {
+    rest += weights[i];
+    shares[i] = static_cast<uint64_t>(std::ldexp(weights[i] / rest, MixtureSource::kShareBits));
+  }
+  return shares;
+}
+
+std::vector<int64_t> SampleOrder::counts_before(int64_t positions) const {
+  std::vector<int64_t> counts;
+  counts.reserve(mixture.size());
+  for (const MixtureSource& source : mixture) positions -= counts.emplace_back(taken(source, positions));
+  return counts;
+}
+
+int64_t SampleOrder::epoch_at(int64_t position) const {
+  if (mixture.empty()) return position / samples;
+  const std::vector<int64_t> counts = counts_before(position + 1);
+  int64_t epoch = 0;
+  for (size_t i = 0; i < counts.size(); ++i) epoch = std::max(epoch, (counts[i] - 1) / mixture[i].samples);
+  return epoch;
+}
 
 int64_t SampleOrder::sample_at(int64_t position) const {
-  if (!shuffle) return position % samples;
-  const RandomStream key = RandomStream(seed, Purpose::data_order).fork(epoch_at(position));
-  return Permutation(samples, key)(position % samples);
+  for (const MixtureSource& source : mixture) {
+    const int64_t before = taken(source, position);
+    if (taken(source, position + 1) > before) {
+      return source.first_sample + sample_in_epochs(before, source.samples, shuffle, source.seed);
+    }
+    position -= before;
+  }
+  return sample_in_epochs(position, samples, shuffle, seed);  // no mixture: the last of its sources takes all
 }
 
 Batch read_batch(TokenSource& source, const SampleOrder& order, int64_t position, int64_t rows) {

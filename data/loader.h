@@ -3,6 +3,10 @@
 // Sample i is tokens [i T, (i + 1) T], inclusive: T inputs, and the same shifted by one as targets. A run reads an
 // endless list of samples: each epoch holds every sample once, in an order set by the seed and the epoch alone. A
 // batch is the next B entries of that list, so how it is later split into micro-batches or ranks changes nothing.
+//
+// A mixture interleaves one such list for each source. The first source takes its share of the positions, evenly
+// spaced; the second takes its share of those that remain; and so on. Nothing is drawn at random, so any stretch of the
+// list holds the sources in proportion, and what lies at a position follows from that position alone.
 #pragma once
 
 #include <cstdint>
@@ -15,15 +19,30 @@ namespace lathe {
 
 inline int64_t sample_count(int64_t tokens, int64_t seq_len) { return (tokens - 1) / seq_len; }
 
+struct MixtureSource {
+  static constexpr int kShareBits = 62;
+
+  int64_t first_sample = 0;
+  int64_t samples = 1;
+  uint64_t seed = 0;
+  uint64_t share = 0;  // of the positions that the sources before it leave, in units of 2^-kShareBits
+};
+
+// MixtureSource::share for each of these positive weights.
+std::vector<uint64_t> shares_of_the_rest(const std::vector<double>& weights);
+
 struct SampleOrder {
   int64_t seq_len = 1;
   int64_t samples = 1;  // per epoch
   bool shuffle = false;
   uint64_t seed = 0;
+  std::vector<MixtureSource> mixture{};  // if any, `samples` is their sum
 
-  // Positions and epochs count from 0.
-  int64_t epoch_at(int64_t position) const { return position / samples; }
+  // Positions and epochs count from 0. A mixture is in the epoch of the source that has been repeated most.
+  int64_t epoch_at(int64_t position) const;
   int64_t sample_at(int64_t position) const;
+  // How many of the first `positions` fall to each source of the mixture.
+  std::vector<int64_t> counts_before(int64_t positions) const;
 };
 
 struct Batch {

@@ -44,6 +44,10 @@ void collect_files(const std::string& pattern, std::set<std::string>& files) {
   }
 }
 
+[[noreturn]] void reject_unmatched(const std::string& pattern) {
+  reject("no file matches '{}'; check the path (a relative one starts from {})", pattern, fs::current_path().string());
+}
+
 }  // namespace
 
 std::vector<fs::path> expand_paths(const std::vector<std::string>& patterns) {
@@ -60,13 +64,20 @@ std::vector<fs::path> expand_paths(const std::vector<std::string>& patterns) {
     }
     std::set<std::string> files;
     collect_files(pattern, files);
-    if (files.empty()) {
-      reject("no file matches '{}'; check the path (a relative one starts from {})", pattern,
-             fs::current_path().string());
-    }
+    if (files.empty()) reject_unmatched(pattern);
     paths.insert(paths.end(), files.begin(), files.end());
   }
   return paths;
+}
+
+std::vector<fs::path> expand_to_files_and_folders(const std::string& pattern) {
+  std::error_code unreachable;
+  if (fs::exists(pattern, unreachable)) return {pattern};
+  if (find_any_depth(pattern) != std::string::npos) return expand_paths({pattern});
+  const std::vector<std::string> matches = shell_matches(pattern);
+  if (matches.empty()) reject_unmatched(pattern);
+  const std::set<std::string> sorted(matches.begin(), matches.end());
+  return {sorted.begin(), sorted.end()};
 }
 
 std::string escape_glob(const std::string& path) {

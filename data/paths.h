@@ -11,6 +11,9 @@ namespace lathe {
 // glob. Throws InputError for an entry that names no file.
 std::vector<std::filesystem::path> expand_paths(const std::vector<std::string>& patterns);
 
+// For one path or glob, as above, but a folder counts too, unless the glob has ** and so reaches into it.
+std::vector<std::filesystem::path> expand_to_files_and_folders(const std::string& pattern);
+
 // A glob that matches exactly `path`.
 std::string escape_glob(const std::string& path);
 

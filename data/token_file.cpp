@@ -30,15 +30,15 @@ struct Signature {
   const char* fix;
 };
 
-constexpr const char* kConvertToUtf8 = "convert it, as with `iconv -f UTF-16 -t UTF-8`";
+constexpr const char* kConvertToUtf8 = "use `lathe data prepare`, or convert it, as with `iconv -f UTF-16 -t UTF-8`";
+constexpr const char* kUnpack = "unpack it, or use `lathe data prepare`";
 constexpr std::array kNotText = {
     Signature{"\xff\xfe"sv, "UTF-16 text", kConvertToUtf8},
     Signature{"\xfe\xff"sv, "UTF-16 text", kConvertToUtf8},
-    Signature{"\x1f\x8b\x08"sv, "compressed with gzip", "unpack it"},
-    Signature{"\x28\xb5\x2f\xfd"sv, "compressed with zstd", "unpack it"},
+    Signature{"\x1f\x8b\x08"sv, "compressed with gzip", kUnpack},
+    Signature{"\x28\xb5\x2f\xfd"sv, "compressed with zstd", kUnpack},
     Signature{"\xfd\x37zXZ"sv, "compressed with xz", "unpack it"},
     Signature{"PK\x03\x04"sv, "a zip archive", "unpack it"},
-    Signature{"PAR1\x15"sv, "a Parquet table", "write its text column to a text file"},
     Signature{"\x93NUMPY"sv, "a NumPy array", "write its tokens as an llm.c shard"},
     Signature{"version https://git-lfs."sv, "a Git LFS pointer", "fetch its content with `git lfs pull`"},
 };
@@ -67,13 +67,35 @@ TokenFile inspect_shard(const InputFile& input, std::string_view header, const T
   return file;
 }
 
+TokenFile inspect_headerless(const InputFile& input, const TokenFormat* format, int32_t first_word) {
+  if (format == nullptr) {
+    reject(
+        "{} has no shard header: it starts with the number {}, not {} (GPT-2) or {} (Llama-3); for nanoGPT's files set "
+        "data.headerless: uint16, and give text another extension",
+        input.path().string(), first_word, kGpt2Shard.magic, kLlama3Shard.magic);
+  }
+  if (input.size() % format->token_bytes != 0) {
+    reject("{}: its {} bytes are no whole number of {}-byte ids; check data.headerless, or copy the file again",
+           input.path().string(), input.size(), format->token_bytes);
+  }
+  return {input.path(), format, 0, input.size() / format->token_bytes};
+}
+
+std::string read_header(const InputFile& input) {
+  std::string header(std::min(input.size(), kHeaderBytes), '\0');
+  input.read(header.data(), 0, std::ssize(header));
+  return header;
+}
+
 TokenFile inspect_text(const InputFile& input, std::string_view start) {
   if (start.find('\0') != std::string_view::npos) {
     warn(fmt::format("{} has NUL bytes, so it may not be text; it is read as bytes all the same",
                      input.path().string()));
   }
   const int64_t byte_order_mark = start.starts_with("\xef\xbb\xbf") ? 3 : 0;
-  return {input.path(), &kText, byte_order_mark, input.size() - byte_order_mark};
+  const size_t crlf = start.find("\r\n");
+  const int64_t crlf_line = crlf == std::string_view::npos ? 0 : 1 + std::ranges::count(start.substr(0, crlf), '\n');
+  return {input.path(), &kText, byte_order_mark, input.size() - byte_order_mark, crlf_line};
 }
 
 // Widens the ids, and returns the largest.
@@ -105,26 +127,44 @@ std::byte* map_file(const InputFile& input, int64_t bytes) {
 
 }  // namespace
 
-TokenFile inspect_token_file(const std::filesystem::path& path) {
-  const InputFile input(path);
-  std::string header(std::min(input.size(), kHeaderBytes), '\0');
-  input.read(header.data(), 0, std::ssize(header));
+const TokenFormat* headerless_format(std::string_view id_type) {
+  if (id_type == "uint16") return &kHeaderless16;
+  return id_type == "uint32" ? &kHeaderless32 : nullptr;
+}
 
+void reject_parquet(const std::string& name) {
+  reject(
+      "{0} is a Parquet table; convert it to JSON Lines for `lathe data prepare`, as with\n"
+      "  duckdb -c \"COPY (SELECT text FROM read_parquet('{0}')) TO '{1}' (FORMAT json)\"",
+      name, std::filesystem::path(name).replace_extension(".jsonl").string());
+}
+
+void reject_known_binary(const std::string& name, std::string_view start) {
+  if (start.starts_with("PAR1\x15")) reject_parquet(name);
+  for (const Signature& signature : kNotText) {
+    if (start.starts_with(signature.start)) reject("{} is {}; {}", name, signature.what, signature.fix);
+  }
+}
+
+TokenFile inspect_token_file(const std::filesystem::path& path, const TokenFormat* headerless) {
+  const InputFile input(path);
+  const std::string header = read_header(input);
   const int32_t magic = header_word(header, 0);
   for (const TokenFormat* format : {&kGpt2Shard, &kLlama3Shard}) {
     if (magic == format->magic) return inspect_shard(input, header, *format);
   }
   if (magic == kTokenizerMagic) reject("{} is a tokenizer, not tokens; give it as data.tokenizer", path.string());
-  for (const Signature& signature : kNotText) {
-    if (header.starts_with(signature.start)) reject("{} is {}; {}", path.string(), signature.what, signature.fix);
-  }
-  if (path.extension() == ".bin") {
-    reject(
-        "{} has no shard header: it starts with the number {}, not {} (GPT-2) or {} (Llama-3); write it in llm.c's "
-        "shard format, or give it another extension if it is text",
-        path.string(), magic, kGpt2Shard.magic, kLlama3Shard.magic);
-  }
-  return inspect_text(input, header);
+  const bool is_bin = path.extension() == ".bin";
+  // Bare ids may begin with any two bytes, even with those of a byte-order mark.
+  const bool may_be_ids =
+      is_bin && headerless != nullptr && (header.starts_with("\xff\xfe") || header.starts_with("\xfe\xff"));
+  if (!may_be_ids) reject_known_binary(path.string(), header);
+  return is_bin ? inspect_headerless(input, headerless, magic) : inspect_text(input, header);
+}
+
+bool holds_token_ids(const std::filesystem::path& path) {
+  const int32_t magic = header_word(read_header(InputFile(path)), 0);
+  return path.extension() == ".bin" || magic == kGpt2Shard.magic || magic == kLlama3Shard.magic;
 }
 
 void add_to_checksum(Checksum& checksum, const TokenFile& file, bool whole) {

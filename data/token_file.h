@@ -1,4 +1,4 @@
-// One file of tokens: a shard in llm.c's format, or text whose bytes are the tokens.
+// One file of tokens: a shard in llm.c's format, bare ids as nanoGPT writes them, or text whose bytes are the tokens.
 //
 // A shard is 256 little-endian int32 (magic number, version, token count, zeros) and then the ids.
 #pragma once
@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "runtime/file.h"
 
@@ -15,7 +16,7 @@ namespace lathe {
 
 struct TokenFormat {
   const char* name;
-  int32_t magic;  // 0 for text
+  int32_t magic;  // 0 without a header
   int32_t version;
   int64_t token_bytes;
   int64_t vocab_size;  // of the tokenizer that usually writes this format
@@ -25,6 +26,11 @@ struct TokenFormat {
 inline constexpr TokenFormat kText{"text", 0, 0, 1, 256, '\n'};
 inline constexpr TokenFormat kGpt2Shard{"GPT-2 shard", 20240520, 1, 2, 50257, 50256};
 inline constexpr TokenFormat kLlama3Shard{"Llama-3 shard", 20240801, 7, 4, 128256, 128000};
+inline constexpr TokenFormat kHeaderless16{"headerless uint16", 0, 0, 2, 50257, 50256};
+inline constexpr TokenFormat kHeaderless32{"headerless uint32", 0, 0, 4, 128256, 128000};
+
+// For "uint16" and "uint32"; otherwise nullptr.
+const TokenFormat* headerless_format(std::string_view id_type);
 
 inline constexpr int64_t kHeaderBytes = 1024;
 inline constexpr int32_t kTokenizerMagic = 20240328;
@@ -34,12 +40,21 @@ struct TokenFile {
   const TokenFormat* format = &kText;
   int64_t offset = 0;  // of the first token, in bytes
   int64_t count = 0;
+  int64_t first_crlf_line = 0;  // of text, if one near its start ends in CR LF
 
   int64_t bytes() const { return offset + count * format->token_bytes; }
 };
 
 // Reads the header alone. Throws InputError for a damaged shard and for what is clearly neither a shard nor text.
-TokenFile inspect_token_file(const std::filesystem::path& path);
+// A .bin file without a header has the format `headerless`, and is refused if there is none.
+TokenFile inspect_token_file(const std::filesystem::path& path, const TokenFormat* headerless = nullptr);
+
+// Whether inspect_token_file() would take the file for ids, and not for text.
+bool holds_token_ids(const std::filesystem::path& path);
+
+// Throws InputError, with the fix, if a file that begins with `start` is one that people mistake for UTF-8 text.
+void reject_known_binary(const std::string& name, std::string_view start);
+[[noreturn]] void reject_parquet(const std::string& name);
 
 // Adds the file's token count and tokens to a checksum. Unless `whole`, only 16 evenly spaced blocks of 4 KiB stand
 // for the tokens.

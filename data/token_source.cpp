@@ -2,17 +2,28 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "runtime/integer.h"
 #include "runtime/require.h"
 
 namespace lathe {
+namespace {
 
-FileTokens::FileTokens(const std::vector<std::filesystem::path>& paths, int64_t vocab_size)
+void require_among(int64_t first, std::span<int32_t> tokens, int64_t size) {
+  LATHE_REQUIRE(first >= 0 && first + std::ssize(tokens) <= size, "tokens [{}, {}) are not among {}", first,
+                first + std::ssize(tokens), size);
+}
+
+}  // namespace
+
+FileTokens::FileTokens(const std::vector<std::filesystem::path>& paths, int64_t vocab_size,
+                       const TokenFormat* headerless)
     : vocab_size_(vocab_size), open_(kOpenFiles) {
   LATHE_REQUIRE(!paths.empty(), "FileTokens needs at least one file");
   int64_t bytes = 0;
   for (const std::filesystem::path& path : paths) {
-    const TokenFile& file = files_.emplace_back(inspect_token_file(path));
+    const TokenFile& file = files_.emplace_back(inspect_token_file(path, headerless));
     if (file.format != files_[0].format) {
       reject("the files differ in format: {} ({}) and {} ({}); use files of one format", files_[0].path.string(),
              files_[0].format->name, path.string(), file.format->name);
@@ -34,8 +45,7 @@ FileTokens::FileTokens(const std::vector<std::filesystem::path>& paths, int64_t 
 }
 
 void FileTokens::read(int64_t first, std::span<int32_t> tokens) {
-  LATHE_REQUIRE(first >= 0 && first + std::ssize(tokens) <= size(), "tokens [{}, {}) are not among {}", first,
-                first + std::ssize(tokens), size());
+  require_among(first, tokens, size());
   while (!tokens.empty()) {
     const auto file = static_cast<size_t>(std::ranges::upper_bound(ends_, first) - ends_.begin());
     const int64_t left_in_file = ends_[file] - first;
@@ -60,6 +70,41 @@ void FileTokens::check_all_ids() {
     chunk.resize(std::min(kChunk, size() - first));
     read(first, chunk);
   }
+}
+
+EncodedTokens::EncodedTokens(std::vector<int32_t> ids, int64_t files) : ids_(std::move(ids)) {
+  Checksum checksum;
+  checksum.update(ids_.data(), std::ssize(ids_) * int64_t{sizeof(int32_t)});
+  source_info = {.format = "encoded text", .files = files, .tokens = std::ssize(ids_), .checksum = checksum.hex()};
+}
+
+void EncodedTokens::read(int64_t first, std::span<int32_t> tokens) {
+  require_among(first, tokens, size());
+  std::copy_n(ids_.begin() + first, tokens.size(), tokens.begin());
+}
+
+JoinedTokens::JoinedTokens(std::vector<std::unique_ptr<TokenSource>> parts, int64_t alignment)
+    : parts_(std::move(parts)) {
+  LATHE_REQUIRE(!parts_.empty(), "JoinedTokens needs at least one source");
+  source_info.format = parts_[0]->info().format;
+  source_info.vocabulary = parts_[0]->info().vocabulary;
+  Checksum checksum;
+  int64_t start = 0;
+  for (const std::unique_ptr<TokenSource>& source : parts_) {
+    const SourceInfo& part_info = source->info();
+    starts_.push_back(start);
+    start += round_up(part_info.tokens, alignment);
+    source_info.files += part_info.files;
+    source_info.tokens += part_info.tokens;
+    source_info.checksum_is_sampled = source_info.checksum_is_sampled || part_info.checksum_is_sampled;
+    checksum.update(part_info.checksum.data(), std::ssize(part_info.checksum));
+  }
+  source_info.checksum = checksum.hex();
+}
+
+void JoinedTokens::read(int64_t first, std::span<int32_t> tokens) {
+  const int64_t index = std::ranges::upper_bound(starts_, first) - starts_.begin() - 1;
+  parts_.at(index)->read(first - starts_[index], tokens);
 }
 
 SyntheticTokens::SyntheticTokens(int64_t count, int64_t vocab_size, uint64_t seed)

@@ -19,6 +19,7 @@ struct SourceInfo {
   int64_t tokens = 0;
   std::string checksum;
   bool checksum_is_sampled = false;
+  std::string vocabulary{};  // its checksum; empty if the tokenizer is not known
 };
 
 // One long sequence of token ids. Use it from one thread at a time.
@@ -28,6 +29,7 @@ class TokenSource {
 
   const SourceInfo& info() const { return source_info; }
   int64_t size() const { return source_info.tokens; }
+  void set_vocabulary(const std::string& checksum) { source_info.vocabulary = checksum; }
   virtual void read(int64_t first, std::span<int32_t> tokens) = 0;
 
  protected:
@@ -41,7 +43,8 @@ class FileTokens final : public TokenSource {
   // it the checksum samples each file (see add_to_checksum), and ids are checked as they are read.
   static constexpr int64_t kReadWholeBytes = 64 << 20;
 
-  FileTokens(const std::vector<std::filesystem::path>& paths, int64_t vocab_size);
+  FileTokens(const std::vector<std::filesystem::path>& paths, int64_t vocab_size,
+             const TokenFormat* headerless = nullptr);
 
   const std::vector<TokenFile>& files() const { return files_; }
   void read(int64_t first, std::span<int32_t> tokens) override;
@@ -57,6 +60,32 @@ class FileTokens final : public TokenSource {
   std::vector<TokenFile> files_;
   std::vector<int64_t> ends_;                        // tokens up to and including each file
   std::vector<std::unique_ptr<MappedTokens>> open_;  // file i is at i % kOpenFiles, if anywhere
+};
+
+// The ids of text that was encoded when the run started.
+class EncodedTokens final : public TokenSource {
+ public:
+  EncodedTokens(std::vector<int32_t> ids, int64_t files);
+
+  void read(int64_t first, std::span<int32_t> tokens) override;
+
+ private:
+  std::vector<int32_t> ids_;
+};
+
+// The sources of a mixture, under one numbering. Each starts at a multiple of `alignment`, so that its samples are
+// samples of the whole. A read stays within one source, and size() does not count the gaps between them.
+class JoinedTokens final : public TokenSource {
+ public:
+  JoinedTokens(std::vector<std::unique_ptr<TokenSource>> parts, int64_t alignment);
+
+  const TokenSource& part(size_t index) const { return *parts_[index]; }
+  int64_t start(size_t index) const { return starts_[index]; }
+  void read(int64_t first, std::span<int32_t> tokens) override;
+
+ private:
+  std::vector<std::unique_ptr<TokenSource>> parts_;
+  std::vector<int64_t> starts_;
 };
 
 // Uniform random ids, for measuring speed. They are computed on request and take no memory.

@@ -1,1 +1,1 @@
-target_sources(lathe_apps PRIVATE fetch.cpp inspect.cpp prepare.cpp)
+target_sources(lathe_apps PRIVATE display.cpp fetch.cpp inspect.cpp prepare.cpp)

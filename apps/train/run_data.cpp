@@ -1,9 +1,23 @@
 #include "apps/train/run_data.h"
 
+#include "runtime/require.h"
+
 namespace lathe {
+namespace {
+
+void require_headerless_used(const RunConfig& config, const RunData& data) {
+  if (config.data.headerless == nullptr) return;
+  for (const auto& [key, info] : data.sources()) {
+    if (info.format == config.data.headerless->name) return;
+  }
+  reject("{} is for .bin files without a header, and the data has none; remove it", config.where("data.headerless"));
+}
+
+}  // namespace
 
 std::map<std::string, SourceInfo> RunData::sources() const {
   std::map<std::string, SourceInfo> by_key = {{"data.train", training.source->info()}};
+  for (const TrainingSet::Part& part : training.parts) by_key[part.files.key] = part.info;
   for (const ValidationSet& set : validation) by_key[set.files.key] = set.info;
   return by_key;
 }
@@ -15,15 +29,17 @@ std::map<std::string, std::string> RunData::checksums() const {
 }
 
 RunData open_run_data(RunConfig& config) {
-  open_tokenizer(config.data);  // a wrong one should fail now, not when the run is sampled
+  const bool names_tokenizer = config.data.tokenizer.has_value();
+  adopt_tokenizer_of_data(config.data);
   const DataShape shape{config.model.vocab_size, config.train.seq_len};
   RunData data{open_training_set(config.data, shape, config.seed),
                open_validation_sets(config.data, shape, config.train.eval_tokens)};
   const SourceInfo& training = data.training.source->info();
   check_against_training_set(config.data, data.validation, training);
-  if (training.format == kText.name) {
-    config.data.tokenizer = kByteTokenizer;
-    config.resolved.find("data")->set("tokenizer", ConfigNode::scalar(kByteTokenizer));
+  require_headerless_used(config, data);
+  if (!config.data.tokenizer && training.format == kText.name) config.data.tokenizer = kByteTokenizer;
+  if (config.data.tokenizer && !names_tokenizer) {
+    config.resolved.find("data")->set("tokenizer", ConfigNode::scalar(*config.data.tokenizer));
   }
   return data;
 }

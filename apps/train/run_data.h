@@ -18,8 +18,8 @@ struct RunData {
   std::map<std::string, std::string> checksums() const;
 };
 
-// Opens and checks a run's data. If that is text, writes `tokenizer: bytes` into the configuration, so that the run
-// can later be sampled without it.
+// Opens and checks a run's data. Writes the tokenizer that it implies into the configuration, unless that names one:
+// the one beside prepared shards, or `bytes` for text.
 RunData open_run_data(RunConfig& config);
 
 }  // namespace lathe

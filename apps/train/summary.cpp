@@ -23,16 +23,32 @@ std::string describe_source(const SourceInfo& info) {
                      info.files == 1 ? info.format + " file" : info.format + " files");
 }
 
+std::string describe_training_data(const RunConfig& config, const TrainingSet& set) {
+  const int64_t samples = config.train.steps * config.train.batch_size;
+  const auto describe = [&](const SourceInfo& info, int64_t taken, int64_t per_epoch) {
+    return fmt::format("{}, {}; the run takes {:.3g} epochs", describe_source(info),
+                       config.data.shuffle ? "shuffled" : "in order",
+                       static_cast<double>(taken) / static_cast<double>(per_epoch));
+  };
+  if (set.parts.empty()) return "train: " + describe(set.source->info(), samples, set.order.samples);
+  const std::vector<int64_t> counts = set.order.counts_before(samples);
+  std::string text;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    text += fmt::format("{}train.{} ({:.3g}%): {}", i > 0 ? "\n" : "", set.parts[i].files.name,
+                        100 * static_cast<double>(counts[i]) / static_cast<double>(samples),
+                        describe(set.parts[i].info, counts[i], set.order.mixture[i].samples));
+  }
+  return text;
+}
+
 std::string describe_data(const RunConfig& config, const RunData& data) {
-  const double epochs = static_cast<double>(config.train.steps * config.train.batch_size) /
-                        static_cast<double>(data.training.order.samples);
-  std::string text =
-      fmt::format("train: {}, {}; the run takes {:.3g} epochs", describe_source(data.training.source->info()),
-                  config.data.shuffle ? "shuffled" : "in order", epochs);
+  std::string text = describe_training_data(config, data.training);
   for (const ValidationSet& set : data.validation) {
     text += fmt::format("\n{}: the first {} of {}", set.files.name.empty() ? "val" : "val." + set.files.name,
                         format_count(std::ssize(set.samples.inputs)), describe_source(set.info));
   }
+  if (config.data.tokenizer.value_or(kByteTokenizer) != kByteTokenizer)
+    text += "\ntokenizer: " + *config.data.tokenizer;
   return text;
 }
 

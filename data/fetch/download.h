@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+namespace lathe {
+
+struct RetryPolicy {
+  int64_t retries = 8;        // in a row without progress
+  double first_wait_s = 0.5;  // doubled each time, to at most a minute, unless the server names a time
+};
+
+// The server has no such file.
+class NotFound : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Bytes on disk, and in all. It may throw, to stop the download.
+using DownloadProgress = std::function<void(int64_t done, std::optional<int64_t> total)>;
+
+// Downloads into "<path>.part", going on from what that already holds, and renames it once it has the size that the
+// server gave. Warns of each retry. A failure leaves the part for the next call.
+void download(const std::string& url, const std::filesystem::path& path, const RetryPolicy& policy,
+              const DownloadProgress& progress);
+
+}  // namespace lathe

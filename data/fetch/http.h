@@ -1,0 +1,42 @@
+// One HTTP request, through libcurl, which is loaded when first used. Redirects are followed, and the usual variables
+// for proxies and certificates apply.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace lathe {
+
+enum class HttpFailure : uint8_t {
+  none,
+  unreachable,  // no connection was made
+  interrupted,  // one broke or stalled
+  permanent,    // trying again would not help, as with a bad certificate
+};
+
+// The last response, after any redirects.
+struct HttpResponse {
+  int status = 0;
+  std::map<std::string, std::string> headers;  // by lower-case name
+  HttpFailure failure = HttpFailure::none;
+  std::string cause;
+
+  // Empty if absent.
+  std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
+};
+
+// What these throw passes through http_get().
+struct HttpHandlers {
+  // The next piece of the body. False ends the request, as no failure.
+  std::function<bool(const HttpResponse&, std::string_view)> on_body;
+  // About once a second or more often, even while nothing arrives.
+  std::function<void()> on_tick;
+};
+
+// Asks for the bytes from `first_byte` on. Throws InputError if libcurl is missing.
+HttpResponse http_get(const std::string& url, int64_t first_byte, const HttpHandlers& handlers);
+
+}  // namespace lathe

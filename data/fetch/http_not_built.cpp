@@ -1,0 +1,10 @@
+#include "data/fetch/http.h"
+#include "runtime/error.h"
+
+namespace lathe {
+
+HttpResponse http_get(const std::string& /*url*/, int64_t /*first_byte*/, const HttpHandlers& /*handlers*/) {
+  throw InputError("this lathe was built without libcurl; install it (libcurl4-openssl-dev) and build again");
+}
+
+}  // namespace lathe

@@ -1,0 +1,33 @@
+// Public data sets that are already in GPT-2's tokens, on the Hugging Face hub or a mirror of it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/fetch/download.h"
+#include "data/manifest.h"
+#include "data/progress.h"
+
+namespace lathe {
+
+std::vector<std::string> public_set_names();
+
+// HF_ENDPOINT, or else the hub.
+std::string hub_endpoint();
+
+struct FetchOptions {
+  std::string name;
+  std::filesystem::path out;
+  std::optional<int64_t> shards{};  // for training; by default all
+  RetryPolicy retry{};
+  std::string endpoint = hub_endpoint();
+};
+
+// Downloads the tokenizer and the shards that `out` lacks. They are moved into it only once all have arrived and been
+// checked; until then they wait, for this call or a later one, in the staging folder.
+DataManifest fetch_public_set(const FetchOptions& options, const DataProgress& progress);
+
+}  // namespace lathe

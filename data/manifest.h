@@ -1,0 +1,63 @@
+// manifest.json, which lies beside the shards of a prepared or fetched data set and says what their ids mean.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/tokenizer.h"
+
+namespace lathe {
+
+inline constexpr const char* kDataManifestFile = "manifest.json";
+
+// What ids stand for. Two tokenizers with the same vocabulary can share shards, whatever their file formats.
+struct Vocabulary {
+  int64_t size = 0;
+  std::string checksum;
+
+  bool operator==(const Vocabulary&) const = default;
+};
+
+// Of the tokenizer's first `size` ids; by default, of all.
+Vocabulary vocabulary_of(const Tokenizer& tokenizer, std::optional<int64_t> size = std::nullopt);
+
+struct ShardRecord {
+  std::string file;  // a name in the manifest's folder
+  int64_t tokens = 0;
+  std::string checksum;  // XXH3 of the whole file
+};
+
+// Reads the whole shard.
+ShardRecord record_shard(const std::filesystem::path& path);
+int64_t total_tokens(const std::vector<ShardRecord>& shards);
+
+struct DataManifest {
+  std::filesystem::path folder;  // where it was read; not stored
+  std::string source;            // a public set's name; empty for prepared text
+  std::string tokenizer;         // "bytes", or a name in the folder
+  Vocabulary vocabulary;
+  std::optional<int64_t> documents;
+  std::optional<int64_t> text_bytes;
+  std::vector<ShardRecord> train;
+  std::vector<ShardRecord> val;
+
+  // For load_tokenizer().
+  std::string tokenizer_name() const;
+  const ShardRecord* find(const std::string& file) const;
+};
+
+// Absent if the folder has none, or another program's. Throws InputError for a damaged one and for a later version.
+std::optional<DataManifest> read_data_manifest(const std::filesystem::path& folder);
+void write_data_manifest(const std::filesystem::path& folder, const DataManifest& manifest);
+
+// The manifests that list any of these files, each once. One is looked for beside the file, or beside a link's target.
+// Throws InputError for a shard with another number of tokens than its manifest says.
+std::vector<DataManifest> manifests_of(const std::vector<std::filesystem::path>& files);
+
+// Throws InputError unless the shard holds as many tokens as recorded and, if `whole`, the same bytes.
+void check_shard(const std::filesystem::path& path, const ShardRecord& record, bool whole);
+
+}  // namespace lathe

@@ -1,0 +1,136 @@
+#include "data/text/documents.h"
+
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "data/token_file.h"
+#include "runtime/require.h"
+#include "runtime/text.h"
+
+namespace lathe {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view kBlank = " \t\r\n";
+
+// ".jsonl" for "A.JSONL.gz".
+std::string content_extension(std::string name) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  std::filesystem::path path = name;
+  if (path.extension() == ".gz" || path.extension() == ".zst" || path.extension() == ".zstd") path = path.stem();
+  return path.extension();
+}
+
+std::string_view skip_blanks(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(kBlank), text.size()));
+}
+
+bool is_json_lines(const std::string& name, std::string_view start) {
+  const std::string extension = content_extension(name);
+  if (!extension.empty()) return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+  start = skip_blanks(start);
+  return start.starts_with('{') && skip_blanks(start.substr(1)).starts_with('"');
+}
+
+// Without the library's own numbering, and without its copy of the line, which may be huge.
+std::string cause_of(const Json::exception& error) {
+  std::string_view cause = error.what();
+  cause = cause.substr(0, cause.find("; last read"));
+  if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
+  return std::string(cause.substr(0, 200));
+}
+
+[[noreturn]] void reject_missing_field(const Json& record, const std::string& field, const std::string& where) {
+  constexpr size_t kNamed = 12;
+  std::vector<std::string> fields;
+  for (auto entry = record.begin(); entry != record.end() && fields.size() < kNamed; ++entry) {
+    fields.push_back('"' + entry.key().substr(0, 40) + '"');
+  }
+  reject("{}: has no field \"{}\"{}; name the one with the text in `lathe data prepare --field`", where, field,
+         fields.empty() ? "" : ", but " + join_words(fields, "and"));
+}
+
+std::string document_in(std::string_view line, const std::string& field, const std::string& name, int64_t number) {
+  constexpr const char* kFix =
+      "JSON Lines has one object a line, as `jq -c '.[]'` makes of an array; for plain text, give `lathe data prepare` "
+      "--format text";
+  Json record;
+  try {
+    record = Json::parse(line);
+  } catch (const Json::exception& error) {
+    reject("{}:{}: is not valid JSON ({}); {}", name, number, cause_of(error), kFix);
+  }
+  // The parser takes a NUL for the end of its input.
+  if (line.find('\0') != std::string_view::npos) reject("{}:{}: has a NUL byte; repair the line", name, number);
+  if (!record.is_object()) reject("{}:{}: is a JSON {}, not an object; {}", name, number, record.type_name(), kFix);
+  const auto text = record.find(field);
+  if (text == record.end()) reject_missing_field(record, field, fmt::format("{}:{}", name, number));
+  if (!text->is_string()) {
+    reject("{}:{}: the field \"{}\" is of type {}, not a string; repair or remove the line", name, number, field,
+           text->type_name());
+  }
+  return std::move(text->get_ref<std::string&>());
+}
+
+}  // namespace
+
+void PassageReader::open(const TextInput& input) {
+  if (content_extension(input.name) == ".parquet") reject_parquet(input.name);
+  stream_.emplace(input, options_.format == TextFormat::raw);
+  upcoming_ = {.input = &input, .starts_input = true};
+  stream_->append_to(upcoming_.text);
+  upcoming_.is_json = options_.format == TextFormat::jsonl ||
+                      (options_.format == TextFormat::automatic && is_json_lines(input.name, upcoming_.text));
+  has_seen_json_ = has_seen_json_ || upcoming_.is_json;
+}
+
+// Reads until there is a place to cut; absent at the end of the input. Doubling keeps one endless line linear in time.
+std::optional<size_t> PassageReader::find_cut() {
+  std::string& text = upcoming_.text;
+  for (size_t wanted = kPassageBytes;; wanted = 2 * text.size()) {
+    while (text.size() < wanted) {
+      if (!stream_->append_to(text)) return std::nullopt;
+    }
+    const size_t cut = upcoming_.is_json ? text.rfind('\n') + 1 : tokenizer_.safe_cut(text);
+    if (cut > 0) return cut;
+  }
+}
+
+std::optional<Passage> PassageReader::next() {
+  if (!stream_ && inputs_.empty()) {
+    if (!options_.field || has_seen_json_) return std::nullopt;
+    reject("--field is for JSON Lines, and no input was read as that; remove it, or add --format jsonl");
+  }
+  if (!stream_) {
+    open(inputs_.front());
+    inputs_ = inputs_.subspan(1);
+  }
+  const std::optional<size_t> cut = find_cut();
+  Passage passage = std::exchange(upcoming_, {.input = upcoming_.input, .is_json = upcoming_.is_json});
+  if (cut) {
+    upcoming_.text = passage.text.substr(*cut);
+    passage.text.resize(*cut);
+    if (passage.is_json) upcoming_.first_line = passage.first_line + std::ranges::count(passage.text, '\n');
+  } else {
+    bytes_of_closed_ = bytes_read();
+    stream_.reset();
+  }
+  return passage;
+}
+
+void for_each_part(const Passage& passage, const TextOptions& options, FunctionRef<void(const DocumentPart&)> visit) {
+  if (!passage.is_json) return visit({passage.text, passage.starts_input});
+  const std::string field = options.field.value_or("text");
+  std::string_view rest = passage.text;
+  for (int64_t number = passage.first_line; !rest.empty(); ++number) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    if (!skip_blanks(line).empty()) visit({document_in(line, field, passage.input->name, number), true, number});
+  }
+}
+
+}  // namespace lathe

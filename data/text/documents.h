@@ -1,0 +1,73 @@
+// From inputs to documents: a plain text file is one, and so is each line of a JSON Lines file.
+//
+// Reading is in two steps. One thread at a time cuts the inputs into passages, which is cheap, and any thread then
+// takes a passage apart.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "data/text/text_stream.h"
+#include "data/tokenizer.h"
+#include "runtime/function_ref.h"
+
+namespace lathe {
+
+// `automatic` goes by the file's name, and by its start if the name has no extension. `raw` is plain text that is
+// neither checked nor converted.
+enum class TextFormat : uint8_t { automatic, text, jsonl, raw };
+
+struct TextOptions {
+  TextFormat format = TextFormat::automatic;
+  std::optional<std::string> field{};  // of JSON Lines; "text" if absent
+};
+
+// Whole lines of JSON, or a part of a plain text.
+struct Passage {
+  const TextInput* input = nullptr;
+  bool is_json = false;
+  bool starts_input = false;
+  int64_t first_line = 1;  // of JSON
+  std::string text{};
+};
+
+class PassageReader {
+ public:
+  static constexpr size_t kPassageBytes = 256 << 10;
+
+  // Plain text is cut only where that changes none of the tokenizer's ids. The arguments must outlive the reader.
+  PassageReader(std::span<const TextInput> inputs, const TextOptions& options, const Tokenizer& tokenizer)
+      : inputs_(inputs), options_(options), tokenizer_(tokenizer) {}
+
+  // Each input gives at least one, which may be empty.
+  std::optional<Passage> next();
+  // Of all the inputs, as stored.
+  int64_t bytes_read() const { return bytes_of_closed_ + (stream_ ? stream_->bytes_read() : 0); }
+
+ private:
+  void open(const TextInput& input);
+  std::optional<size_t> find_cut();
+
+  std::span<const TextInput> inputs_;  // those not yet opened
+  const TextOptions& options_;
+  const Tokenizer& tokenizer_;
+  std::optional<TextStream> stream_;
+  Passage upcoming_;
+  int64_t bytes_of_closed_ = 0;
+  bool has_seen_json_ = false;
+};
+
+// A document, or a part of one.
+struct DocumentPart {
+  std::string_view text;
+  bool starts_document = true;
+  int64_t line = 1;  // on which the document starts
+};
+
+// Throws InputError, with the file and the line, for a line of JSON that does not hold a document.
+void for_each_part(const Passage& passage, const TextOptions& options, FunctionRef<void(const DocumentPart&)> visit);
+
+}  // namespace lathe

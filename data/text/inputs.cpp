@@ -1,0 +1,101 @@
+#include "data/text/inputs.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "data/paths.h"
+#include "runtime/log.h"
+#include "runtime/require.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_one_of(const fs::path& folder, const std::vector<fs::path>& folders) {
+  std::error_code absent;
+  return std::ranges::any_of(folders, [&](const fs::path& other) { return fs::equivalent(folder, other, absent); });
+}
+
+struct Listing {
+  std::set<std::string> files;
+  std::set<std::string> hidden;
+};
+
+// `closed` holds the folders not to enter, among them those above, to which a link may lead back.
+void list_folder(const fs::path& folder, std::vector<fs::path> closed, Listing& listing) {
+  closed.push_back(folder);
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) reject("{}: cannot list: {}", folder.string(), error.message());
+  for (const fs::directory_entry& entry : entries) {
+    if (entry.path().filename().string().starts_with('.')) {
+      listing.hidden.insert(entry.path());
+    } else if (!entry.is_directory(error)) {
+      listing.files.insert(entry.path());
+    } else if (!is_one_of(entry.path(), closed)) {
+      list_folder(entry.path(), closed, listing);
+    }
+  }
+}
+
+void add_folder(const fs::path& folder, const std::vector<fs::path>& excluded, std::vector<TextInput>& inputs) {
+  Listing listing;
+  list_folder(folder, excluded, listing);
+  if (!listing.hidden.empty()) {
+    const size_t others = listing.hidden.size() - 1;
+    warn(fmt::format("left out the hidden {}{}; name what you want of that as an input", *listing.hidden.begin(),
+                     others > 0 ? fmt::format(" and {} more", others) : ""));
+  }
+  if (listing.files.empty()) warn(folder.string() + " holds no file");
+  for (const std::string& file : listing.files) {
+    if (inputs.emplace_back(text_input(file)).size >= 0) continue;
+    reject("{} is not a regular file; move it out of {}", file, folder.string());
+  }
+}
+
+void warn_of_repeats(const std::vector<TextInput>& inputs) {
+  std::set<std::pair<dev_t, ino_t>> seen;
+  for (const TextInput& input : inputs) {
+    struct stat status{};
+    if (input.size < 0 || stat(input.path.c_str(), &status) != 0) continue;
+    if (seen.emplace(status.st_dev, status.st_ino).second) continue;
+    return warn(input.name + " is among the inputs more than once, and is read each time");
+  }
+}
+
+}  // namespace
+
+TextInput text_input(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) reject("{}: cannot open: {}", path.string(), std::strerror(errno));
+  return {path, path.string(), S_ISREG(status.st_mode) ? status.st_size : -1};
+}
+
+std::vector<TextInput> find_text_inputs(const std::vector<std::string>& arguments,
+                                        const std::vector<fs::path>& excluded) {
+  if (std::ranges::count(arguments, kStandardInput) > 1) reject("standard input can be read only once; give one -");
+  std::vector<TextInput> inputs;
+  for (const std::string& argument : arguments) {
+    if (argument == kStandardInput) {
+      inputs.push_back({kStandardInput, "standard input"});
+      continue;
+    }
+    for (const fs::path& path : expand_to_files_and_folders(argument)) {
+      if (!fs::is_directory(path)) {
+        inputs.push_back(text_input(path));
+      } else if (!is_one_of(path, excluded)) {
+        add_folder(path, excluded, inputs);
+      }
+    }
+  }
+  warn_of_repeats(inputs);
+  return inputs;
+}
+
+}  // namespace lathe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "data/text/byte_stream.h"
+#include "runtime/encoding.h"
+
+namespace lathe {
+
+// An input as UTF-8 with line feeds, however it was saved. A byte-order mark is dropped, and tells UTF-16 and UTF-32
+// from UTF-8. CR LF becomes LF, and so does a CR alone if the first block has no LF. Whatever is not text in its
+// encoding is an InputError with the line, since any guess at it could be wrong.
+class TextStream {
+ public:
+  // `raw` passes the bytes on as they are.
+  TextStream(const TextInput& input, bool raw);
+
+  // Appends about a block. False, with nothing appended, at the end.
+  bool append_to(std::string& text);
+  int64_t bytes_read() const { return bytes_.bytes_read(); }
+
+ private:
+  void append_lines(std::string& text, bool is_last);
+
+  std::string name_;
+  bool raw_;
+  ByteStream bytes_;
+  std::optional<TextDecoder> decoder_;
+  bool has_ended_ = false;
+  bool return_ends_line_ = false;
+  std::string decoded_;  // between calls, at most a CR that an LF may yet follow
+  int64_t line_ = 1;
+};
+
+}  // namespace lathe
