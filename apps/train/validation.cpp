@@ -1,6 +1,7 @@
 #include "apps/train/validation.h"
 
 #include <algorithm>
+#include <numbers>
 #include <span>
 
 #include "runtime/integer.h"
@@ -37,13 +38,23 @@ std::optional<double> mean_loss(const Transformer& model, const Batch& samples, 
 std::optional<ValidationLosses> validate(const Transformer& model, const std::vector<ValidationSet>& sets,
                                          int64_t micro_batch_size, DataParallel* parallel,
                                          const std::function<bool()>& cancelled) {
+  const auto add = [&](ValidationLosses& metrics, const ValidationSet& set, double value) {
+    metrics[0].second += value / static_cast<double>(sets.size());
+    if (!set.files.name.empty()) metrics.emplace_back(metrics[0].first + "_" + set.files.name, value);
+  };
   ValidationLosses losses = {{"val_loss", 0}};
+  ValidationLosses bits = {{"val_bpb", 0}};
   for (const ValidationSet& set : sets) {
     const std::optional<double> loss = mean_loss(model, set.samples, micro_batch_size, parallel, cancelled);
     if (!loss) return std::nullopt;
-    losses[0].second += *loss / static_cast<double>(sets.size());
-    if (!set.files.name.empty()) losses.emplace_back("val_loss_" + set.files.name, *loss);
+    add(losses, set, *loss);
+    if (set.target_bytes == 0) continue;
+    const double tokens_per_byte =
+        static_cast<double>(set.samples.targets.size()) / static_cast<double>(set.target_bytes);
+    add(bits, set, *loss * tokens_per_byte / std::numbers::ln2);
   }
+  const bool has_mean = std::ranges::count(sets, 0, &ValidationSet::target_bytes) == 0;
+  losses.insert(losses.end(), bits.begin() + (has_mean ? 0 : 1), bits.end());
   return losses;
 }
 

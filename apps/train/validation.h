@@ -13,8 +13,11 @@
 
 namespace lathe {
 
-// By metric name: first val_loss, the plain mean over the sets, and then val_loss_<name> for each named one.
+// By metric name: first val_loss, the plain mean over the sets, and then val_loss_<name> for each named one. The
+// same follow in bits per byte, as val_bpb and val_bpb_<name>, as far as the sets' tokenizer is known.
 using ValidationLosses = std::vector<std::pair<std::string, double>>;
+
+inline bool is_bits_per_byte(const std::string& metric) { return metric.starts_with("val_bpb"); }
 
 // Each set's mean cross-entropy per token. Absent if `cancelled`, which is asked between micro-batches, says so.
 // With `parallel` the ranks share the micro-batches, and `cancelled` must give them all the same answer.
