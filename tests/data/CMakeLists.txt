@@ -1,2 +1,16 @@
 target_sources(lathe_tests PRIVATE files_test.cpp loader_test.cpp)
 target_link_libraries(lathe_tests PRIVATE lathe::data)
+
+# From text or a server to a run, through the real command.
+add_executable(lathe_data_tests data_workspace.cpp prepare_test.cpp sources_test.cpp text_files_test.cpp)
+target_link_libraries(lathe_data_tests PRIVATE lathe_command_support GTest::gtest_main)
+lathe_test(lathe_data_tests)
+
+pkg_check_modules(compressors IMPORTED_TARGET zlib libzstd)
+if(compressors_FOUND)
+  target_sources(lathe_data_tests PRIVATE compressed_test.cpp)
+  target_link_libraries(lathe_data_tests PRIVATE PkgConfig::compressors)
+endif()
+if(libcurl_FOUND)
+  target_sources(lathe_data_tests PRIVATE fetch_test.cpp loopback_server.cpp)
+endif()

@@ -1,0 +1,154 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "data/shard_writer.h"
+#include "data/tokenizer.h"
+#include "tests/data/data_workspace.h"
+#include "tests/data/shard_files.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Prepare = DataWorkspace;
+
+TEST_F(Prepare, DocumentsComeInInputOrderAndNothingIsLeftOutSilently) {
+  for (const char* name : {"in/b.txt", "in/a/z.md", "in/.git/x", "last.txt", "g/2.txt", "g/1/x.txt"}) {
+    dir.write(name, std::string(name) + ";");
+  }
+  dir.write("in/c.jsonl", json_line("one;") + json_line("") + json_line("two;"));
+  dir.write("pipe", "piped;");
+  fs::create_directory_symlink(dir / "in", dir / "in/a/loop");
+  const Outcome outcome =
+      prepare({"last.txt", "in", "-", "g/*", "last.txt", "--out", "in/set", "--val-fraction", "0"}, piping("pipe"));
+  ASSERT_TRUE(succeeds(outcome));
+  EXPECT_EQ(text_in("in/set/train_"), "last.txt;in/a/z.md;in/b.txt;one;two;piped;g/1/x.txt;g/2.txt;last.txt;");
+  EXPECT_FALSE(exists("in/set/val_000000.bin"));
+  EXPECT_TRUE(
+      mentions(outcome.err, {"hidden in/.git", "no text in in/c.jsonl:2", "last.txt is among the inputs more"}));
+  EXPECT_TRUE(mentions(outcome.out, {"10 documents", "data.train=in/set data.val=null"}));
+}
+
+TEST_F(Prepare, TheEndOfTextIdPrecedesEachDocumentAndItsSpellingStaysText) {
+  const std::vector<std::string> documents = {sentences(30'000, 1), "a<|endoftext|>b", "", sentences(9, 2)};
+  dir.write("a.txt", documents[0]);
+  dir.write("b.jsonl", json_line(documents[1]) + json_line(documents[2]) + json_line(documents[3]));
+  ASSERT_TRUE(succeeds(prepare({"a.txt", "b.jsonl", "--out", "set", "--tokenizer", "bpe:280", "--val-fraction", "0"})));
+
+  const auto tokenizer = load_tokenizer(dir / "set/tokenizer.json");
+  ASSERT_EQ(tokenizer->vocab_size(), 280);
+  Ids expected;
+  for (const std::string& document : documents) {
+    expected.push_back(279);
+    tokenizer->encode_document(document, expected);
+  }
+  EXPECT_TRUE(ids_in("set/train_") == expected);
+  EXPECT_EQ(std::ranges::count(expected, 279), 4);
+}
+
+TEST_F(Prepare, NeitherThreadsNorAPipeChangeAByte) {
+  std::string lines;
+  for (int i = 0; i < 3000; ++i) lines += json_line(sentences(1 + i % 20, i));
+  dir.write("a.jsonl", lines);
+  const Words options = {"--tokenizer", "bpe:280", "--shard-tokens", "50000", "--out", "set", "--force"};
+  ASSERT_TRUE(succeeds(prepare(Words{"a.jsonl", "--threads", "1"} + options)));
+  const auto expected = snapshot("set");
+  ASSERT_TRUE(exists("set/train_000002.bin"));
+  ASSERT_TRUE(succeeds(prepare(Words{"a.jsonl", "--threads", "5"} + options)));
+  EXPECT_EQ(snapshot("set"), expected);
+  ASSERT_TRUE(succeeds(prepare(Words{"-"} + options, piping("a.jsonl"))));
+  EXPECT_EQ(snapshot("set"), expected);
+}
+
+TEST_F(Prepare, TheEndIsHeldOutFromTheNearestDocumentsStart) {
+  const auto held_out = [&](const std::string& name, const std::string& content, const std::string& fraction) {
+    dir.write(name, content);
+    EXPECT_TRUE(
+        succeeds(prepare({name, "--out", "set", "--force", "--val-fraction", fraction, "--shard-tokens", "4"})));
+    return text_in("set/train_") + "|" + text_in("set/val_");
+  };
+  const std::string documents = json_line("aaaaa") + json_line("bbbbb") + json_line("ccccc") + json_line("ddddd");
+  EXPECT_EQ(held_out("a.jsonl", documents, "0.45"), "aaaaabbbbb|cccccddddd");
+  EXPECT_EQ(held_out("a.jsonl", documents, "0.3"), "aaaaabbbbbccccc|ddddd");
+  EXPECT_EQ(held_out("a.jsonl", documents, "0.1"), "aaaaabbbbbcccccddd|dd");
+  EXPECT_EQ(held_out("a.txt", "0123456789", "0.2"), "01234567|89");
+  EXPECT_EQ(held_out("a.txt", "0123456789", "0.9"), "0|123456789");
+  EXPECT_EQ(held_out("a.txt", "0123456€", "0.1"), "0123456|€");
+  EXPECT_TRUE(mentions(text_of("a.txt", ""), {"status 2", "no text"}));
+  EXPECT_TRUE(fails(2, prepare({dir.write("a.txt", "x"), "--out", "other"}), {"none of the 1 tokens for training"}));
+}
+
+TEST_F(Prepare, ALargeVocabularyGetsTheWideFormat) {
+  for (const int32_t largest : {65535, 65536}) {
+    ShardWriter writer(dir / "x", largest + 1, 10);
+    writer.write(Ids{1, largest});
+    writer.finish();
+    const std::vector<uint32_t> ids = {1, static_cast<uint32_t>(largest)};
+    EXPECT_EQ(read("x000000.bin"), largest == 65535 ? gpt2_shard(ids) : llama3_shard(ids));
+  }
+}
+
+TEST_F(Prepare, AFailureLeavesNothingNewAndLosesNothingOld) {
+  dir.write("bad.jsonl", json_line("fine") + "{\n");
+  ASSERT_TRUE(succeeds(prepare({"val.txt", "--out", "set/"})));
+  const auto before = snapshot(".");
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "bad.jsonl", "--out", "new"}), {"bad.jsonl:2"}));
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "bad.jsonl", "--out", "set", "--force"}), {"bad.jsonl:2"}));
+  EXPECT_TRUE(fails(1, prepare({"train.txt", "--out", "set", "--force"}, {.max_file_bytes = 4000}), {"cannot write"}));
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "--out", "set"}), {"already holds", "--force"}));
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "--out", "val.txt"}), {"not a folder"}));
+  EXPECT_TRUE(fails(2, prepare({"train.txt"}), {"--out is required"}));
+  EXPECT_TRUE(fails(2, prepare({"absent*", "--out", "new"}), {"no file matches"}));
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "--out", "new", "--tokenizer", "bpe:8k"}), {"bpe:8192"}));
+  EXPECT_EQ(snapshot("."), before);
+
+  dir.write("set/notes.txt", "mine");
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "--out", "set", "--force"}), {"notes.txt"}));
+  dir.write("new.partial/notes.txt", "mine");
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "--out", "new"}), {"new.partial", "other files"}));
+  EXPECT_TRUE(exists("set/notes.txt") && exists("new.partial/notes.txt"));
+}
+
+TEST_F(Prepare, AKilledRunLeavesNoSetAndDoesNotHinderTheNext) {
+  ASSERT_EQ(mkfifo((dir / "pipe").c_str(), 0600), 0);
+  const int writer = open((dir / "pipe").c_str(), O_RDWR | O_CLOEXEC);
+  dir.write("long.txt", sentences(20'000, 1));
+  Process first(dir.path(), {"data", "prepare", "long.txt", "pipe", "--out", "set"});
+  ASSERT_TRUE(first.wait_until([&] { return exists("set.partial/new/train_000000.bin"); }));
+  EXPECT_TRUE(fails(2, prepare({"val.txt", "--out", "set"}), {"another lathe process"}));
+  first.stop(SIGKILL);
+  close(writer);
+  EXPECT_FALSE(exists("set"));
+  ASSERT_TRUE(succeeds(prepare({"val.txt", "--out", "set", "--val-fraction", "0"})));
+  EXPECT_EQ(text_in("set/train_"), read("val.txt"));
+  EXPECT_FALSE(exists("set.partial"));
+}
+
+TEST_F(Prepare, InspectShowsTheHeaderAndTheDecodedStart) {
+  dir.write("a.txt", "Hello\x1b[2J" + read("train.txt"));
+  ASSERT_TRUE(succeeds(prepare({"a.txt", "--out", "set", "--tokenizer", "bpe:270"})));
+  const std::string count = std::to_string(ids_in("set/train_").size());
+  const auto inspect = [&](const Words& arguments) { return lathe(Words{"data", "inspect"} + arguments); };
+  EXPECT_TRUE(
+      mentions(inspect({"set/train_000000.bin"}).out, {"20240520", count, "269 ", "<|endoftext|>Hello\ufffd[2J"}));
+  EXPECT_TRUE(mentions(inspect({"set", "--verify"}).out, {"270 ids", count + " tokens in 1 shard", "Hello", "agree"}));
+
+  dir.write("bare.bin", little_endian('h', 2) + little_endian('i', 2));
+  EXPECT_TRUE(fails(2, inspect({"bare.bin"}), {"--headerless"}));
+  EXPECT_TRUE(mentions(inspect({"bare.bin", "--headerless", "uint16"}).out, {"104 105", "give --tokenizer"}));
+  EXPECT_TRUE(mentions(inspect({"bare.bin", "--headerless", "uint16", "--tokenizer", "bytes"}).out, {" hi\n"}));
+
+  std::string shard = read("set/val_000000.bin");
+  shard[1030] ^= 1;
+  dir.write("set/val_000000.bin", shard);
+  EXPECT_TRUE(succeeds(inspect({"set"})));
+  EXPECT_TRUE(fails(2, inspect({"set", "--verify"}), {"val_000000.bin has changed"}));
+}
+
+}  // namespace
+}  // namespace lathe
