@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
+#include <cmath>
+
 #include "runtime/device.h"
 #include "tests/support/compare.h"
 #include "tests/support/random_tensor.h"
@@ -43,6 +46,24 @@ TEST(Safetensors, ReadsBackWholeTensorsAndRanges) {
   EXPECT_TRUE(same_bits(row.to_floats(), large.at(2).to_floats()));
   EXPECT_TRUE(mentions(input_error_of([&] { file.read_into(row, "large", 800001); }), {"cannot fill"}));
   EXPECT_TRUE(mentions(input_error_of([&] { file.entry("other"); }), {"no tensor named other"}));
+}
+
+TEST(Safetensors, WidensFp16AndPassesOverOtherTypes) {
+  const TempDir dir;
+  // 1, -2.5, the largest, the smallest, the largest subnormal, -0, infinity and NaN.
+  const std::array<uint16_t, 8> bits{0x3c00, 0xc100, 0x7bff, 0x0001, 0x03ff, 0x8000, 0x7c00, 0x7e00};
+  const std::string header = R"({"half":{"dtype":"F16","shape":[8],"data_offsets":[0,16]},)"
+                             R"("mask":{"dtype":"BOOL","shape":[1],"data_offsets":[16,17]}})";
+  const auto path =
+      dir.write("x", file_bytes(header, std::string(reinterpret_cast<const char*>(bits.data()), 16) + "1"));
+  const SafetensorsReader file(path);
+  std::vector<float> values(8);
+  file.read_floats(file.entries().at("half"), 0, values);
+  EXPECT_TRUE(std::isnan(values.back()));
+  values.pop_back();
+  EXPECT_TRUE(same_bits(values, {1, -2.5f, 65504, 0x1p-24f, 0x3ffp-24f, -0.0f, INFINITY}));
+  EXPECT_FALSE(file.entries().at("mask").widens_to_float());
+  EXPECT_TRUE(mentions(input_error_of([&] { SafetensorsFile strict(path); }), {"half is F16"}));
 }
 
 TEST(Safetensors, RefusesADamagedFileByItsFault) {
