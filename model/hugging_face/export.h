@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "model/hugging_face/family.h"
+#include "runtime/function_ref.h"
+#include "runtime/registry.h"
+
+namespace lathe {
+
+// Fills `values` with a parameter's elements from `first` on.
+using ParamReader = FunctionRef<void(int param, int64_t first, std::span<float> values)>;
+
+// Writes a safetensors file in fp32 or bf16, holding no more than one of GPT-2's matrices in memory.
+void write_hf_weights(const std::filesystem::path& path, HfFamily family, const Registry& registry, DType type,
+                      ParamReader read);
+
+// The text of config.json, in the form of transformers 4, which 5 reads too. Throws as hf_family_of does.
+std::string hf_config_json(const ModelConfig& config, DType type, std::optional<int32_t> end_of_text);
+
+}  // namespace lathe
