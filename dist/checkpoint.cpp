@@ -73,6 +73,12 @@ const SafetensorsFile& Checkpoint::file(const std::string& name) const {
 
 std::filesystem::path Checkpoint::config_path() const { return folder_ / kCheckpointConfig; }
 
+void Checkpoint::read_weights(const Tensor& destination, const ParamInfo& param, int64_t first) const {
+  const StoredTensor& stored = stored_param(param.name).weights;
+  if (stored.shape != param.shape) reject("{}: {} does not fit its config.yaml", folder_.string(), param.name);
+  read_elements(destination, stored, first);
+}
+
 const StoredParam& Checkpoint::stored_param(const std::string& name) const {
   const auto found = manifest_.params.find(name);
   if (found == manifest_.params.end()) reject("{} has no parameter {}, which this model has", folder_.string(), name);

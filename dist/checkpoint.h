@@ -39,6 +39,8 @@ class Checkpoint {
   const std::filesystem::path& folder() const { return folder_; }
   const RunRecord& run() const { return run_; }
   std::filesystem::path config_path() const;
+  // Fills a flat tensor with a parameter's elements from `first` on. Not collective.
+  void read_weights(const Tensor& destination, const ParamInfo& param, int64_t first) const;
 
   // Collective; each rank reads only its own shards. These convert between fp32 and bf16, with a warning. Any other
   // difference (of parameters, shapes, rules, slots or types) is a SharedInputError that names it.

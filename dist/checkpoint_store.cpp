@@ -8,6 +8,7 @@
 #include "dist/agree.h"
 #include "runtime/log.h"
 #include "runtime/require.h"
+#include "runtime/text.h"
 
 namespace lathe {
 namespace {
@@ -38,6 +39,12 @@ std::vector<int64_t> list_steps(const fs::path& folder, const char* suffix) {
 }
 
 }  // namespace
+
+CheckpointStore CheckpointStore::keeping_every(int64_t interval) const {
+  CheckpointStore store = *this;
+  store.keep_every_ = interval;
+  return store;
+}
 
 std::vector<int64_t> CheckpointStore::steps() const { return list_steps(folder_, ""); }
 
@@ -90,6 +97,15 @@ std::optional<Checkpoint> CheckpointStore::open_latest(Communicator& world) cons
       "every checkpoint in {} is damaged; restore one from a copy, or train again with --restart", folder_.string()));
 }
 
+Checkpoint CheckpointStore::open(int64_t step) const {
+  const std::vector<int64_t> present = steps();
+  if (std::ranges::binary_search(present, step)) return Checkpoint(path_of(step));
+  std::vector<std::string> choices(present.size());
+  std::ranges::transform(present, choices.begin(), [](int64_t saved) { return std::to_string(saved); });
+  reject("{} has no checkpoint of step {}; {}", folder_.string(), step,
+         choices.empty() ? "the run has saved none" : "use " + join_words(choices, "or"));
+}
+
 void CheckpointStore::save(const RunRecord& run, const Weights& weights, const Optimizer& optimizer, int64_t keep_last,
                            const DataParallel* parallel) const {
   Communicator& world = parallel != nullptr ? parallel->world() : single_process();
@@ -100,7 +116,9 @@ void CheckpointStore::save(const RunRecord& run, const Weights& weights, const O
     on_first_rank(world, [&] {
       publish(partial, published);
       const std::vector<int64_t> saved = steps();
-      for (int64_t i = 0; i < std::ssize(saved) - keep_last; ++i) remove_checkpoint(saved[i]);
+      for (int64_t i = 0; i < std::ssize(saved) - keep_last; ++i) {
+        if (keep_every_ == 0 || saved[i] % keep_every_ != 0) remove_checkpoint(saved[i]);
+      }
     });
   } catch (const std::exception&) {
     std::error_code ignored;  // the first error is the one to report

@@ -18,6 +18,9 @@ class CheckpointStore {
  public:
   explicit CheckpointStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
+  // The same store, whose save() never prunes a step that is a multiple of `interval`; 0 spares none.
+  CheckpointStore keeping_every(int64_t interval) const;
+
   // Of the published checkpoints, ascending.
   std::vector<int64_t> steps() const;
   std::filesystem::path path_of(int64_t step) const;
@@ -26,6 +29,8 @@ class CheckpointStore {
   // if all are damaged, or one has a newer format, that is an InputError.
   // Collective: the ranks share the checking, and come to the same answer.
   std::optional<Checkpoint> open_latest(Communicator& world = single_process()) const;
+  // The checkpoint of that step. If there is none, an InputError lists the steps that have one.
+  Checkpoint open(int64_t step) const;
 
   // Writes aside, publishes, and only then prunes all but the newest `keep_last`. Collective with `parallel`.
   void save(const RunRecord& run, const Weights& weights, const Optimizer& optimizer, int64_t keep_last,
@@ -45,6 +50,7 @@ class CheckpointStore {
   void remove_with_suffix(const char* suffix) const;
 
   std::filesystem::path folder_;
+  int64_t keep_every_ = 0;
 };
 
 }  // namespace lathe
