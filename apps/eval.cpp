@@ -1,9 +1,10 @@
-// lathe eval: the validation loss of a run's last checkpoint, computed as training computes it.
+// lathe eval: the validation loss of a saved model, computed as training computes it.
 #include <cmath>
 
 #include "apps/command.h"
 #include "apps/saved_run.h"
 #include "apps/terminal.h"
+#include "apps/train/init_from.h"
 #include "apps/train/metrics.h"
 #include "runtime/require.h"
 
@@ -13,29 +14,32 @@ namespace {
 class EvalCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.positional("RUN", run_path_, "A run folder, or one checkpoint's folder");
+    declare_saved_model(arguments, run_path_, step_);
     arguments.overrides(overrides_, "As in data.val=other.txt, train.eval_tokens=1e7 or device=cpu");
     arguments.flag("--json", json_, "Print one JSON object");
   }
 
   void run() override {
-    const SavedRun run(
-        run_path_, overrides_,
-        {"data.val", "train.eval_tokens", "train.micro_batch_size", "train.seq_len", "model.max_seq_len"});
+    const SavedRun run(run_path_, overrides_,
+                       {"data.val", "train.eval_tokens", "train.micro_batch_size", "train.seq_len", "model.max_seq_len",
+                        "data.tokenizer"},
+                       step_);
     const RunConfig& config = run.config();
     if (config.data.val.empty()) reject("{} has no validation set; name one, as in data.val=held_out.txt", run_path_);
     const std::vector<ValidationSet> sets =
         open_validation_sets(config.data, {config.model.vocab_size, config.train.seq_len}, config.train.eval_tokens);
+    if (!config.data.tokenizer) {
+      for (const ValidationSet& set : sets) refuse_text_as_bytes(config, set.info);
+    }
     const ValidationLosses losses =
         validate(run.model(), sets, config.train.micro_batch_size).value_or(ValidationLosses{});
 
-    const int64_t step = run.checkpoint().run().position.step;
     int64_t tokens = 0;
     for (const ValidationSet& set : sets) tokens += std::ssize(set.samples.inputs);
     if (json_) {
-      print_line(fmt::format(R"({{"step":{},"val_tokens":{}{}}})", step, tokens, json_fields(losses)));
+      print_line(fmt::format(R"({{"step":{},"val_tokens":{}{}}})", run.step(), tokens, json_fields(losses)));
     } else {
-      print_line(fmt::format("{}, on {} tokens", run.checkpoint().folder().string(), tokens));
+      print_line(fmt::format("{}, on {} tokens", run.folder().string(), tokens));
       for (const auto& [name, loss] : losses) {
         print_line(fmt::format("{} {:.6f}  perplexity {:.2f}", name, loss, std::exp(loss)));
       }
@@ -45,6 +49,7 @@ class EvalCommand final : public Command {
 
  private:
   std::string run_path_;
+  std::optional<int64_t> step_;
   std::vector<std::string> overrides_;
   bool json_ = false;
 };

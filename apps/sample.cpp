@@ -1,4 +1,4 @@
-// lathe sample: continues a prompt with a run's last checkpoint, printing each token as it comes.
+// lathe sample: continues a prompt with a saved model, printing each token as it comes.
 #include <algorithm>
 
 #include "apps/command.h"
@@ -38,7 +38,7 @@ std::vector<int32_t> parse_ids(std::string text) {
 class SampleCommand final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.positional("RUN", run_path_, "A run folder, or one checkpoint's folder");
+    declare_saved_model(arguments, run_path_, step_);
     arguments.overrides(overrides_, "As in device=cpu or data.tokenizer=gpt2_tokenizer.bin");
     arguments.option("--prompt", prompt_, "Text to continue");
     arguments.option("--prompt-ids", prompt_ids_, "Or token ids to continue, as in 464,3290");
@@ -51,7 +51,7 @@ class SampleCommand final : public Command {
   }
 
   void run() override {
-    const SavedRun run(run_path_, overrides_, {"data.tokenizer"});
+    const SavedRun run(run_path_, overrides_, {"data.tokenizer"}, step_);
     const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(run.config().data);
     const int64_t vocab_size = run.config().model.vocab_size;
     std::vector<int32_t> prompt = read_prompt(tokenizer.get(), vocab_size);
@@ -91,6 +91,7 @@ class SampleCommand final : public Command {
   }
 
   std::string run_path_;
+  std::optional<int64_t> step_;
   std::vector<std::string> overrides_;
   std::optional<std::string> prompt_;
   std::optional<std::string> prompt_ids_;

@@ -1,6 +1,10 @@
 #include "apps/saved_run.h"
 
+#include <algorithm>
+
 #include "apps/train/config_file.h"
+#include "apps/train/init_from.h"
+#include "apps/train/resume.h"
 #include "apps/train/run_folder.h"
 #include "data/paths.h"
 #include "data/tokenizer.h"
@@ -14,14 +18,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Checkpoint open_checkpoint(const fs::path& path) {
+// A Hugging Face model's context may be 131,072 tokens, which is no length to evaluate at by default.
+constexpr int64_t kDefaultSeqLen = 1024;
+
+// Absent for a Hugging Face folder.
+std::optional<Checkpoint> open_checkpoint(const fs::path& path, std::optional<int64_t> step) {
   require_single_process();
   std::error_code unreachable;
-  if (!fs::is_directory(path, unreachable)) reject("{} is not a folder; give a run's `out`", path.string());
-  if (fs::exists(path / "manifest.json")) return Checkpoint(path);
-  std::optional<Checkpoint> latest = RunFolder(path).checkpoints().open_latest();
-  if (!latest) reject("{} holds no checkpoint; give a run's `out`, once the run has saved one", path.string());
-  return std::move(*latest);
+  if (!fs::is_directory(path, unreachable)) {
+    reject("{} is not a folder; give a run's `out`, or a Hugging Face model's folder", path.string());
+  }
+  const CheckpointStore store = RunFolder(path).checkpoints();
+  const bool is_foreign =
+      store.steps().empty() && (fs::exists(path / kHfConfigFile) || fs::exists(path / kHfWeightsFile));
+  if (is_foreign || holds_checkpoint(path)) {
+    if (step) reject("--step chooses among a run's checkpoints, but {} is one model; leave it out", path.string());
+    return is_foreign ? std::nullopt : std::optional(Checkpoint(path));
+  }
+  std::optional<Checkpoint> checkpoint = step ? store.open(*step) : store.open_latest();
+  if (!checkpoint) {
+    reject("{} holds no checkpoint and no {}; give a run's `out`, once the run has saved one", path.string(),
+           kHfConfigFile);
+  }
+  return checkpoint;
 }
 
 void prefix_relative_paths(ConfigNode& node, const fs::path& folder) {
@@ -30,9 +49,8 @@ void prefix_relative_paths(ConfigNode& node, const fs::path& folder) {
 }
 
 // Makes a run's relative paths mean what they meant to its trainer, if that one's folder is still there.
-void anchor_paths(ConfigNode& data, const Checkpoint& checkpoint) {
-  const fs::path run = fs::absolute(checkpoint.folder() / "../..").lexically_normal();
-  const fs::path folder = RunFolder(run).working_directory().value_or("");
+void anchor_paths(ConfigNode& data, const RunFolder& run) {
+  const fs::path folder = run.working_directory().value_or("");
   std::error_code unreachable;
   if (!fs::is_directory(folder, unreachable) || fs::equivalent(folder, ".", unreachable)) return;
   if (ConfigNode* val = data.find("val")) prefix_relative_paths(*val, escape_glob(folder));
@@ -40,39 +58,86 @@ void anchor_paths(ConfigNode& data, const Checkpoint& checkpoint) {
   if (tokenizer != nullptr && tokenizer->text != kByteTokenizer) prefix_relative_paths(*tokenizer, folder);
 }
 
-RunConfig config_for_inference(const Checkpoint& checkpoint, const std::vector<std::string>& overrides,
-                               std::vector<std::string> allowed) {
-  allowed.insert(allowed.end(), {"device", "train.precision", "train.threads"});
-  const ConfigNode layer = parse_overrides(overrides);
+ConfigNode parse_allowed_overrides(const std::vector<std::string>& overrides, const std::vector<std::string>& allowed) {
+  ConfigNode layer = parse_overrides(overrides);
   for (const auto& [key, value] : flatten_config(layer)) {
     if (is_under(key, allowed)) continue;
     reject("command line: {} has no effect here; this command takes {}", key, join_words(allowed, "and"));
   }
+  return layer;
+}
 
-  const ConfigNode stored = parse_yaml(checkpoint.run().config_yaml, checkpoint.config_path().string());
-  ConfigNode tree = reread_run_config(stored).resolved;
-  if (tree.find("device")->text == name_of(DeviceKind::cuda)) tree.erase("device");  // this machine may have no GPU
-  anchor_paths(*tree.find("data"), checkpoint);
-  apply_layer(tree, layer);
-
-  // Rules that bind only in training.
+ConfigNode without_training_rules(ConfigNode tree) {
   ConfigNode& train = *tree.find("train");
   if (const ConfigNode* size = train.find("micro_batch_size")) train.set("batch_size", *size);
   const ConfigNode* precision = train.find("precision");
   if (precision == nullptr || precision->text != name_of(DType::bf16)) train.erase("master_weights");
-  return reread_run_config(tree);
+  return tree;
+}
+
+// As of a run that starts from the folder.
+RunConfig config_of_folder(const fs::path& folder, const ConfigNode& layer) {
+  const int64_t seq_len = std::min(read_hf_config(folder).model.max_seq_len, kDefaultSeqLen);
+  ConfigNode tree =
+      parse_yaml(fmt::format("{{out: unused, train: {{seq_len: {}, batch_size: 1}}}}", seq_len), "", false);
+  tree.set("model", {}).set("init_from", ConfigNode::scalar(folder));
+  apply_layer(tree, layer);
+  return read_run_config(without_training_rules(tree));
+}
+
+RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& layer) {
+  ConfigNode tree = stored_run_config(checkpoint).resolved;
+  if (tree.find("device")->text == name_of(DeviceKind::cuda)) tree.erase("device");  // this machine may have no GPU
+  const RunFolder run(run_folder_of(checkpoint.folder()));
+  ConfigNode& data = *tree.find("data");
+  anchor_paths(data, run);
+  if (const std::optional<fs::path> kept = run.kept_tokenizer()) data.set("tokenizer", ConfigNode::scalar(*kept));
+  apply_layer(tree, layer);
+  return reread_run_config(without_training_rules(tree));
+}
+
+std::vector<std::string> with_device_keys(std::vector<std::string> keys) {
+  keys.insert(keys.end(), {"device", "train.precision", "train.threads"});
+  return keys;
 }
 
 }  // namespace
 
-SavedRun::SavedRun(const fs::path& path, const std::vector<std::string>& overrides,
-                   const std::vector<std::string>& also_allowed)
-    : checkpoint_(open_checkpoint(path)),
-      config_(config_for_inference(checkpoint_, overrides, also_allowed)),
+void declare_saved_model(Arguments& arguments, std::string& path, std::optional<int64_t>& step) {
+  arguments.positional("RUN", path, "A run folder, one checkpoint's folder, or a Hugging Face folder");
+  arguments.option("--step", step, kPositive, "Use the run's checkpoint of this step, not its last");
+}
+
+SavedModel::SavedModel(const fs::path& path, const std::vector<std::string>& overrides,
+                       const std::vector<std::string>& allowed, std::optional<int64_t> step)
+    : checkpoint_(open_checkpoint(path, step)),
+      config_(checkpoint_ ? config_of_checkpoint(*checkpoint_, parse_allowed_overrides(overrides, allowed))
+                          : config_of_folder(path, parse_allowed_overrides(overrides, allowed))),
       model_(config_.model, weights_) {
+  if (!checkpoint_) imported_ = open_initial_weights(config_, registry());
+}
+
+fs::path SavedModel::folder() const { return checkpoint_ ? checkpoint_->folder() : fs::path(*config_.init_from); }
+
+void SavedModel::read(int param, int64_t first, std::span<float> values) const {
+  if (imported_) return imported_->read(param, first, values);
+  const Tensor staged = Tensor::empty(open_device(DeviceKind::cpu), {std::ssize(values)});
+  checkpoint_->read_weights(staged, registry().params()[param], first);
+  staged.device().download(values.data(), staged.raw(), staged.bytes());
+}
+
+void SavedModel::load() {
   Device& device = open_configured_device(config_);
   weights_.allocate(device, settle_precision(config_, device.kind()));
-  checkpoint_.restore(weights_);
+  if (checkpoint_) return checkpoint_->restore(weights_);
+  imported_->fill_shards(weights_);
+  weights_.store().values_replaced();
+}
+
+SavedRun::SavedRun(const fs::path& path, const std::vector<std::string>& overrides,
+                   const std::vector<std::string>& also_allowed, std::optional<int64_t> step)
+    : SavedModel(path, overrides, with_device_keys(also_allowed), step) {
+  load();
 }
 
 }  // namespace lathe

@@ -3,6 +3,8 @@
 #include "apps/command.h"
 #include "apps/ranks.h"
 #include "apps/terminal.h"
+#include "apps/train/branch.h"
+#include "apps/train/init_from.h"
 #include "apps/train/loop.h"
 #include "apps/train/memory.h"
 #include "apps/train/resume.h"
@@ -27,13 +29,33 @@ void say_nothing_to_do(const RunConfig& config, const RunFolder& folder, int64_t
   }
 }
 
-void restore(const Checkpoint& checkpoint, Weights& weights, Optimizer& optimizer) {
+void restore(const Checkpoint& checkpoint, Weights& weights, Optimizer& optimizer, bool is_own) {
   try {
     checkpoint.restore(weights);
     checkpoint.restore(optimizer, weights.registry());
   } catch (const SharedInputError& error) {
-    throw SharedInputError(
-        fmt::format("{}; undo that change, choose another `out`, or add --restart to start over", error.what()));
+    const char* others = is_own ? ", choose another `out`, or add --restart to start over" : " to branch from there";
+    throw SharedInputError(fmt::format("{}; undo that change{}", error.what(), others));
+  }
+}
+
+void initialize(const RunConfig& config, const std::optional<HfWeights>& imported, Weights& weights,
+                Communicator& world) {
+  if (!imported) return weights.initialize(config.seed);
+  agree(world, [&] { imported->fill_shards(weights); });
+  weights.store().values_replaced();
+  print_line("starting from the weights in " + *config.init_from);
+}
+
+void print_changes(const std::vector<std::string>& changes) {
+  for (const std::string& change : changes) print_line("  " + change);
+}
+
+void warn_unless_exportable(const ModelConfig& model) {
+  try {
+    hf_family_of(model);
+  } catch (const InputError& error) {
+    warn(fmt::format("`lathe export` will refuse this model: {}", error.what()));
   }
 }
 
@@ -78,7 +100,10 @@ class TrainCommand final : public Command {
     RunData data;
     agree(world, [&] {
       settle_batch(config, world.size());
+      find_moved_tokenizer(config, restart_);
+      const bool names_tokenizer = config.data.tokenizer.has_value();
       data = open_run_data(config);
+      if (!names_tokenizer) refuse_text_as_bytes(config, data.training.source->info());
     });
     require_same(world, data.checksums(), "those are checksums, so give all ranks the same data");
 
@@ -86,9 +111,13 @@ class TrainCommand final : public Command {
     RunFolder folder(config.out);
     on_first_rank(world, [&] { folder.claim(); });
     std::optional<EarlierRun> earlier = restart_ ? std::nullopt : find_earlier_run(folder, world);
-    const Checkpoint* checkpoint = earlier && earlier->checkpoint ? &*earlier->checkpoint : nullptr;
-    if (checkpoint != nullptr && config.train.precision == PrecisionChoice::automatic) {
-      config.train.precision = earlier->config.train.precision;  // a run keeps its precision on another device
+    const bool resumes = earlier && earlier->checkpoint;
+    std::optional<EarlierRun> parent;
+    if (!resumes && config.train.resume_from) parent = find_parent_run(config, world);
+    const std::optional<EarlierRun>& source = resumes ? earlier : parent;
+    const Checkpoint* checkpoint = source ? &*source->checkpoint : nullptr;
+    if (source && config.train.precision == PrecisionChoice::automatic) {
+      config.train.precision = source->config.train.precision;  // a run keeps its precision on another device
     }
     const RunPosition position = checkpoint != nullptr ? checkpoint->run().position : RunPosition{};
     StartRecord start{position.step, &device, &world, data.sources(), {}};
@@ -96,8 +125,9 @@ class TrainCommand final : public Command {
     agree(world, [&] {
       precision = settle_precision(config, device.kind());
       if (earlier) start.changes = check_changes(*earlier, config, data, force_);
+      if (parent) start.changes = list_changes(parent->config, config);
     });
-    const bool owes_validation = checkpoint != nullptr && awaits_validation(world, folder, position.step);
+    const bool owes_validation = resumes && awaits_validation(world, folder, position.step);
     if (position.step >= config.train.last_step() && !owes_validation) {
       return on_first_rank(world, [&] { say_nothing_to_do(config, folder, position.step); });
     }
@@ -108,20 +138,24 @@ class TrainCommand final : public Command {
     model.set_recompute(config.train.recompute);
     ShardPlan plan;
     std::string memory;
+    std::optional<HfWeights> imported;
     agree(world, [&] {
+      if (config.init_from && !source) imported = open_initial_weights(config, weights.registry());
       plan = plan_shards(weights.registry(), config.optimizer, config.dist, world.size());
       const CostOptions options{precision, config.train.micro_batches(), world.has_reduce()};
       memory = check_memory(config, rank_costs(weights.registry(), plan, options), ranks.sharing_memory(),
                             precision.compute, device);
     });
     if (ranks.is_first()) print_raw(describe_run(config, data, weights.registry(), device, world, plan, memory));
+    warn_unless_exportable(config.model);
     DataParallel parallel(weights, world, std::move(plan), device, precision);
     Optimizer optimizer(config.optimizer, weights, config.seed);
-    if (checkpoint != nullptr) {
-      restore(*checkpoint, weights, optimizer);
-      print_line("resuming from " + checkpoint->folder().string());
+    if (source) {
+      restore(*checkpoint, weights, optimizer, resumes);
+      print_line((resumes ? "resuming from " : "branching from ") + checkpoint->folder().string());
+      if (parent) print_changes(start.changes);
     } else {
-      weights.initialize(config.seed);
+      initialize(config, imported, weights, world);
       if (earlier) print_line(config.out + " has no checkpoint, so the run starts again from step 1");
     }
     // Large data is checked only as it is read, so one batch is tried before anything is deleted.
@@ -131,15 +165,24 @@ class TrainCommand final : public Command {
         read_batch(*data.training.source, data.training.order, position.samples + j * rows, rows);
       }
     });
-    earlier.reset();  // its open files would keep their disk space after pruning
+    const std::filesystem::path parent_folder = parent ? parent->checkpoint->folder() : "";
+    earlier.reset();  // their open files would keep their disk space after pruning
+    parent.reset();
+    imported.reset();
 
     catch_stop_signals();
     on_first_rank(world, [&] {
       if (restart_) folder.clear();
       folder.begin(to_yaml(config.resolved), start);
+      folder.keep_tokenizer(config.data.tokenizer);
+      if (!parent_folder.empty()) inherit_metrics(parent_folder, position.step, folder);
     });
     try {
       folder.require_shared(world);
+      if (!parent_folder.empty()) {  // from here on, the branch needs nothing of its parent
+        folder.checkpoints().save({position, to_yaml(config.resolved), data.checksums()}, weights, optimizer, 1,
+                                  &parallel);
+      }
       ranks.relay_warnings();
       Trainer trainer({config, data, folder, model, weights, optimizer, parallel, ranks}, position, since_launch);
       if (owes_validation) trainer.catch_up_on_validation();

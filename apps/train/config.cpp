@@ -4,6 +4,7 @@
 
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
+#include "apps/train/init_from.h"
 #include "data/dataset.h"
 #include "runtime/host/parallel.h"
 #include "runtime/integer.h"
@@ -66,11 +67,14 @@ TrainConfig read_train_config(Section& keys) {
   keys.read("eval_tokens", config.eval_tokens, kPositive);
   keys.read("checkpoint_every", config.checkpoint_every, kInterval);
   keys.read("keep_last", config.keep_last, kStep);
+  keys.read("keep_every", config.keep_every, kInterval);
+  keys.read("resume_from", config.resume_from);
   keys.read("param_metrics_every", config.param_metrics_every, kInterval);
   keys.read("peak_flops", config.peak_flops, {1e6, kInfinity, true, false});
   keys.finish();
 
   check_batch(keys, config);
+  if (config.resume_from == "") keys.reject("resume_from", "is empty; name a run or a checkpoint, or set it to null");
   if (tokens) config.steps = steps_for_tokens(keys, *tokens, config);
   return config;
 }
@@ -103,14 +107,7 @@ std::optional<DeviceKind> read_device(Section& keys) {
   return kKinds.at(choice);
 }
 
-}  // namespace
-
-std::string RunConfig::where(const std::string& key) const {
-  const std::string origin = flatten_config(resolved)[key].origin;
-  return origin.empty() ? key : origin + ": " + key;
-}
-
-RunConfig read_run_config(const ConfigNode& tree) {
+RunConfig read_complete_config(const ConfigNode& tree) {
   RunConfig config;
   Section keys(tree);
   keys.read("out", config.out);
@@ -135,12 +132,22 @@ RunConfig read_run_config(const ConfigNode& tree) {
                                             config.train.eval_tokens, config.train.seq_len));
   }
 
+  model.read("init_from", config.init_from);
   ModelDefaults defaults{.vocab_size = std::nullopt, .seq_len = config.train.seq_len};
   if (!model.has("vocab_size")) defaults.vocab_size = default_vocab_size(config.data);
   config.model = read_model_config(model, defaults);
   config.resolved = keys.resolved();
   return config;
 }
+
+}  // namespace
+
+std::string RunConfig::where(const std::string& key) const {
+  const std::string origin = flatten_config(resolved)[key].origin;
+  return origin.empty() ? key : origin + ": " + key;
+}
+
+RunConfig read_run_config(const ConfigNode& tree) { return read_complete_config(merge_init_from(tree)); }
 
 RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides) {
   ConfigNode tree = load_config_file(path);
@@ -151,7 +158,7 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
 
 RunConfig reread_run_config(const ConfigNode& tree) {
   const ScopedWarningHandler silence([](const std::string& /*message*/) {});
-  return read_run_config(tree);
+  return read_complete_config(tree);
 }
 
 Device& open_configured_device(const RunConfig& config) {

@@ -40,6 +40,8 @@ struct TrainConfig {
   int64_t eval_tokens = 1 << 20;
   int64_t checkpoint_every = 100;
   int64_t keep_last = 2;
+  int64_t keep_every = 0;
+  std::optional<std::string> resume_from;
   int64_t param_metrics_every = 0;
   std::optional<double> peak_flops;
 
@@ -54,6 +56,7 @@ struct RunConfig {
   int64_t seed = 1;
   std::optional<DeviceKind> device;  // absent for `auto`
   ModelConfig model;
+  std::optional<std::string> init_from;  // model.init_from
   DataConfig data;
   TrainConfig train;
   Schedule schedule;
@@ -67,10 +70,11 @@ struct RunConfig {
   std::string where(const std::string& key) const;
 };
 
-// These touch no data, unless model.vocab_size is left to it: then they read one file's header.
+// These touch no data, unless model.vocab_size is left to it: then they read one file's header. With
+// model.init_from they read that folder's config.json and tokenizer.
 RunConfig read_run_config(const ConfigNode& tree);
 RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides);
-// For a configuration that has already been run, and so has given its warnings.
+// For a configuration that has already been run, and so is complete and has given its warnings.
 RunConfig reread_run_config(const ConfigNode& tree);
 
 // Also applies train.threads.

@@ -12,13 +12,16 @@
 namespace lathe {
 namespace {
 
+namespace fs = std::filesystem;
+
 bool may_change(const std::string& key, const RunConfig& before, const RunConfig& now) {
   if (key == "train.steps") {  // at a constant rate the length is only a stopping point
     return now.schedule.kind == Schedule::Kind::constant && now.schedule.warmup_steps == before.schedule.warmup_steps;
   }
-  return is_under(key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads",
-                        "train.eval_every", "train.checkpoint_every", "train.keep_last", "train.param_metrics_every",
-                        "train.peak_flops", "train.stop_after", "train.max_minutes", "train.max_skipped_steps"});
+  return is_under(
+      key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads", "train.eval_every",
+            "train.checkpoint_every", "train.keep_last", "train.keep_every", "train.param_metrics_every",
+            "train.peak_flops", "train.stop_after", "train.max_minutes", "train.max_skipped_steps"});
 }
 
 // By key: "old -> new".
@@ -38,14 +41,36 @@ std::map<std::string, std::string> changed_settings(const RunConfig& before, con
 }  // namespace
 
 // The stored configuration is read again, not compared as text, so that keys added by a later release get their
-// defaults on both sides. The checkpoint's copy is the one to trust: people edit config.yaml and run it.
+// defaults on both sides.
+RunConfig stored_run_config(const Checkpoint& checkpoint) {
+  return reread_run_config(parse_yaml(checkpoint.run().config_yaml, checkpoint.config_path().string()));
+}
+
+void find_moved_tokenizer(RunConfig& config, bool restarts) {
+  std::optional<std::string>& name = config.data.tokenizer;
+  std::error_code unreachable;
+  if (!name || name == kByteTokenizer || fs::exists(*name, unreachable)) return;
+  std::vector<fs::path> runs;
+  if (!restarts) runs.emplace_back(config.out);
+  if (const auto& parent = config.train.resume_from) {
+    runs.push_back(holds_checkpoint(*parent) ? run_folder_of(*parent) : fs::path(*parent));
+  }
+  for (const fs::path& path : runs) {
+    const RunFolder run(path);
+    const std::optional<fs::path> kept = run.kept_tokenizer();
+    if (!kept || flatten_config(load_config_file(run.config_path()))["data.tokenizer"].text != name) continue;
+    name = *kept;
+    return;
+  }
+}
+
+// The checkpoint's copy is the one to trust: people edit config.yaml and run it.
 std::optional<EarlierRun> find_earlier_run(const RunFolder& folder, Communicator& world) {
   std::optional<Checkpoint> checkpoint = folder.checkpoints().open_latest(world);
   std::optional<EarlierRun> earlier;
   agree(world, [&] {
     if (checkpoint) {
-      const ConfigNode stored = parse_yaml(checkpoint->run().config_yaml, checkpoint->config_path().string());
-      earlier = {reread_run_config(stored), std::move(checkpoint)};
+      earlier = {stored_run_config(*checkpoint), std::move(checkpoint)};
     } else if (StepLog::find_tail(folder.metrics_path(), 1).step > 0) {
       earlier = {reread_run_config(load_config_file(folder.config_path())), std::nullopt};
     }
@@ -53,13 +78,18 @@ std::optional<EarlierRun> find_earlier_run(const RunFolder& folder, Communicator
   return earlier;
 }
 
+std::vector<std::string> list_changes(const RunConfig& before, const RunConfig& now) {
+  std::vector<std::string> changes;
+  for (const auto& [key, change] : changed_settings(before, now)) changes.push_back(fmt::format("{}: {}", key, change));
+  return changes;
+}
+
 std::vector<std::string> check_changes(const EarlierRun& earlier, const RunConfig& config, const RunData& data,
                                        bool force) {
-  std::vector<std::string> changes;
+  std::vector<std::string> changes = list_changes(earlier.config, config);
   std::string serious;
-  for (const auto& [key, change] : changed_settings(earlier.config, config)) {
-    changes.push_back(fmt::format("{}: {}", key, change));
-    if (!may_change(key, earlier.config, config)) serious += "\n  " + changes.back();
+  for (const std::string& change : changes) {
+    if (!may_change(change.substr(0, change.find(':')), earlier.config, config)) serious += "\n  " + change;
   }
   if (earlier.checkpoint) {
     const std::map<std::string, std::string>& stored = earlier.checkpoint->run().data_checksums;

@@ -17,8 +17,17 @@ struct EarlierRun {
   std::optional<Checkpoint> checkpoint;  // absent if it ended before its first
 };
 
+// The configuration that was in force when the checkpoint was saved.
+RunConfig stored_run_config(const Checkpoint& checkpoint);
+
+// If the tokenizer's files have gone, the copy kept by this run, or by the one that it branches from, stands in.
+void find_moved_tokenizer(RunConfig& config, bool restarts);
+
 // Absent if no step has been taken in the folder. Collective.
 std::optional<EarlierRun> find_earlier_run(const RunFolder& folder, Communicator& world);
+
+// The differences in settings, as "key: old -> new".
+std::vector<std::string> list_changes(const RunConfig& before, const RunConfig& now);
 
 // Returns the differences in settings and data, as "key: old -> new". Those beyond layout, device, logging and
 // stopping point would make it another run: they are an InputError, or with `force` a warning.

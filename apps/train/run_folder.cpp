@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "apps/version.h"
+#include "data/tokenizer.h"
 #include "dist/agree.h"
 #include "runtime/log.h"
 #include "runtime/require.h"
@@ -31,6 +32,9 @@ constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kParamMetrics = "param_metrics.jsonl";
 constexpr const char* kStarts = "starts.jsonl";
 constexpr const char* kStatus = "status";
+constexpr const char* kTokenizer = "run_tokenizer";
+constexpr const char* kPartialTokenizer = "run_tokenizer.tmp";
+constexpr const char* kLlmcTokenizer = "tokenizer.bin";
 constexpr std::array kFiles = {kStatus, "status.tmp",      kMetrics, kParamMetrics,
                                kConfig, "config.yaml.tmp", kStarts,  "starts.jsonl.tmp"};
 
@@ -89,6 +93,10 @@ std::string start_line(const StartRecord& start) {
 
 }  // namespace
 
+bool holds_checkpoint(const fs::path& path) { return is_present(path / "manifest.json"); }
+
+fs::path run_folder_of(const fs::path& checkpoint) { return fs::absolute(checkpoint / "../..").lexically_normal(); }
+
 RunFolder::~RunFolder() {
   if (lock_descriptor_ >= 0) close(lock_descriptor_);
 }
@@ -104,11 +112,35 @@ std::optional<fs::path> RunFolder::working_directory() const {
   return folder.get<std::string>();
 }
 
+std::optional<fs::path> RunFolder::kept_tokenizer() const {
+  const fs::path folder = path_ / kTokenizer;
+  if (!is_present(folder)) return std::nullopt;
+  return is_present(folder / kLlmcTokenizer) ? folder / kLlmcTokenizer : folder;
+}
+
+void RunFolder::keep_tokenizer(const std::optional<std::string>& name) const {
+  const bool has_files = name.value_or(kByteTokenizer) != kByteTokenizer;
+  const fs::path kept = path_ / kTokenizer;
+  const fs::path partial = path_ / kPartialTokenizer;
+  std::error_code unreachable;
+  if (has_files && fs::equivalent(*name, kept_tokenizer().value_or(kept), unreachable)) return;
+  fs::remove_all(partial);
+  if (has_files) {
+    fs::create_directory(partial);
+    if (!save_tokenizer(*load_tokenizer(*name), partial)) {
+      write_file_atomically(partial / kLlmcTokenizer, read_file(*name, 1 << 30));
+    }
+  }
+  fs::remove_all(kept);
+  if (has_files) publish(partial, kept);
+}
+
 // The lock file is the first thing that a run writes. People delete lock files, so a start record counts too.
 bool RunFolder::holds_run() const { return is_present(path_ / kLock) || !last_start(path_).is_null(); }
 
 void RunFolder::require_no_foreign_files() const {
   std::vector<const char*> names(kFiles.begin(), kFiles.end());
+  names.insert(names.end(), {kTokenizer, kPartialTokenizer});
   std::error_code unreachable;
   if (!fs::is_empty(path_ / kCheckpoints, unreachable)) names.push_back(kCheckpoints);  // may be a link to scratch
   for (const char* name : names) {

@@ -27,6 +27,10 @@ struct StartRecord {
 // What the `status` file says. A trainer that is killed leaves `running` behind.
 enum class RunStatus : uint8_t { running, finished, stopped, diverged, failed };
 
+// Whether this is one checkpoint's folder; and the run folder that such a one lies in, unless it was moved.
+bool holds_checkpoint(const std::filesystem::path& path);
+std::filesystem::path run_folder_of(const std::filesystem::path& checkpoint);
+
 class RunFolder {
  public:
   // Touches nothing.
@@ -42,6 +46,8 @@ class RunFolder {
   CheckpointStore checkpoints() const;
   // Where the run was last started from, which its relative paths refer to.
   std::optional<std::filesystem::path> working_directory() const;
+  // The run's own copy of its tokenizer, as load_tokenizer takes it. Absent for none, and for bytes.
+  std::optional<std::filesystem::path> kept_tokenizer() const;
 
   // Writes nothing, so a run may still be refused afterwards. If lathe has trained here, takes the lock. Otherwise
   // makes sure that training would overwrite no one else's file.
@@ -52,6 +58,8 @@ class RunFolder {
   void clear() const;
   // Creates and locks the folder if it is new, writes config.yaml, records the start and sets the status.
   void begin(const std::string& config_yaml, const StartRecord& start);
+  // Copies the tokenizer of that name into the folder, in place of any earlier one.
+  void keep_tokenizer(const std::optional<std::string>& name) const;
   // Does nothing on ranks that do not hold the lock.
   void set_status(RunStatus status) const;
   bool has_status(RunStatus status) const;

@@ -1,0 +1,68 @@
+#include "apps/train/branch.h"
+
+#include "apps/train/step_log.h"
+#include "dist/agree.h"
+#include "runtime/require.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+void copy_log(const fs::path& from, const fs::path& to, int64_t step) {
+  constexpr int64_t kChunk = 1 << 20;
+  const int64_t end = StepLog::find_tail(from, step).end;
+  if (end == 0) return;
+  const InputFile input(from);
+  OutputFile output(to);
+  std::vector<char> buffer(kChunk);
+  for (int64_t done = 0; done < end; done += kChunk) {
+    const int64_t bytes = std::min(kChunk, end - done);
+    input.read(buffer.data(), done, bytes);
+    output.write(buffer.data(), bytes);
+  }
+  output.finish();
+}
+
+void require_steps_left(const RunConfig& config, const Checkpoint& checkpoint) {
+  const int64_t step = checkpoint.run().position.step;
+  if (step < config.train.last_step()) return;
+  reject("{} = {} leaves nothing to train: {} is at step {}, and a branch goes on counting from there; raise it",
+         config.where(step < config.train.steps ? "train.stop_after" : "train.steps"), config.train.last_step(),
+         checkpoint.folder().string(), step);
+}
+
+}  // namespace
+
+EarlierRun find_parent_run(const RunConfig& config, Communicator& world) {
+  const fs::path path = config.train.resume_from.value();
+  const std::string where = config.where("train.resume_from");
+  std::error_code unreachable;
+  const bool is_checkpoint = !from_first_rank(world, holds_checkpoint(path) ? "yes" : "").empty();
+  agree(world, [&] {
+    if (!fs::equivalent(is_checkpoint ? run_folder_of(path) : path, config.out, unreachable)) return;
+    reject("{} = {} belongs to this run's own `out`; give the branch another", where, path.string());
+  });
+
+  std::optional<Checkpoint> checkpoint;
+  if (!is_checkpoint) checkpoint = RunFolder(path).checkpoints().open_latest(world);
+  std::optional<EarlierRun> parent;
+  agree(world, [&] {
+    if (is_checkpoint) checkpoint.emplace(path, world);
+    if (!checkpoint) {
+      reject("{} = {} holds no checkpoint; give a run's `out`, or one of the folders in its checkpoints/", where,
+             path.string());
+    }
+    require_steps_left(config, *checkpoint);
+    parent = {stored_run_config(*checkpoint), std::move(checkpoint)};
+  });
+  return std::move(*parent);
+}
+
+void inherit_metrics(const fs::path& checkpoint, int64_t step, const RunFolder& folder) {
+  const RunFolder from(run_folder_of(checkpoint));
+  copy_log(from.metrics_path(), folder.metrics_path(), step);
+  copy_log(from.param_metrics_path(), folder.param_metrics_path(), step);
+}
+
+}  // namespace lathe
