@@ -45,7 +45,7 @@ Trainer::Trainer(const TrainingParts& parts, RunPosition position, Stopwatch sin
       share_(parallel_.share_of(train_.micro_batches())),
       loader_(*data_.training.source, data_.training.order, position.samples, train_.batch_size,
               rows_of(share_, train_.micro_batch_size)),
-      checkpoints_(folder_.checkpoints()),
+      checkpoints_(folder_.checkpoints().keeping_every(train_.keep_every)),
       stop_(world_, since_launch, train_.max_minutes),
       progress_(position.step, train_.last_step(), train_.steps) {
   on_first_rank(world_, [&] { log_.emplace(folder_, position.step); });
@@ -66,7 +66,7 @@ void Trainer::run() {
     if (log_) log_->write(metrics);
     progress_.show(metrics);
     if (metrics.update.skipped) skip_or_stop(metrics);
-    if (is_due(train_.checkpoint_every)) save();
+    if (is_due(train_.checkpoint_every) || is_due(train_.keep_every)) save();
     ranks_.relay_warnings();
     if (stop_.is_out_of_time()) break;
   }
