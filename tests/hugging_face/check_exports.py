@@ -1,0 +1,67 @@
+"""Loads lathe's exports in the installed transformers, 4 or 5.
+
+Each fixture is exported again, and must give the logits that were recorded. Then each architecture is trained from
+scratch, and its export must give lathe's loss and tokenize as lathe does.
+"""
+
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+from common import CHECKOUT, lathe, load, our_loss, require, their_loss, write_shard
+from safetensors.torch import load_file
+
+SEQ_LEN = 32
+MODELS = [
+    "arch: gpt2",
+    "arch: gpt2, tie_embeddings: false",
+    "arch: llama, kv_heads: 2, bias: true, rope_scaling: {original_seq_len: 16}",
+    "arch: qwen3, head_dim: 16, tie_embeddings: true",
+    "arch: mixtral, moe: {experts: 4}",
+    "arch: qwen3_moe, moe: {experts: 4, top_k: 2, dense_layers: 1}",
+]
+
+
+def check_fixture(fixture: Path, scratch: Path) -> None:
+    lathe("export", fixture, "--to", scratch / fixture.name)
+    expected = load_file(fixture / "expected.safetensors")
+    shape = expected["logits"].shape[:2]
+    with torch.no_grad():
+        logits = load(scratch / fixture.name)(expected["tokens"][: shape.numel()].view(shape).long()).logits
+    error = (logits - expected["logits"]).abs().max().item()
+    require(error < 1e-5, f"{fixture.name}: logits within {error:.1e}")
+
+
+def check_trained(keys: str, scratch: Path) -> None:
+    scratch.mkdir()
+    text = CHECKOUT / "README.md"
+    (scratch / "run.yaml").write_text(
+        f"out: {scratch / 'run'}\n"
+        f"model: {{layers: 2, dim: 32, heads: 4, init_std: 0.1, {keys}}}\n"
+        f"data: {{train: {text}}}\n"
+        f"train: {{steps: 10, seq_len: {SEQ_LEN}, batch_size: 2}}\n"
+    )
+    lathe("train", scratch / "run.yaml")
+    lathe("export", scratch / "run", "--to", scratch / "exported")
+
+    ids = list(text.read_bytes()[: 2 * SEQ_LEN + 1])
+    write_shard(scratch / "val.bin", ids)
+    theirs = their_loss(load(scratch / "exported"), ids, SEQ_LEN)
+    error = abs(our_loss(scratch / "run", scratch / "val.bin", SEQ_LEN) - theirs)
+    require(error < 1e-5, f"{keys}: loss within {error:.1e}")
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(scratch / "exported")
+    sample = "Cafe\u0301 , 12 \u4e16\n\tend"
+    encoded = tokenizer(sample).input_ids
+    require(encoded == list(sample.encode()) and tokenizer.decode(encoded) == sample, "  and its tokenizer gives bytes")
+
+
+if __name__ == "__main__":
+    transformers.logging.disable_progress_bar()
+    print(f"transformers {transformers.__version__}")
+    with tempfile.TemporaryDirectory() as folder:
+        for each in sorted((Path(__file__).parent / "fixtures").iterdir()):
+            check_fixture(each, Path(folder))
+        for number, model_keys in enumerate(MODELS):
+            check_trained(model_keys, Path(folder) / str(number))
