@@ -41,7 +41,9 @@ class EvalCommand final : public Command {
     } else {
       print_line(fmt::format("{}, on {} tokens", run.folder().string(), tokens));
       for (const auto& [name, loss] : losses) {
-        print_line(fmt::format("{} {:.6f}  perplexity {:.2f}", name, loss, std::exp(loss)));
+        const std::string gloss =
+            is_bits_per_byte(name) ? "bits per byte" : fmt::format("perplexity {:.2f}", std::exp(loss));
+        print_line(fmt::format("{} {:.6f}  {}", name, loss, gloss));
       }
     }
     require_output_written();

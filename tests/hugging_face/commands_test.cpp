@@ -118,6 +118,17 @@ TEST_F(HfCommands, ARunOutlivesTheFolderThatItStartedFrom) {
   EXPECT_TRUE(fails(2, train(tune + Words{"out=new"}), {"model.init_from = source is not a folder"}));
 }
 
+TEST_F(HfCommands, ARunKeepsTheTokenizerOfItsPreparedData) {
+  ASSERT_TRUE(succeeds(lathe({"data", "prepare", "train.txt", "--out", "data", "--tokenizer", "bpe:280"})));
+  ASSERT_TRUE(succeeds(train({"data.train=data/train_*.bin"})));
+  const std::string text = sample("run");
+  fs::remove_all(dir / "data");
+  EXPECT_EQ(sample("run"), text);
+  EXPECT_TRUE(mentions(lathe({"eval", "run"}).out, {std::to_string(column("val_bpb").back()) + "  bits per byte"}));
+  ASSERT_TRUE(succeeds(lathe({"export", "run", "--to", "exported"})));
+  EXPECT_EQ(sample("exported"), text);
+}
+
 TEST_F(HfCommands, ARunKeepsATokenizerOfLlmCsFormatToo) {
   dir.write("train.bin", gpt2_shard(counting_ids(600, 3)));
   dir.write("tokenizer.bin", tokenizer_file({"zero ", "one ", "two "}, 2));
