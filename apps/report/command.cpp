@@ -1,17 +1,45 @@
+// lathe report: compares sweeps and runs, finished or not.
 #include "apps/command.h"
-#include "runtime/error.h"
+
+#include "apps/report/report.h"
+#include "apps/terminal.h"
+#include "dist/launcher.h"
+#include "runtime/require.h"
 
 namespace lathe {
 namespace {
 
-class Unwritten final : public Command {
+namespace fs = std::filesystem;
+
+// One folder gets its own report. That of several goes beside the first.
+fs::path default_out(const std::vector<fs::path>& folders) {
+  return folders.size() == 1 ? folders[0] : (folders[0] / ".." / "report").lexically_normal();
+}
+
+class ReportCommand final : public Command {
  public:
-  void declare(Arguments& /*arguments*/) override {}
-  void run() override { throw InputError("this command is not written yet"); }
+  void declare(Arguments& arguments) override {
+    arguments.positionals("DIR", folders_, "The `out` of a sweep or of a run, or a folder above some");
+    arguments.option("--to", to_, "Where to write; by default DIR, or for several, `report` beside the first");
+    arguments.option("--baseline", baseline_, "The arm that speed-ups refer to; by default AdamW's");
+  }
+
+  void run() override {
+    require_single_process();
+    if (to_ && to_->empty()) reject("--to is empty; name the folder for the report");
+    const std::vector<fs::path> folders(folders_.begin(), folders_.end());
+    write_report(folders, to_ ? fs::path(*to_) : default_out(folders), baseline_);
+    require_output_written();
+  }
+
+ private:
+  std::vector<std::string> folders_;
+  std::optional<std::string> to_;
+  std::optional<std::string> baseline_;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> make_report_command() { return std::make_unique<Unwritten>(); }
+std::unique_ptr<Command> make_report_command() { return std::make_unique<ReportCommand>(); }
 
 }  // namespace lathe

@@ -1,11 +1,58 @@
 #include "apps/report/report.h"
 
-#include "runtime/log.h"
+#include <fmt/core.h>
+
+#include "apps/report/figures.h"
+#include "apps/report/output.h"
+#include "apps/report/page.h"
+#include "apps/report/tables.h"
+#include "apps/report/text.h"
+#include "apps/terminal.h"
 
 namespace lathe {
+namespace {
 
-void write_report(const std::vector<std::filesystem::path>& /*folders*/, const std::filesystem::path& out) {
-  warn("no report was written to " + out.string());
+// The first comparison's figures have plain names, so that a link to one outlasts the adding of smaller budgets.
+Figures draw_figures(const Findings& findings, const std::string& metric, ReportFiles& files) {
+  const auto keep = [&](std::vector<Figure> figures, const std::string& suffix) {
+    std::erase_if(figures, [](const Figure& figure) { return figure.svg.empty(); });
+    for (Figure& figure : figures) files.figures[figure.name += suffix] = figure.svg;
+    return figures;
+  };
+  Figures figures;
+  figures.over_budgets =
+      keep({{"speed-up", speed_up_figure(findings)}, {"loss-by-budget", scaling_figure(findings, metric)}}, "");
+  for (const Comparison& comparison : findings.comparisons) {
+    const std::string suffix = comparison.budget > 0 ? fmt::format("-{}", comparison.budget) : "-runs";
+    figures.by_comparison.push_back(
+        keep({{"final-loss", final_loss_figure(comparison, metric)},
+              {"loss-by-tokens", loss_by_tokens_figure(comparison)},
+              {"loss-by-time", loss_by_time_figure(comparison)},
+              {"lr-sensitivity", sensitivity_figure(comparison, "optimizer.lr", metric)},
+              {"fallback-lr-sensitivity", sensitivity_figure(comparison, "optimizer.fallback.lr", metric)},
+              {"cost", cost_figure(comparison)}},
+             figures.by_comparison.empty() ? "" : suffix));
+  }
+  return figures;
+}
+
+}  // namespace
+
+void write_report(const std::vector<std::filesystem::path>& folders, const std::filesystem::path& out,
+                  const std::optional<std::string>& baseline) {
+  const Collection all = collect_runs(folders);
+  const Findings findings = compare_runs(all, baseline);
+  const std::string metric = all.ranks_by_validation ? "validation loss" : "training loss";
+  ReportFiles files;
+  files.page = make_page(all, findings, draw_figures(findings, metric, files));
+  files.csv = results_csv(all, findings);
+  const std::filesystem::path page = save_report(out, files);
+
+  for (const Comparison& comparison : findings.comparisons) {
+    print_line(fmt::format("Final {}, {}\n{}\n", metric, comparison.label(), as_text(ranking_table(comparison))));
+  }
+  for (const std::string& note : findings.notes) print_line(note);
+  print_line(fmt::format("wrote {}, results.csv and {}", page.string(), counted(std::ssize(files.figures), "figure")));
 }
 
 }  // namespace lathe

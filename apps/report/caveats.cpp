@@ -1,0 +1,173 @@
+#include "apps/report/caveats.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "apps/report/text.h"
+
+namespace lathe {
+namespace {
+
+using Notes = std::vector<std::string>;
+
+// The first run with the commonest facts of that aspect, or nullptr if none records it.
+const Run* usual_run(const std::vector<Run>& runs, Aspect aspect) {
+  std::map<Facts, int> counts;
+  for (const Run& run : runs) {
+    if (run.aspects.contains(aspect)) ++counts[run.aspects.at(aspect)];
+  }
+  const Run* usual = nullptr;
+  for (const Run& run : runs) {
+    if (!run.aspects.contains(aspect)) continue;
+    if (usual == nullptr || counts[run.aspects.at(aspect)] > counts[usual->aspects.at(aspect)]) usual = &run;
+  }
+  return usual;
+}
+
+// "model.dim is 256, not 128".
+std::string describe_difference(Facts odd, Facts usual) {
+  for (const auto& [key, value] : usual) odd.try_emplace(key, "unset");
+  std::vector<std::string> parts;
+  for (const auto& [key, value] : odd) {
+    const std::string& expected = usual.try_emplace(key, "unset").first->second;
+    if (value != expected) parts.push_back(fmt::format("{} is {}, not {}", key, value, expected));
+  }
+  return join(parts, "; ");
+}
+
+void note_differences(const std::vector<Run>& runs, Aspect aspect, Notes& notes) {
+  constexpr size_t kMostKindsDescribed = 4;
+  const Run* usual = usual_run(runs, aspect);
+  if (usual == nullptr) return;
+  std::map<Facts, std::vector<std::string>> kinds;
+  for (const Run& run : runs) {
+    if (run.differs_from(*usual, aspect)) kinds[run.aspects.at(aspect)].push_back(run.name);
+  }
+  if (kinds.size() > kMostKindsDescribed) {
+    notes.push_back(fmt::format("The runs differ in {}, in {} ways; results.csv marks those unlike {}.",
+                                name_of(aspect), kinds.size() + 1, usual->name));
+    return;
+  }
+  for (const auto& [facts, names] : kinds) {
+    notes.push_back(fmt::format("Other {} in {}: {}.", name_of(aspect), list_some(names),
+                                describe_difference(facts, usual->aspects.at(aspect))));
+  }
+}
+
+void mark_progress(Entry& entry) {
+  const Run& winner = entry.winner();
+  if (!entry.is_settled() && !winner.has_broken_down()) entry.marks.emplace_back("still tuning");
+  if (!entry.loss && winner.planned_steps > 0 && entry.trials.size() == 1) {
+    entry.marks.push_back(fmt::format("step {} of {}", winner.metrics.step, winner.planned_steps));
+    const Curve& curve = entry.validation.empty() ? entry.training : entry.validation;
+    if (!curve.empty() && !winner.has_broken_down()) entry.marks.push_back("loss " + format_loss(curve.back().loss));
+  }
+  if (!entry.loss) return;
+  std::map<std::string, int> lacking;
+  for (const Run* run : entry.seeds) {
+    if (!run->loss) ++lacking[run->status];
+  }
+  for (const auto& [status, count] : lacking) {
+    entry.marks.push_back(fmt::format("{} {}", counted(count, "seed"), status));
+  }
+}
+
+void mark_entry(Entry& entry, const std::vector<Run>& runs, const std::vector<std::vector<Aspect>>& odd) {
+  constexpr std::string_view kSection = "optimizer.";
+  mark_progress(entry);
+  for (const std::string& key : entry.winner().edges) {
+    entry.marks.push_back(one_line(key.substr(key.starts_with(kSection) ? kSection.size() : 0)) + " at edge");
+  }
+  std::set<Aspect> aspects;
+  for (const Run* run : entry.seeds) {
+    const std::vector<Aspect>& own = odd[run - runs.data()];
+    aspects.insert(own.begin(), own.end());
+  }
+  for (const Aspect aspect : aspects) entry.marks.push_back(fmt::format("other {}", name_of(aspect)));
+}
+
+void note_speed_ups(const Findings& findings, Notes& notes) {
+  if (findings.baseline.empty()) {
+    notes.emplace_back("Speed-up is withheld: no arm is AdamW. --baseline names another arm to compare with.");
+    return;
+  }
+  if (!findings.law.value) {
+    notes.push_back(fmt::format("Speed-up over {} is withheld: {}.", findings.baseline, findings.law.refusal));
+    return;
+  }
+  const ScalingLaw& law = *findings.law.value;
+  notes.push_back(fmt::format(
+      "Speed-up is the tokens that {} would need for the same loss, over those used. Its fit from {} to {} tokens is "
+      "loss = {:.4g} (tokens / {})^-{:.3f} {} {:.4g}.",
+      findings.baseline, format_tokens(law.least_tokens), format_tokens(law.most_tokens), law.a,
+      format_tokens(law.least_tokens), law.b, law.c < 0 ? '-' : '+', std::abs(law.c)));
+  std::map<std::string, std::vector<std::string>> refusals;
+  for (const Comparison& comparison : findings.comparisons) {
+    for (const Entry& entry : comparison.entries) {
+      if (entry.speed_up.refusal.empty()) continue;
+      refusals[entry.speed_up.refusal].push_back(
+          fmt::format("{} at {}", entry.arm, format_tokens(static_cast<double>(entry.winner().budget))));
+    }
+  }
+  for (const auto& [refusal, names] : refusals) {
+    notes.push_back(fmt::format("Speed-up is withheld for {}: {}.", list_some(names), refusal));
+  }
+}
+
+void note_entries(const Findings& findings, Notes& notes) {
+  bool lacks_noise = false;
+  bool has_ties = false;
+  bool has_edges = false;
+  bool has_shared_times = false;
+  for (const Comparison& comparison : findings.comparisons) {
+    const std::vector<Entry>& entries = comparison.entries;
+    lacks_noise |= !comparison.knows_noise && entries.size() > 1 && entries[1].loss;
+    for (const Entry& entry : entries) {
+      has_ties |= !entry.ties.empty();
+      has_edges |= !entry.winner().edges.empty();
+      has_shared_times |= entry.shared_hardware && entry.optimizer_ms;
+    }
+    if (comparison.budget == 0) notes.emplace_back("Runs of different lengths are ranked together; see their tokens.");
+  }
+  if (has_ties) notes.emplace_back("≈ lists the ranks that are within seed noise of a row (Welch's t-test at 95%).");
+  if (lacks_noise) notes.emplace_back("With one seed the noise is unknown, so a small difference may mean nothing.");
+  if (has_edges) notes.emplace_back("A value at the edge of the range tried may not be the best one.");
+  if (has_shared_times) notes.emplace_back("* marks times taken while other work may have shared the hardware.");
+}
+
+}  // namespace
+
+std::vector<std::vector<Aspect>> odd_aspects(const std::vector<Run>& runs) {
+  std::vector<std::vector<Aspect>> odd(runs.size());
+  for (const Aspect aspect : kAspects) {
+    const Run* usual = usual_run(runs, aspect);
+    for (size_t i = 0; usual != nullptr && i < runs.size(); ++i) {
+      if (runs[i].differs_from(*usual, aspect)) odd[i].push_back(aspect);
+    }
+  }
+  return odd;
+}
+
+void add_caveats(const Collection& all, Findings& findings) {
+  const std::vector<std::vector<Aspect>> odd = odd_aspects(all.runs);
+  for (Comparison& comparison : findings.comparisons) {
+    for (Entry& entry : comparison.entries) mark_entry(entry, all.runs, odd);
+  }
+
+  Notes& notes = findings.notes;
+  if (all.has_unfinished_sweep) {
+    notes.push_back(fmt::format("The sweep is not complete: {} running and {} waiting.",
+                                counted(std::ranges::count(all.runs, "running", &Run::status), "trial"),
+                                all.pending_trials));
+  }
+  if (!all.ranks_by_validation) {
+    notes.emplace_back("Not every run has a validation loss, so all are ranked by the training loss of their last 2%.");
+  }
+  note_entries(findings, notes);
+  for (const Aspect aspect : kAspects) note_differences(all.runs, aspect, notes);
+  if (findings.arms.size() > 1) note_speed_ups(findings, notes);
+}
+
+}  // namespace lathe

@@ -1,0 +1,225 @@
+#include "apps/report/collect.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "apps/report/output.h"
+#include "apps/report/text.h"
+#include "apps/sweep/record.h"
+#include "runtime/log.h"
+#include "runtime/require.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostLevelsSearched = 3;
+
+// Appends the sweeps and runs at or below `folder`.
+void search(const fs::path& folder, int levels, std::vector<fs::path>& found) {
+  if (holds_sweep(folder) || holds_run(folder)) return found.push_back(folder);
+  if (levels == 0) return;
+  std::set<fs::path> children;
+  std::error_code unreachable;
+  for (const fs::directory_entry& child : fs::directory_iterator(folder, unreachable)) {
+    if (child.is_directory(unreachable)) children.insert(child.path());
+  }
+  for (const fs::path& child : children) search(child, levels - 1, found);
+}
+
+std::vector<fs::path> find_sources(const std::vector<fs::path>& folders) {
+  std::vector<fs::path> found;
+  for (const fs::path& folder : folders) {
+    std::error_code unreachable;
+    if (!fs::is_directory(folder, unreachable)) {
+      reject("{} is not a folder; name the `out` of a sweep or of a run", folder.string());
+    }
+    const size_t before = found.size();
+    search(folder, kMostLevelsSearched, found);
+    // `runs/*` also matches the report that the same command wrote before.
+    if (found.size() == before && (!holds_report(folder) || (found.empty() && &folder == &folders.back()))) {
+      reject("{} holds no sweep and no run; name the `out` of one, or a folder above some", folder.string());
+    }
+  }
+  std::set<fs::path> seen;
+  std::erase_if(found, [&](const fs::path& source) { return !seen.insert(fs::canonical(source)).second; });
+  return found;
+}
+
+std::string last_parts(const fs::path& folder, int count) {
+  fs::path rest = fs::absolute(folder).lexically_normal();
+  if (!rest.has_filename()) rest = rest.parent_path();
+  fs::path name = rest.filename();
+  while (--count > 0 && (rest = rest.parent_path()).has_filename()) name = rest.filename() / name;
+  return one_line(name.string());
+}
+
+// Each folder's own name, with as many of its parents as it takes to tell it from the others.
+std::vector<std::string> names_of(const std::vector<fs::path>& sources) {
+  std::vector<std::string> names(sources.size());
+  std::multiset<std::string> shorter;
+  for (int parts = 1; parts <= 8; ++parts) {
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (shorter.count(names[i]) != 1) names[i] = last_parts(sources[i], parts);
+    }
+    shorter = {names.begin(), names.end()};
+  }
+  return names;
+}
+
+std::string unused_name(const std::string& wish, std::set<std::string>& used) {
+  std::string name = wish;
+  for (int copy = 2; !used.insert(name).second; ++copy) name = fmt::format("{} ({})", wish, copy);
+  return name;
+}
+
+// The sweep's record has the last word, and is enough for a trial whose folder is gone or was never made.
+Run read_trial(const fs::path& sweep, const TrialRecord& trial) {
+  Run run;
+  try {
+    if (!trial.folder.empty() && holds_run(sweep / trial.folder)) run = read_run(sweep / trial.folder);
+  } catch (const InputError& error) {
+    warn(fmt::format("{}; the report has only what the sweep recorded of this trial", error.what()));
+  }
+  run.name = one_line(trial.folder);
+  run.status = name_of(trial.state);
+  run.seed = trial.seed;
+  run.budget = trial.tokens;
+  run.is_trial = true;
+  run.is_repeat = trial.role == TrialRole::repeat;
+  run.cause = one_line(trial.cause);
+  run.shared_hardware = trial.shared_hardware;
+  if (trial.state == TrialState::finished) run.loss = trial.loss;
+  for (const Setting& value : trial.values) {
+    run.searched.push_back(one_line(value.key));
+    run.settings.try_emplace(run.searched.back(), one_line(value.value));
+  }
+  return run;
+}
+
+void add_arm(const fs::path& sweep, const SweepRecord& record, const ArmRecord& arm, std::vector<Run>& runs) {
+  const size_t first = runs.size();
+  std::string optimizer;
+  for (const TrialRecord& trial : record.trials) {
+    if (trial.arm != arm.name || trial.state == TrialState::pending) continue;
+    Run& run = runs.emplace_back(read_trial(sweep, trial));
+    if (!run.optimizer.empty()) optimizer = run.optimizer;
+    for (const Winner& winner : arm.winners) {
+      if (winner.folder != trial.folder) continue;
+      run.is_winner = true;
+      run.edges = winner.edges;
+    }
+  }
+  for (size_t i = first; i < runs.size(); ++i) {
+    if (runs[i].optimizer.empty()) runs[i].optimizer = optimizer;
+  }
+}
+
+// `prefix` tells its trials, and its arms if need be, from those of other sweeps.
+void add_sweep(const fs::path& sweep, const std::string& prefix, std::set<std::string>& arms, Collection& all) {
+  const SweepRecord record = read_sweep_record(sweep);
+  all.has_unfinished_sweep |= !record.is_complete;
+  all.pending_trials += std::ranges::count(record.trials, TrialState::pending, &TrialRecord::state);
+  for (const ArmRecord& arm : record.arms) {
+    const std::string own = one_line(arm.name);
+    const std::string name = unused_name(arms.contains(own) ? prefix + own : own, arms);
+    const size_t first = all.runs.size();
+    add_arm(sweep, record, arm, all.runs);
+    for (size_t i = first; i < all.runs.size(); ++i) {
+      all.runs[i].arm = name;
+      all.runs[i].name.insert(0, prefix);
+    }
+  }
+}
+
+bool is_other_seed(const Run& run, const Run& other) {
+  const auto essence = [](Facts settings) {
+    for (const char* key : {"out", "seed", "train.stop_after", "train.max_minutes"}) settings.erase(key);
+    return settings;
+  };
+  return run.seed != other.seed && run.aspects == other.aspects && essence(run.settings) == essence(other.settings);
+}
+
+// "muon-s*" for muon-s1 and muon-s2.
+std::string common_name(const std::vector<Run*>& seeds) {
+  std::string prefix = seeds[0]->name;
+  for (const Run* run : seeds) prefix.erase(std::ranges::mismatch(prefix, run->name).in1, prefix.end());
+  return seeds.size() == 1 || prefix.empty() ? seeds[0]->name : one_line(prefix + "*");
+}
+
+// A plain run is an arm of its own, shared only with runs that differ from it in nothing but the seed.
+void form_arms(std::vector<Run>& plain, std::set<std::string>& arms) {
+  std::vector<std::vector<Run*>> groups;
+  for (Run& run : plain) {
+    const auto fits = [&](const std::vector<Run*>& group) {
+      return std::ranges::all_of(group, [&](const Run* other) { return is_other_seed(run, *other); });
+    };
+    const auto group = std::ranges::find_if(groups, fits);
+    run.is_repeat = group != groups.end();
+    run.is_winner = !run.is_repeat;
+    (run.is_repeat ? *group : groups.emplace_back()).push_back(&run);
+  }
+  for (const std::vector<Run*>& group : groups) {
+    const std::string arm = unused_name(common_name(group), arms);
+    for (Run* run : group) run->arm = arm;
+  }
+}
+
+// A plain run does not record its host, so two on the same kind of device at the same time may have shared it.
+void mark_overlaps(std::vector<Run>& plain) {
+  constexpr double kClockResolution = 1;
+  const auto end_of = [](const Run& run) { return static_cast<double>(*run.started_at) + run.metrics.seconds; };
+  for (Run& run : plain) {
+    run.shared_hardware = run.started_at && std::ranges::any_of(plain, [&](const Run& other) {
+                            if (&other == &run || !other.started_at) return false;
+                            const auto begin = static_cast<double>(std::max(*run.started_at, *other.started_at));
+                            return std::min(end_of(run), end_of(other)) - begin > kClockResolution &&
+                                   !run.differs_from(other, Aspect::hardware);
+                          });
+  }
+}
+
+void settle_losses(Collection& all) {
+  all.ranks_by_validation = std::ranges::none_of(
+      all.runs, [](const Run& run) { return run.status == "finished" && !run.loss && !run.metrics.val_loss; });
+  for (Run& run : all.runs) {
+    if (run.status != "finished") continue;
+    if (!all.ranks_by_validation) {
+      run.loss = run.metrics.train_loss;
+    } else if (!run.loss) {
+      run.loss = run.metrics.val_loss;
+    }
+    if (run.loss && !std::isfinite(*run.loss)) {
+      run.loss.reset();
+      run.status = "diverged";
+      run.cause = "the last validation loss is not finite";
+    }
+  }
+}
+
+}  // namespace
+
+Collection collect_runs(const std::vector<fs::path>& folders) {
+  const std::vector<fs::path> sources = find_sources(folders);
+  const std::vector<std::string> names = names_of(sources);
+  Collection all;
+  all.title = folders.size() == 1 ? last_parts(folders[0], 1) : list_some(names);
+  std::set<std::string> arms;
+  std::vector<Run> plain;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (holds_sweep(sources[i])) {
+      add_sweep(sources[i], sources.size() > 1 ? names[i] + "/" : "", arms, all);
+    } else {
+      plain.emplace_back(read_run(sources[i])).name = names[i];
+    }
+  }
+  form_arms(plain, arms);
+  mark_overlaps(plain);
+  all.runs.insert(all.runs.end(), plain.begin(), plain.end());
+  settle_losses(all);
+  return all;
+}
+
+}  // namespace lathe

@@ -1,0 +1,25 @@
+// Finds the sweeps and runs under some folders, and gives each run its name, its arm and its final loss.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "apps/report/run.h"
+
+namespace lathe {
+
+struct Collection {
+  std::string title;
+  std::vector<Run> runs;
+  int64_t pending_trials = 0;
+  bool has_unfinished_sweep = false;
+  // False if some finished run has no validation loss: then all are ranked by training loss.
+  bool ranks_by_validation = true;
+};
+
+// Throws InputError for a folder that holds no run.
+Collection collect_runs(const std::vector<std::filesystem::path>& folders);
+
+}  // namespace lathe

@@ -1,0 +1,63 @@
+// The findings of a report, before they become tables and figures. They point into the Collection.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/report/collect.h"
+#include "apps/report/speed_up.h"
+
+namespace lathe {
+
+// One arm at one budget.
+struct Entry {
+  std::string arm;
+  int series = 0;                  // the arm's number, which fixes its colour in every figure
+  std::vector<const Run*> trials;  // those that tuned it
+  std::vector<const Run*> seeds;   // the winner, or the best trial so far, and then its repeats
+
+  std::vector<double> losses;  // of the seeds that finished
+  std::optional<double> loss;  // their mean
+  std::vector<int> ties;       // the ranks, from 1, of the entries that are within seed noise of it
+  Estimate<double> speed_up;
+
+  // Means over the seeds. Times come from those that had the hardware to themselves, if any did.
+  Curve training;
+  Curve validation;
+  std::optional<double> step_ms;
+  std::optional<double> optimizer_ms;
+  bool shared_hardware = false;
+
+  std::vector<std::string> marks;  // a few words each: "best lr at edge", "other data"
+
+  const Run& winner() const { return *seeds.front(); }
+  bool is_settled() const { return winner().is_winner; }
+  // The standard deviation, given two seeds.
+  std::optional<double> spread() const;
+  // The final loss, or else why there is none: "diverged", "running".
+  std::string outcome() const;
+};
+
+struct Comparison {
+  int64_t budget = 0;          // 0 for plain runs of several lengths
+  std::vector<Entry> entries;  // best first
+  bool knows_noise = false;
+
+  // "2.68B tokens".
+  std::string label() const;
+};
+
+struct Findings {
+  std::vector<Comparison> comparisons;  // the largest budget first
+  std::vector<std::string> arms;        // by series
+  std::string baseline;                 // an arm, or "" if none is AdamW
+  Estimate<ScalingLaw> law;
+  std::vector<std::string> notes;  // what a reader should know before trusting the figures
+};
+
+// `baseline` names the arm that speed-ups refer to, in place of AdamW's. Throws InputError if there is no such arm.
+Findings compare_runs(const Collection& all, const std::optional<std::string>& baseline);
+
+}  // namespace lathe

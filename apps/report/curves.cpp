@@ -1,0 +1,145 @@
+#include "apps/report/curves.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <string>
+#include <string_view>
+
+#include "apps/train/metrics_line.h"
+#include "runtime/require.h"
+
+namespace lathe {
+namespace {
+
+struct Mean {
+  double sum = 0;
+  int64_t count = 0;
+
+  void add(double value) {
+    sum += value;
+    ++count;
+  }
+  std::optional<double> value() const {
+    return count > 0 ? std::optional(sum / static_cast<double>(count)) : std::nullopt;
+  }
+};
+
+// Gathers points in bins of equal width, which doubles whenever there would be too many. Runs of one length therefore
+// get the same bins.
+class Bins {
+ public:
+  void add(const CurvePoint& point) {
+    if (!std::isfinite(point.loss)) return;
+    if (bins_.empty() || bins_.back().loss.count == width_) {
+      if (bins_.size() == kMostCurvePoints) widen();
+      bins_.emplace_back();
+    }
+    bins_.back().last = point;
+    bins_.back().loss.add(point.loss);
+  }
+
+  Curve lasts() const {
+    Curve curve;
+    for (const Bin& bin : bins_) curve.push_back(bin.last);
+    return curve;
+  }
+
+  Curve means() const {
+    Curve curve = lasts();
+    for (size_t i = 0; i < curve.size(); ++i) curve[i].loss = *bins_[i].loss.value();
+    return curve;
+  }
+
+ private:
+  struct Bin {
+    CurvePoint last;
+    Mean loss;
+  };
+
+  void widen() {
+    for (size_t i = 0; i < bins_.size(); i += 2) {
+      bins_[i / 2] = {bins_[i + 1].last, {bins_[i].loss.sum + bins_[i + 1].loss.sum, 2 * width_}};
+    }
+    bins_.resize(bins_.size() / 2);
+    width_ *= 2;
+  }
+
+  std::vector<Bin> bins_;
+  int64_t width_ = 1;
+};
+
+struct Step {
+  std::optional<double> step, tokens, loss, val_loss, step_ms, optimizer_ms, peak_memory_bytes;
+
+  std::optional<double>* field(std::string_view key) {
+    if (key == "step") return &step;
+    if (key == "tokens") return &tokens;
+    if (key == "loss") return &loss;
+    if (key == "val_loss") return &val_loss;
+    if (key == "step_ms") return &step_ms;
+    if (key == "optimizer_ms") return &optimizer_ms;
+    return key == "peak_memory_bytes" ? &peak_memory_bytes : nullptr;
+  }
+};
+
+Step parse_step(std::string_view line) {
+  Step parsed;
+  for_each_number(line, [&](std::string_view key, double value) {
+    if (std::optional<double>* field = parsed.field(key)) *field = value;
+  });
+  return parsed;
+}
+
+bool is_amount(std::optional<double> value) { return value && *value >= 0 && *value < 9e18; }
+
+}  // namespace
+
+LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps) {
+  LoggedMetrics metrics;
+  if (!std::filesystem::is_regular_file(path)) return metrics;
+  std::ifstream file(path, std::ios::binary);
+  if (!file) reject("cannot read {}: {}", path.string(), std::strerror(errno));
+
+  const int64_t tail_begin = planned_steps - std::max<int64_t>(1, planned_steps / 50);
+  Bins training;
+  Bins validation;
+  Mean tail;
+  Mean step_ms;
+  Mean optimizer_ms;
+  for (std::string line; std::getline(file, line);) {
+    const size_t end = line.find_last_not_of(" \t\r");
+    if (end == std::string::npos) continue;
+    const Step step = parse_step(line);
+    if (line[end] != '}' || !is_amount(step.step) || !is_amount(step.tokens) || *step.step <= metrics.step) {
+      if (!file.eof()) ++metrics.damaged_lines;  // the last line may be on its way
+      continue;
+    }
+    if (is_amount(step.step_ms)) metrics.seconds += *step.step_ms / 1e3;
+    if (metrics.step > 0 && is_amount(step.step_ms)) step_ms.add(*step.step_ms);
+    if (metrics.step > 0 && is_amount(step.optimizer_ms)) optimizer_ms.add(*step.optimizer_ms);
+    if (is_amount(step.peak_memory_bytes)) {
+      metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, static_cast<int64_t>(*step.peak_memory_bytes));
+    }
+    metrics.step = static_cast<int64_t>(*step.step);
+    metrics.tokens = static_cast<int64_t>(*step.tokens);
+
+    const double loss = step.loss.value_or(NAN);
+    training.add({*step.tokens, metrics.seconds, loss});
+    if (metrics.step > tail_begin && std::isfinite(loss)) tail.add(loss);
+    if (step.val_loss) {
+      validation.add({*step.tokens, metrics.seconds, *step.val_loss});
+      metrics.val_loss = step.val_loss;
+    }
+  }
+  metrics.train_loss = tail.value();
+  metrics.step_ms = step_ms.value();
+  metrics.optimizer_ms = optimizer_ms.value();
+  metrics.training = training.means();
+  metrics.validation = validation.lasts();
+  return metrics;
+}
+
+}  // namespace lathe

@@ -1,0 +1,180 @@
+// The figures with a row for each arm, best first.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "apps/report/figures.h"
+#include "apps/report/plot.h"
+#include "apps/report/statistics.h"
+#include "apps/report/text.h"
+#include "runtime/text.h"
+
+namespace lathe {
+namespace {
+
+constexpr double kRow = 23;
+
+class Rows {
+ public:
+  explicit Rows(const Comparison& comparison) : entries(drawn_entries(comparison)) {
+    for (const Entry& entry : entries) left = std::max(left, kMargin + text_width(figure_name(entry.arm)) + 14);
+  }
+
+  double centre(size_t row) const { return kTop + kRow * (static_cast<double>(row) + 0.5); }
+  Box box(double from, double to) const { return {from, kTop, to, centre(entries.size()) - kRow / 2}; }
+
+  void draw_names(Svg& svg) const {
+    for (size_t i = 0; i < entries.size(); ++i) {
+      const Box band{kMargin - 6, centre(i) - kRow / 2, kFigureWidth - kMargin + 6, centre(i) + kRow / 2};
+      svg.begin_series(entries[i].series, "key");
+      svg.rectangle(band, i % 2 == 0 ? "band" : "area");
+      svg.text({left - 12, centre(i) + 4}, figure_name(entries[i].arm), "ink end");
+      svg.end();
+    }
+  }
+
+  static constexpr double kTop = kContentTop + 18;
+  std::span<const Entry> entries;
+  double left = 80;  // where the names end
+};
+
+Axis final_loss_axis(std::span<const Entry> entries) {
+  std::vector<double> means;
+  for (const Entry& entry : entries) {
+    if (entry.loss) means.push_back(*entry.loss);
+  }
+  const double last_shown = largest_ordinary(means);
+  std::vector<double> shown;
+  for (const Entry& entry : entries) {
+    if (entry.loss && *entry.loss <= last_shown) shown.insert(shown.end(), entry.losses.begin(), entry.losses.end());
+  }
+  return padded_axis(std::ranges::min(shown), std::ranges::max(shown), 7);
+}
+
+void draw_seeds(Svg& svg, const Plot& plot, const Entry& entry, double y) {
+  const auto at = [&](double loss) { return plot.inside({plot.at(loss, 0).x, y}); };
+  const std::string summary = fmt::format("{}: {}, the mean of {}", entry.arm, format_loss(*entry.loss),
+                                          counted(std::ssize(entry.losses), "seed"));
+  if (*entry.loss > plot.x.high) return svg.marker(at(*entry.loss), Marker::beyond, summary);
+  svg.line({at(std::ranges::min(entry.losses)), at(std::ranges::max(entry.losses))}, "range");
+  if (entry.losses.size() > 1) {
+    const double x = at(*entry.loss).x;
+    svg.rectangle({x - 1.25, y - 8, x + 1.25, y + 8}, "bar", summary);
+  }
+  for (const Run* run : entry.seeds) {
+    if (!run->loss) continue;
+    svg.marker(at(*run->loss), entry.losses.size() > 1 ? Marker::small_dot : Marker::dot,
+               fmt::format("{}, seed {}: {}", entry.arm, run->seed, format_loss(*run->loss)));
+  }
+}
+
+struct Bar {
+  std::optional<double> length;
+  std::string label;
+  std::string tip;
+  bool is_uncertain = false;
+};
+
+void draw_bars(Svg& svg, const Rows& rows, const Box& box, const std::vector<Bar>& bars, const std::string& title) {
+  constexpr double kLabelRoom = 66;
+  double longest = 0;
+  for (const Bar& bar : bars) longest = std::max(longest, bar.length.value_or(0));
+  svg.text({box.left, box.top - 8}, title, "ink strong");
+  svg.line({{box.left, box.top}, {box.left, box.bottom}}, "axis");
+  for (size_t i = 0; i < bars.size(); ++i) {
+    if (!bars[i].length) continue;
+    const double y = rows.centre(i);
+    const double end = box.left + (longest > 0 ? *bars[i].length / longest : 0) * (box.width() - kLabelRoom);
+    svg.begin_series(rows.entries[i].series);
+    svg.rectangle({box.left, y - 6, end, y + 6}, bars[i].is_uncertain ? "bar faint" : "bar", bars[i].tip);
+    svg.text({end + 6, y + 4}, bars[i].label, "ink");
+    svg.end();
+  }
+}
+
+}  // namespace
+
+std::string describe_setting(const Comparison& comparison, bool with_seeds) {
+  std::string text = comparison.budget > 0 ? comparison.label() : "Runs of several lengths";
+  if (comparison.entries.size() > kMostArmsDrawn) {
+    text += fmt::format(", the best {} of {} arms", kMostArmsDrawn, comparison.entries.size());
+  }
+  std::vector<size_t> seeds;
+  for (const Entry& entry : drawn_entries(comparison)) {
+    if (entry.loss) seeds.push_back(entry.losses.size());
+  }
+  if (!with_seeds || seeds.empty()) return text;
+  const auto [fewest, most] = std::ranges::minmax(seeds);
+  return text + (most == 1 ? ", one seed" : fmt::format(", mean of {}{} seeds", fewest < most ? "up to " : "", most));
+}
+
+std::string final_loss_figure(const Comparison& comparison, const std::string& metric) {
+  const Rows rows(comparison);
+  if (!rows.entries[0].loss) return "";
+  Svg svg("Final " + metric, describe_setting(comparison, true) + ". Lower is better.");
+  constexpr double kDifferenceColumn = kFigureWidth - kMargin;
+  constexpr double kSpreadColumn = kDifferenceColumn - 70;
+  const double loss_column = kSpreadColumn - (comparison.knows_noise ? 58 : 0);
+  const Plot plot{rows.box(rows.left, loss_column - 70), final_loss_axis(rows.entries), {}};
+  rows.draw_names(svg);
+  plot.draw_x_axis(svg, metric);
+  svg.text({loss_column, Rows::kTop - 8}, "loss", "muted small end");
+  if (comparison.knows_noise) svg.text({kSpreadColumn, Rows::kTop - 8}, "± sd", "muted small end");
+  svg.text({kDifferenceColumn, Rows::kTop - 8}, "vs best", "muted small end");
+
+  for (size_t i = 1; i < rows.entries.size(); ++i) {
+    const Entry& entry = rows.entries[i];
+    if (std::ranges::count(entry.ties, static_cast<int>(i)) == 0) continue;  // i is the rank of the row above
+    svg.line({plot.inside({plot.at(*rows.entries[i - 1].loss, 0).x, rows.centre(i - 1)}),
+              plot.inside({plot.at(*entry.loss, 0).x, rows.centre(i)})},
+             "tie");
+  }
+  for (size_t i = 0; i < rows.entries.size(); ++i) {
+    const Entry& entry = rows.entries[i];
+    const double y = rows.centre(i);
+    svg.begin_series(entry.series);
+    svg.text({loss_column, y + 4}, entry.outcome(), entry.loss ? "ink end" : "muted end");
+    if (entry.loss) draw_seeds(svg, plot, entry, y);
+    if (entry.spread()) svg.text({kSpreadColumn, y + 4}, format_loss(*entry.spread()), "muted end");
+    if (entry.loss && i > 0) {
+      const bool ties_with_best = !entry.ties.empty() && entry.ties[0] == 1;
+      svg.text({kDifferenceColumn, y + 4},
+               (ties_with_best ? "≈ +" : "+") + format_loss(*entry.loss - *rows.entries[0].loss), "muted end");
+    }
+    svg.end();
+  }
+  return svg.finish(plot.box.bottom + 36, comparison.knows_noise
+                                              ? "Dots are seeds, and the stroke is their mean. A dotted line joins "
+                                                "neighbours that are within seed noise; ≈ is within noise of the best."
+                                              : "With one seed the noise is unknown.");
+}
+
+std::string cost_figure(const Comparison& comparison) {
+  const Rows rows(comparison);
+  std::vector<Bar> times;
+  std::vector<Bar> states;
+  for (const Entry& entry : rows.entries) {
+    Bar& time = times.emplace_back();
+    if (entry.optimizer_ms) {
+      const std::string label = format_amount(*entry.optimizer_ms) + (entry.shared_hardware ? " ms*" : " ms");
+      time = {entry.optimizer_ms, label,
+              fmt::format("{}: {} of a step's {} ms", entry.arm, label, format_amount(entry.step_ms.value_or(0))),
+              entry.shared_hardware};
+    }
+    Bar& state = states.emplace_back();
+    if (const Run& run = entry.winner(); run.state_bytes) {
+      const auto bytes = static_cast<double>(*run.state_bytes);
+      state = {bytes, format_bytes(*run.state_bytes),
+               fmt::format("{}: {:.2f} bytes a parameter", entry.arm, bytes / static_cast<double>(*run.parameters))};
+    }
+  }
+  Svg svg("What each optimizer costs", describe_setting(comparison, false) + ", in order of final loss.");
+  rows.draw_names(svg);
+  const double middle = (rows.left + kFigureWidth - kMargin) / 2;
+  draw_bars(svg, rows, rows.box(rows.left, middle - 10), times, "Mean time of an update");
+  draw_bars(svg, rows, rows.box(middle + 10, kFigureWidth - kMargin), states, "Optimizer state");
+  const bool any_shared = std::ranges::any_of(times, &Bar::is_uncertain);
+  return svg.finish(rows.box(0, 0).bottom, any_shared ? "* Timed while other work may have shared the hardware." : "");
+}
+
+}  // namespace lathe

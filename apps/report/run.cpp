@@ -1,0 +1,143 @@
+#include "apps/report/run.h"
+
+#include <ctime>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "apps/report/text.h"
+#include "apps/train/config.h"
+#include "apps/train/config_file.h"
+#include "dist/plan.h"
+#include "model/transformer.h"
+#include "runtime/config/yaml.h"
+#include "runtime/file.h"
+#include "runtime/log.h"
+#include "runtime/require.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+// Declaring the model and planning for one rank allocate nothing. Returns the configuration with the defaults of keys
+// that are newer than the run.
+ConfigNode plan_sizes(const ConfigNode& stored, Run& run) {
+  const RunConfig config = reread_run_config(stored);
+  Weights weights;
+  const Transformer model(config.model, weights);
+  run.parameters = weights.registry().parameter_count();
+  run.state_bytes = plan_shards(weights.registry(), config.optimizer, DistConfig{}, 1).loads.at(0).state_bytes;
+  return config.resolved;
+}
+
+int64_t whole_number(double value) { return value >= 0 && value < 9e18 ? static_cast<int64_t>(value) : 0; }
+
+void read_config(const fs::path& path, Run& run) {
+  run.config_yaml = read_file(path, 1 << 20);
+  ConfigNode tree = parse_yaml(run.config_yaml, path.string());
+  if (tree.kind != ConfigNode::Kind::mapping) reject("{}: this is not a run's configuration", path.string());
+  try {
+    tree = plan_sizes(tree, run);
+  } catch (const InputError& error) {  // from a later release, or from a build with a rule of its own
+    warn(fmt::format("{}; the report lacks this run's state memory", error.what()));
+  }
+  for (const auto& [key, node] : flatten_config(tree)) {
+    if (node.kind == ConfigNode::Kind::null) continue;
+    run.settings[key] = one_line(node.kind == ConfigNode::Kind::scalar ? node.text : to_yaml(node, true));
+    if (is_under(key, {"model"})) run.aspects[Aspect::model][key] = run.settings[key];
+  }
+  const auto number = [&](const char* key) { return run.number(key).value_or(0); };
+  run.optimizer = run.setting("optimizer.name");
+  run.seed = std::strtoll(run.setting("seed").c_str(), nullptr, 10);
+  run.planned_steps = whole_number(number("train.steps"));
+  run.budget = whole_number(number("train.steps") * number("train.batch_size") * number("train.seq_len"));
+}
+
+std::string text_at(const Json& object, const char* key) {
+  if (!object.contains(key) || object[key].is_structured()) return "unknown";
+  return one_line(object[key].is_string() ? object[key].get<std::string>() : object[key].dump());
+}
+
+std::optional<int64_t> seconds_since_1970(const std::string& utc) {
+  std::tm parts{};
+  if (strptime(utc.c_str(), "%Y-%m-%dT%H:%M:%SZ", &parts) == nullptr) return std::nullopt;
+  return timegm(&parts);
+}
+
+// A run that was resumed by another build, or elsewhere, has each of the values.
+void read_starts(const fs::path& path, Run& run) {
+  if (!fs::is_regular_file(path)) return;
+  std::map<Aspect, std::map<std::string, std::set<std::string>>> seen;
+  std::ifstream file(path);
+  int starts = 0;
+  for (std::string line; std::getline(file, line);) {
+    const Json start = Json::parse(line, nullptr, false);
+    if (!start.contains("lathe_version")) continue;
+    if (text_at(start, "from_step") == "0") {  // nothing of the earlier starts is left
+      seen.clear();
+      starts = 0;
+    }
+    run.started_at = ++starts == 1 ? seconds_since_1970(text_at(start, "time")) : std::nullopt;
+    seen[Aspect::build]["version"].insert(text_at(start, "lathe_version"));
+    seen[Aspect::build]["commit"].insert(text_at(start, "commit"));
+    seen[Aspect::hardware]["device"].insert(text_at(start, "device_description"));
+    seen[Aspect::hardware]["ranks"].insert(text_at(start, "world_size"));
+    if (!start.contains("data")) continue;
+    for (const auto& set : start["data"].items()) {
+      seen[Aspect::data][fmt::format("data.{} checksum", one_line(set.key()))].insert(text_at(set.value(), "checksum"));
+    }
+  }
+  for (const auto& [aspect, facts] : seen) {
+    for (const auto& [key, values] : facts) run.aspects[aspect][key] = join({values.begin(), values.end()}, " and ");
+  }
+  if (!seen.contains(Aspect::data)) return;
+  for (const char* key : {"data.shuffle", "train.seq_len", "train.eval_tokens"}) {
+    run.aspects[Aspect::data][key] = run.setting(key);
+  }
+}
+
+// Empty unless the file holds a status.
+std::string read_status(const fs::path& path) {
+  std::string word;
+  if (fs::is_regular_file(path)) std::ifstream(path) >> word;
+  return std::set<std::string>{"running", "finished", "stopped", "diverged", "failed"}.contains(word) ? word : "";
+}
+
+}  // namespace
+
+const char* name_of(Aspect aspect) {
+  return std::array{"build", "data", "model", "hardware"}.at(static_cast<size_t>(aspect));
+}
+
+std::string Run::setting(const std::string& key) const { return settings.contains(key) ? settings.at(key) : ""; }
+
+std::optional<double> Run::number(const std::string& key) const { return leading_number(setting(key)); }
+
+bool Run::differs_from(const Run& other, Aspect aspect) const {
+  return aspects.contains(aspect) && other.aspects.contains(aspect) && aspects.at(aspect) != other.aspects.at(aspect);
+}
+
+bool holds_run(const fs::path& folder) {
+  std::error_code unreachable;
+  const auto has = [&](const char* name) { return fs::is_regular_file(folder / name, unreachable); };
+  return has("config.yaml") && (has("metrics.jsonl") || has("starts.jsonl"));
+}
+
+// The status is read before the metrics, so that a run that ends meanwhile is never finished yet short of steps.
+Run read_run(const fs::path& folder) {
+  Run run;
+  run.status = read_status(folder / "status");
+  read_config(folder / "config.yaml", run);
+  read_starts(folder / "starts.jsonl", run);
+  run.metrics = read_metrics(folder / "metrics.jsonl", run.planned_steps);
+  if (run.status.empty()) run.status = run.metrics.step >= run.planned_steps ? "finished" : "stopped";
+  if (run.metrics.damaged_lines > 0) {
+    warn(fmt::format("{}: left out {} that cannot be read as the next step", (folder / "metrics.jsonl").string(),
+                     counted(run.metrics.damaged_lines, "line")));
+  }
+  return run;
+}
+
+}  // namespace lathe

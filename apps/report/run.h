@@ -1,0 +1,64 @@
+// What a report knows about one run.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/report/curves.h"
+
+namespace lathe {
+
+// Values by dotted key.
+using Facts = std::map<std::string, std::string>;
+
+// What runs must have in common for their losses, or their times, to be comparable.
+enum class Aspect : uint8_t { build, data, model, hardware };
+inline constexpr std::array kAspects = {Aspect::build, Aspect::data, Aspect::model, Aspect::hardware};
+const char* name_of(Aspect aspect);
+
+struct Run {
+  // From its folder. A trial that failed before it wrote anything has little of this.
+  std::string status = "running";  // or finished, stopped, diverged or failed
+  std::string config_yaml;
+  Facts settings;
+  std::map<Aspect, Facts> aspects;
+  std::string optimizer;
+  int64_t seed = 0;
+  int64_t planned_steps = 0;
+  int64_t budget = 0;  // tokens
+  std::optional<int64_t> parameters;
+  std::optional<int64_t> state_bytes;  // one copy of the optimizer's state, however it is sharded
+  std::optional<int64_t> started_at;   // in seconds since 1970, if it was started only once
+  LoggedMetrics metrics;
+
+  // From its sweep, or from the runs beside it.
+  std::string name;
+  std::string arm;
+  bool is_trial = false;
+  bool is_repeat = false;  // a winner's settings under another seed
+  bool is_winner = false;
+  std::vector<std::string> searched;  // keys of `settings`
+  std::vector<std::string> edges;     // a winner's keys that are at the end of the range tried
+  std::string cause;                  // why it diverged or failed
+  bool shared_hardware = false;
+  std::optional<double> loss;  // the final one, by which runs are ranked
+
+  bool has_broken_down() const { return status == "diverged" || status == "failed"; }
+  // Empty, or absent, if it has no such setting.
+  std::string setting(const std::string& key) const;
+  std::optional<double> number(const std::string& key) const;
+  // False if either does not record that aspect.
+  bool differs_from(const Run& other, Aspect aspect) const;
+};
+
+bool holds_run(const std::filesystem::path& folder);
+
+// Takes no lock and writes nothing. Throws InputError if config.yaml cannot be read.
+Run read_run(const std::filesystem::path& folder);
+
+}  // namespace lathe

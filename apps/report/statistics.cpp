@@ -1,0 +1,72 @@
+#include "apps/report/statistics.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace lathe {
+namespace {
+
+// The 97.5% point of Student's t. Between table entries its logarithm is close to linear in 1 / degrees.
+double critical_t(double degrees) {
+  constexpr std::array kTable = {12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228};
+  if (degrees >= kTable.size()) return 1.96 + 2.37 / degrees + 3.1 / (degrees * degrees);
+  const double below = std::max(1.0, std::floor(degrees));
+  const double share = (1 / below - 1 / degrees) * below * (below + 1);
+  const auto index = static_cast<size_t>(below) - 1;
+  return kTable.at(index) * std::pow(kTable.at(index + 1) / kTable.at(index), share);
+}
+
+}  // namespace
+
+double mean_of(const std::vector<double>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double quantile_of(std::vector<double> values, double fraction) {
+  std::ranges::sort(values);
+  const double position = fraction * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<size_t>(position);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], position - std::floor(position));
+}
+
+double largest_ordinary(const std::vector<double>& values) {
+  const double least = std::ranges::min(values);
+  const double fence = least + 2.5 * (quantile_of(values, 0.75) - least);
+  double largest = least;
+  for (const double value : values) {
+    if (value <= fence || fence == least) largest = std::max(largest, value);
+  }
+  return largest;
+}
+
+std::optional<Noise> pooled_noise(const std::vector<std::vector<double>>& groups) {
+  double squares = 0;
+  double degrees = 0;
+  for (const std::vector<double>& group : groups) {
+    if (group.size() < 2) continue;
+    const double mean = mean_of(group);
+    for (const double value : group) squares += (value - mean) * (value - mean);
+    degrees += static_cast<double>(group.size() - 1);
+  }
+  return degrees > 0 ? std::optional(Noise{squares / degrees, degrees}) : std::nullopt;
+}
+
+bool is_within_noise(const std::vector<double>& first, const std::vector<double>& second, const Noise& borrowed) {
+  double variance = 0;  // of the difference of the means
+  double weights = 0;   // Welch and Satterthwaite: degrees of freedom = variance^2 / weights
+  for (const std::vector<double>* side : {&first, &second}) {
+    const Noise noise = pooled_noise({*side}).value_or(borrowed);
+    const double share = noise.variance / static_cast<double>(side->size());
+    variance += share;
+    weights += share * share / noise.degrees_of_freedom;
+  }
+  const double difference = std::abs(mean_of(first) - mean_of(second));
+  if (!(weights > 0 && std::isfinite(weights))) return difference == 0;
+  const bool both_borrow = first.size() == 1 && second.size() == 1;  // one estimate, not two
+  const double degrees = both_borrow ? borrowed.degrees_of_freedom : variance * variance / weights;
+  return difference <= critical_t(degrees) * std::sqrt(variance);
+}
+
+}  // namespace lathe

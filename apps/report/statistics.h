@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+namespace lathe {
+
+// Of at least one value.
+double mean_of(const std::vector<double>& values);
+// Interpolates between the sorted values: 0.5 is the median.
+double quantile_of(std::vector<double> values, double fraction);
+// The largest value that is no far outlier, so that one bad result does not flatten a figure of the others.
+double largest_ordinary(const std::vector<double>& values);
+
+// How much a loss varies from seed to seed.
+struct Noise {
+  double variance = 0;
+  double degrees_of_freedom = 0;
+};
+
+// Over groups that each have a mean of their own. Absent unless one has two values.
+std::optional<Noise> pooled_noise(const std::vector<std::vector<double>>& groups);
+
+// Whether Welch's two-sided t-test at 95% fails to tell the two means apart. A side with one value takes `borrowed`
+// for its noise.
+bool is_within_noise(const std::vector<double>& first, const std::vector<double>& second, const Noise& borrowed);
+
+}  // namespace lathe

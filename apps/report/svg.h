@@ -1,0 +1,72 @@
+// Writes an SVG figure. Colours and type come from figure.css, by class, so that one file suits light and dark pages.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lathe {
+
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+
+struct Box {
+  double left = 0;
+  double top = 0;
+  double right = 0;
+  double bottom = 0;
+
+  double width() const { return right - left; }
+  double height() const { return bottom - top; }
+};
+
+enum class Marker : uint8_t { dot, small_dot, ring, cross, above, beyond };
+
+inline constexpr double kFigureWidth = 880;
+inline constexpr double kMargin = 20;
+// Where the content begins, below the title and the subtitle.
+inline constexpr double kContentTop = 68;
+
+// An upper estimate, since the reader's font is unknown.
+double text_width(std::string_view text);
+
+// ` name="value"`, escaped.
+std::string attribute(std::string_view name, std::string_view value);
+
+// "c3 d0": the classes that give a series its colour and its dashes.
+std::string series_style(int series);
+
+// All text is escaped here. `style` is a list of classes.
+class Svg {
+ public:
+  Svg(std::string title, const std::string& subtitle);
+
+  void text(Point at, std::string_view content, std::string_view style);
+  // Reading upwards.
+  void upright_text(Point at, std::string_view content);
+  void line(const std::vector<Point>& points, std::string_view style, const std::string& attributes = "");
+  void rectangle(const Box& box, std::string_view style, std::string_view tip = "");
+  void marker(Point at, Marker shape, std::string_view tip = "");
+
+  // Each of these holds what is drawn until end().
+  void begin_group(std::string_view style, const std::string& attributes = "");
+  // What belongs to one arm: it takes the arm's colour, and the page can hide it.
+  void begin_series(int series, std::string_view style = "mark");
+  void begin_clip(const Box& box);
+  void end();
+
+  // The whole file, with a footnote below the content that ends at `bottom`.
+  std::string finish(double bottom, const std::string& footnote = "");
+
+ private:
+  void add_shape(std::string_view element, const std::string& attributes, std::string_view tip);
+
+  std::string title_;
+  std::string body_;
+  std::vector<const char*> open_;
+};
+
+}  // namespace lathe

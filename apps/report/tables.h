@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/report/comparison.h"
+
+namespace lathe {
+
+struct Column {
+  std::string heading;
+  bool is_number = false;  // aligned to the right
+  std::vector<std::string> cells{};
+};
+using Table = std::vector<Column>;
+
+// These leave out the columns that would be empty.
+// A row for each entry, in order.
+Table ranking_table(const Comparison& comparison);
+// A row for each run.
+Table runs_table(const std::vector<Run>& runs);
+
+std::string as_text(const Table& table);
+
+// A row for each run, with numbers in full.
+std::string results_csv(const Collection& all, const Findings& findings);
+
+// "optimizer.lr=0.003 optimizer.beta2=0.99": what a sweep chose for this trial.
+std::string searched_values(const Run& run);
+
+}  // namespace lathe
