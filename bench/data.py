@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""Measures what must not grow with the data: the memory of `lathe data prepare`, and the time to open and resume."""
+
+import argparse
+import json
+import os
+import struct
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from runs import BENCH, refuse
+
+SHARDS = 100
+SHARD_TOKENS = 100_000_000
+# A model so small that a step is all overhead.
+CONFIG = """
+device: cpu
+model: {vocab_size: 2, layers: 1, dim: 2, heads: 1, hidden: 2}
+train: {steps: 2000000, seq_len: 4, batch_size: 1, threads: 1, checkpoint_every: 0}
+optimizer: {name: sgd}
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_rss_bytes: int
+
+
+def measure(command: list[str | Path]) -> Cost:
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        refuse(f"{command[0]} {command[1]} failed")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)
+
+
+def write_corpus(path: Path, sources: list[Path], size: int) -> None:
+    """Repeats the sources, as one document or as JSON Lines. A child's peak memory counts ours, so little is held."""
+    with path.open("wb") as corpus:
+        while corpus.tell() < size:
+            for source in sources:
+                text = source.read_text(errors="replace")
+                corpus.write((json.dumps({"text": text}) + "\n" if path.suffix == ".jsonl" else text).encode())
+                if corpus.tell() >= size:
+                    break
+
+
+def bench_prepare(args: argparse.Namespace, folder: Path) -> None:
+    sources = sorted(path for path in args.text.rglob("*") if path.is_file() and path.stat().st_size > 0)
+    if not sources:
+        refuse(f"{args.text} holds no text")
+    for suffix in args.formats:
+        for megabytes in args.megabytes:
+            corpus = folder / f"corpus.{suffix}"
+            write_corpus(corpus, sources, megabytes * 1_000_000)
+            options = ["--out", str(folder / "set"), "--force", "--tokenizer", args.tokenizer]
+            cost = measure([args.lathe, "data", "prepare", corpus, *options])
+            corpus.unlink()
+            print(
+                f"prepare {megabytes} MB of {suffix}: {cost.seconds:.1f} s, {megabytes / cost.seconds:.0f} MB/s, "
+                f"peak memory {cost.peak_rss_bytes / 1e6:.1f} MB",
+                flush=True,
+            )
+
+
+def bench_resume(args: argparse.Namespace, folder: Path) -> None:
+    for number in range(SHARDS):
+        with (folder / f"train_{number:03}.bin").open("wb") as shard:
+            shard.write(struct.pack("<3i", 20240520, 1, SHARD_TOKENS))
+            shard.truncate(1024 + 2 * SHARD_TOKENS)  # sparse: every id is 0
+    config = folder / "run.yaml"
+    config.write_text(CONFIG)
+
+    def train_until(step: int) -> Cost:
+        settings = [f"out={folder}/run", f"data.train={folder}/train_*.bin", f"train.stop_after={step}"]
+        return measure([args.lathe, "train", config, *settings])
+
+    print(f"open {SHARDS} shards, train one step and save: {train_until(1).seconds:.2f} s", flush=True)
+    train_until(args.step)
+    print(f"resume at step {args.step}, train one step and save: {train_until(args.step + 1).seconds:.2f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lathe", type=Path, default=BENCH.parent / "build" / "lathe")
+    parts = parser.add_subparsers(required=True)
+    prepare = parts.add_parser("prepare")
+    prepare.add_argument("text", type=Path, help="a folder of text files, which are repeated to each size")
+    prepare.add_argument("--tokenizer", default="bytes")
+    prepare.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
+    prepare.add_argument("--formats", nargs="+", choices=["txt", "jsonl"], default=["txt", "jsonl"])
+    prepare.set_defaults(bench=bench_prepare)
+    resume = parts.add_parser("resume")
+    resume.add_argument("--step", type=int, default=1_000_000, help="the run really trains this many steps first")
+    resume.set_defaults(bench=bench_resume)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        args.bench(args, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
