@@ -29,7 +29,7 @@ constexpr std::array kCases = {
     Case{"gpt2, adamw", "{arch: gpt2, layers: 1, dim: 64, heads: 1, init_std: 0.1}", "{name: adamw, lr: 0.01}", 1e-3},
     Case{"qwen3, muon", "{arch: qwen3, layers: 1, dim: 48, heads: 2, kv_heads: 1, head_dim: 64, init_std: 0.1}",
          "{name: muon, lr: 0.02}", 0.1},
-    Case{"moe, adamw", "{layers: 1, dim: 32, heads: 1, hidden: 24, init_std: 0.1, moe: {experts: 3, top_k: 3}}",
+    Case{"moe, adamw", "{layers: 1, dim: 72, heads: 1, hidden: 136, init_std: 0.1, moe: {experts: 2, top_k: 2}}",
          "{name: adamw, lr: 0.01}", 1e-3},
 };
 constexpr int64_t kVocabSize = 301;

@@ -69,7 +69,9 @@ MoeConfig read_moe(Section& keys, const ModelConfig& model) {
     keys.resolve("dense_hidden", {});
   }
   keys.read("bias_rate", config.bias_rate, kNonNegative);
-  if (config.bias_rate > 0) config.aux_loss = 0;
+  config.routing_bias = config.bias_rate > 0;
+  keys.read("routing_bias", config.routing_bias);
+  if (config.routing_bias) config.aux_loss = 0;
   keys.read("aux_loss", config.aux_loss, kNonNegative);
   keys.read_enum("aux_scope", config.aux_scope, {"sequence", "micro_batch"});
   keys.read("z_loss", config.z_loss, kNonNegative);
@@ -86,6 +88,9 @@ MoeConfig read_moe(Section& keys, const ModelConfig& model) {
   if (config.dense_layers == 0 && keys.has("dense_hidden")) {
     keys.reject("dense_hidden",
                 "has no effect without dense layers; remove it, or set " + keys.path_of("dense_layers"));
+  }
+  if (config.bias_rate > 0 && !config.routing_bias) {
+    keys.reject("bias_rate", "has no bias to move; remove it, or remove " + keys.path_of("routing_bias"));
   }
   if (config.top_k == 1 && config.renormalize && config.experts > 1) {
     warn(fmt::format(

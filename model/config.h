@@ -38,8 +38,11 @@ struct MoeConfig {
 
   float aux_loss = 0.01f;  // the weight of the balancing loss
   AuxScope aux_scope = AuxScope::sequence;
-  float z_loss = 0;     // the weight of the router's squared log-sum-exp
-  float bias_rate = 0;  // how far a step moves each expert's routing bias; at 0 there is no bias
+  float z_loss = 0;           // the weight of the router's squared log-sum-exp
+  float bias_rate = 0;        // how far a step moves each expert's routing bias
+  bool routing_bias = false;  // keeps that bias even at a rate of 0
+
+  bool has_routing_bias() const { return routing_bias || bias_rate > 0; }
 };
 
 // The shape of a transformer, and its independent switches. The defaults are the llama preset's.

@@ -49,16 +49,17 @@ Tensor MixtureOfExperts::operator()(const Tensor& x, RouterSummary* summary) con
   // Each expert is an MLP on its own rows.
   Tensor rows = dispatch_tokens(x, routes);  // [B T K, C]
   rows = expert_linear(activate(expert_linear(rows, up_, routes), activation_), down_, routes);
-  const Tensor y = combine_experts(rows, gates, routes);
-  return shared_ ? y + (*shared_)(x) : y;
+  Tensor y = combine_experts(rows, gates, routes);
+  for (const Mlp& shared : shared_) y = y + shared(x);
+  return y;
 }
 
 // bias += rate sign(mean load - load)        (DeepSeek-V3, arXiv:2412.19437, section 2.1.2)
 void MixtureOfExperts::rebalance(std::span<const int64_t> load) const {
   LATHE_REQUIRE(std::ssize(load) == config_.experts, "rebalance: {} loads for {} experts", load.size(),
                 config_.experts);
+  if (config_.bias_rate == 0) return;
   const Tensor bias = routing_bias_.value();
-  if (!bias) return;
   const int64_t total = std::accumulate(load.begin(), load.end(), int64_t{0});
   std::vector<float> steps;
   for (const int64_t tokens : load) {
@@ -79,11 +80,10 @@ MixtureOfExperts::MixtureOfExperts(const ParamBlock& block, const std::string& n
                      config.init_std)),
       down_(add_stacks(block, config_.experts, config.hidden, {{name + ".experts.down", config.dim, Role::mlp}},
                        residual_std(config))) {
-  // Experts that see the same tokens and are summed are one wider MLP.
-  if (config_.shared_experts > 0) {
-    shared_.emplace(block, name + ".shared", config, config_.shared_experts * config.hidden, false);
+  for (int64_t i = 0; i < config_.shared_experts; ++i) {
+    shared_.emplace_back(block, name + ".shared." + std::to_string(i), config, config.hidden, false);
   }
-  if (config_.bias_rate > 0) routing_bias_ = block.weights().add_state(name + ".routing_bias", {config_.experts});
+  if (config_.has_routing_bias()) routing_bias_ = block.weights().add_state(name + ".routing_bias", {config_.experts});
 }
 
 }  // namespace lathe

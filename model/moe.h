@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "model/layers.h"
 
@@ -32,7 +32,7 @@ class MixtureOfExperts {
   Param router_;
   Param up_;
   Param down_;
-  std::optional<Mlp> shared_;
+  std::vector<Mlp> shared_;
   LayerState routing_bias_;
 };
 

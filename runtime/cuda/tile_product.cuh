@@ -89,16 +89,37 @@ __device__ void add_slab_product(WarpSums& sums, const TileSlabs<A, B>& slabs, i
   }
 }
 
-// Two neighbouring elements of the output.
-__device__ inline void write_pair(float* out, float first, float second, bool accumulate) {
-  const float2 before = accumulate ? *reinterpret_cast<const float2*>(out) : float2{0, 0};
-  store_whole(out, float2{before.x + first, before.y + second});
+// Calls visit(pair, at) for each two neighbouring sums of this thread that lie within out [rows, cols].
+template <class T, class Visit>
+__device__ void for_each_pair(WarpSums& sums, T* out, int64_t pitch, int rows, int cols, Visit visit) {
+  LATHE_UNROLL
+  for (int slot = 0; slot < kWarpRows / 8; ++slot) {
+    const int row = warp_top() + row_of_slot(slot);
+    LATHE_UNROLL
+    for (int n = 0; n < kWarpCols / 8; ++n) {
+      const int col = warp_left() + 8 * n + first_own_col();
+      if (row < rows && col < cols) visit(&sums.tiles[slot / 2][n][slot % 2 * 2], out + row * pitch + col);
+    }
+  }
 }
 
-__device__ inline void write_pair(BFloat16* out, float first, float second, bool accumulate) {
-  const uint32_t before = accumulate ? *reinterpret_cast<const uint32_t*>(out) : 0;
-  store_whole(out, pack_bf16(first_bf16(before) + first, second_bf16(before) + second));
-}
+struct ReadPair {
+  __device__ void operator()(float* pair, const float* from) const {
+    const float2 both = *reinterpret_cast<const float2*>(from);
+    pair[0] = both.x;
+    pair[1] = both.y;
+  }
+  __device__ void operator()(float* pair, const BFloat16* from) const {
+    const uint32_t both = *reinterpret_cast<const uint32_t*>(from);
+    pair[0] = first_bf16(both);
+    pair[1] = second_bf16(both);
+  }
+};
+
+struct WritePair {
+  __device__ void operator()(const float* pair, float* to) const { store_whole(to, float2{pair[0], pair[1]}); }
+  __device__ void operator()(const float* pair, BFloat16* to) const { store_whole(to, pack_bf16(pair[0], pair[1])); }
+};
 
 // out[:a.side, :b.side] = a b, or += with `accumulate`, as far as the tile reaches. b.side is even.
 template <Along A, Along B, class T>
@@ -111,23 +132,15 @@ __device__ void multiply_tile(T* out, int64_t out_pitch, TileOperand<A> a, TileO
   };
   WarpSums sums;
   start_copies(0, 0);
+  if (accumulate)
+    for_each_pair(sums, out, out_pitch, a.side, b.side, ReadPair{});  // while the first slab is on its way
   for (int depth = 0, stage = 0; depth < a.depth; depth += kSlabDepth, stage ^= 1) {
     wait_for_copies();
     __syncthreads();  // this slab has arrived, and all warps have left the other one
     start_copies(stage ^ 1, depth + kSlabDepth);
     add_slab_product(sums, slabs, stage);
   }
-
-  LATHE_UNROLL
-  for (int slot = 0; slot < kWarpRows / 8; ++slot) {
-    const int row = warp_top() + row_of_slot(slot);
-    LATHE_UNROLL
-    for (int n = 0; n < kWarpCols / 8; ++n) {
-      const int col = warp_left() + 8 * n + first_own_col();
-      const float* pair = &sums.tiles[slot / 2][n][slot % 2 * 2];
-      if (row < a.side && col < b.side) write_pair(out + row * out_pitch + col, pair[0], pair[1], accumulate);
-    }
-  }
+  for_each_pair(sums, out, out_pitch, a.side, b.side, WritePair{});
 }
 
 }  // namespace lathe::cuda

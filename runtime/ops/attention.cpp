@@ -8,13 +8,12 @@
 namespace lathe {
 namespace {
 
-// Doubles the capacity when it runs out.
+// Moves to rows twice as long when they are full, or shared with a copy of the cache that may go another way.
 void append(AttentionCache& cache, const Tensor& keys_and_values) {
   const int64_t length = cache.length + keys_and_values.size(1);
-  if (cache.length == 0 || cache.rows.size(1) < length) {
-    const Tensor larger =
-        Tensor::empty(keys_and_values.device(), keys_and_values.shape().with(1, std::max(length, 2 * cache.length)),
-                      keys_and_values.dtype());
+  if (cache.length == 0 || cache.rows.size(1) < length || !cache.rows.is_unique()) {
+    const Shape shape = keys_and_values.shape().with(1, std::max(length, 2 * cache.length));
+    const Tensor larger = Tensor::empty(keys_and_values.device(), shape, keys_and_values.dtype());
     if (cache.length > 0) copy_into(larger.sliced(1, 0, cache.length), cache.rows.sliced(1, 0, cache.length));
     cache.rows = larger;
   }
@@ -22,16 +21,14 @@ void append(AttentionCache& cache, const Tensor& keys_and_values) {
   cache.length = length;
 }
 
-// One position. The query heads that share a key head are the rows of one product. `seen` is [positions, 2 Hkv D].
-void attend(const Tensor& out, const Tensor& qkv, const Tensor& seen, const HeadLayout& layout) {
-  const Shape grouped{layout.kv_heads, layout.group_size(), layout.head_dim};
+// One position, in fp32. The query heads that share a key head are the rows of one product.
+Tensor attend(const Tensor& query, const Tensor& seen, const HeadLayout& layout) {  // seen: [positions, 2 Hkv D]
+  const Tensor queries = query.reshaped({layout.kv_heads, layout.group_size(), layout.head_dim});
   const Tensor heads = seen.reshaped({seen.size(0), 2 * layout.kv_heads, layout.head_dim}).transposed(0, 1);
   const Tensor keys = heads.sliced(0, 0, layout.kv_heads);
   const Tensor values = heads.sliced(0, layout.kv_heads, 2 * layout.kv_heads);
-  const Tensor scores = Tensor::empty(out.device(), grouped.with(2, seen.size(0)));
-  matmul_into(scores, qkv.sliced(0, 0, layout.key_offset()).reshaped(grouped), keys.transposed(),
-              {.alpha = 1 / std::sqrt(static_cast<float>(layout.head_dim))});
-  matmul_into(out.reshaped(grouped), contiguous(softmax(scores), out.dtype()), values);
+  const float scale = 1 / std::sqrt(static_cast<float>(layout.head_dim));
+  return product(softmax(product(queries, keys.transposed(), {.alpha = scale})), values).reshaped({-1});
 }
 
 }  // namespace
@@ -63,8 +60,10 @@ Tensor cached_attention(const Tensor& qkv, const HeadLayout& layout, AttentionCa
 
   Tensor y = Tensor::empty(qkv.device(), qkv.shape().with(2, layout.key_offset()), qkv.dtype());
   for (int64_t b = 0; b < qkv.size(0); ++b) {
+    const Tensor queries = contiguous(input.at(b).sliced(1, 0, layout.key_offset()), DType::f32);
+    const Tensor seen = contiguous(cache.rows.at(b).sliced(0, 0, cache.length), DType::f32);
     for (int64_t t = 0; t < qkv.size(1); ++t) {
-      attend(y.at(b).at(t), input.at(b).at(t), cache.rows.at(b).sliced(0, 0, past + t + 1), layout);
+      copy_into(y.at(b).at(t), attend(queries.at(t), seen.sliced(0, 0, past + t + 1), layout));
     }
   }
   return y;

@@ -79,7 +79,7 @@ std::vector<Tensor> run_branching_block(const ParamBlock& block, const Branching
 }
 
 Tensor run_block(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
-  return run_branching_block(block, with_one_result(body), x, false)[0];
+  return run_branching_block(block, with_one_result(std::cref(body)), x, false)[0];
 }
 
 Tensor run_block_recomputed(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {

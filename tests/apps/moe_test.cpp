@@ -39,8 +39,9 @@ TEST_F(MoeRun, LogsTheLoadAndKeepsAuxiliaryTermsOutOfTheLoss) {
 
 TEST_F(MoeRun, BothWaysOfBalancingLowerTheBusiestLoad) {
   const auto final_load = [&](const std::string& keys) {
-    EXPECT_TRUE(succeeds(train({"--restart", "model.moe={experts: 8, top_k: 2, scores: sigmoid, " + keys + "}",
-                                "train={steps: 150, batch_size: 16, eval_every: 0, checkpoint_every: 0, threads: 1}"})));
+    EXPECT_TRUE(
+        succeeds(train({"--restart", "model.moe={experts: 8, top_k: 2, scores: sigmoid, " + keys + "}",
+                        "train={steps: 150, batch_size: 16, eval_every: 0, checkpoint_every: 0, threads: 1}"})));
     return mean_of_last(column("max_load"), 20);
   };
   const double unbalanced = final_load("aux_loss: 0");
@@ -56,7 +57,9 @@ TEST_F(MoeRun, TheBiasIsSavedSoResumingAndEvaluatingSeeIt) {
   expect_same_run("run", "unbroken");
   EXPECT_TRUE(mentions(lathe({"eval", "run"}).out, {fmt::format("{:.4f}", column("val_loss").back())}));
   EXPECT_TRUE(succeeds(lathe({"sample", "run", "--tokens", "40"})));
-  EXPECT_TRUE(fails(2, train(moe + Words{"model.moe.bias_rate=0", "train.steps=9", "--force"}), {"routing_bias"}));
+  const Words stilled = moe + Words{"model.moe.bias_rate=0", "train.steps=9", "--force"};
+  EXPECT_TRUE(fails(2, train(stilled), {"routing_bias"}));
+  EXPECT_TRUE(succeeds(train(stilled + Words{"model.moe.routing_bias=true"})));
 }
 
 TEST_F(MoeRun, TheBillionParameterConfigsFitEightGpus) {

@@ -32,7 +32,7 @@ struct Trainee {
   void run_micro_batch() const {
     const Tensor tokens = random_ids(model.device(), {2, 8}, 50, 1);
     Tape tape;
-    tape.backward(model.loss(tokens, tokens));
+    tape.backward(model.objective(tokens, tokens).total);
   }
 
   Weights weights;
@@ -47,7 +47,9 @@ TEST_F(BackEnd, AMicroBatchNeverWaitsForTheGpuAndPlansEachProductOnce) {
   gpt2.bias = gpt2.tie_embeddings = true;
   ModelConfig qwen3 = small_model(1);
   qwen3.qk_norm = true;
-  for (const auto& [config, type] : {std::pair{gpt2, DType::bf16}, {qwen3, DType::f32}}) {
+  ModelConfig mixture = small_model(1);
+  mixture.moe = {.experts = 4, .z_loss = 0.1f, .bias_rate = 0.1f};
+  for (const auto& [config, type] : {std::pair{gpt2, DType::bf16}, {qwen3, DType::f32}, {mixture, DType::bf16}}) {
     const Trainee trainee(gpu, config, type);
     EXPECT_EQ(count(&Counters::host_syncs, [&] { trainee.run_micro_batch(); }), 0);
     EXPECT_EQ(count(&Counters::heuristic_queries, [&] { trainee.run_micro_batch(); }), 0);

@@ -44,12 +44,13 @@ class PlainMixture {
     double of_chosen = 0;
     for (const int e : chosen) of_chosen += scores[e];
 
-    Vector y = moe_.shared_experts > 0 ? mlp("shared", 0, moe_.shared_experts * hidden_, x) : Vector(x.size());
-    for (const int e : chosen) {
-      const double gate = moe_.routed_scale * scores[e] / (moe_.renormalize ? of_chosen : all);
-      const Vector out = mlp("experts", e, hidden_, x);
+    Vector y(x.size());
+    const auto add = [&](double gate, const Vector& out) {
       for (size_t c = 0; c < y.size(); ++c) y[c] += gate * out[c];
-    }
+    };
+    for (const int e : chosen)
+      add(moe_.routed_scale * scores[e] / (moe_.renormalize ? of_chosen : all), mlp("experts", e, x));
+    for (int i = 0; i < moe_.shared_experts; ++i) add(1, mlp("shared." + std::to_string(i), 0, x));
     return y;
   }
 
@@ -61,10 +62,10 @@ class PlainMixture {
     return y;
   }
 
-  Vector mlp(const std::string& name, int64_t expert, int64_t hidden, const Vector& x) const {
-    const Vector gate = times(name + ".gate", expert, hidden, x);
-    Vector up = times(name + ".up", expert, hidden, x);
-    for (int64_t i = 0; i < hidden; ++i) up[i] *= gate[i] / (1 + std::exp(-gate[i]));
+  Vector mlp(const std::string& name, int64_t expert, const Vector& x) const {
+    const Vector gate = times(name + ".gate", expert, hidden_, x);
+    Vector up = times(name + ".up", expert, hidden_, x);
+    for (int64_t i = 0; i < hidden_; ++i) up[i] *= gate[i] / (1 + std::exp(-gate[i]));
     return times(name + ".down", expert, std::ssize(x), up);
   }
 
@@ -205,6 +206,7 @@ TEST(Moe, BadKeysAreExplained) {
   EXPECT_TRUE(mentions(error("moe: {experts: 2, top_k: 3}"), {"model.moe.top_k", "2 experts"}));
   EXPECT_TRUE(mentions(error("moe: {dense_layers: 4}"), {"model.moe.dense_layers", "4 layers"}));
   EXPECT_TRUE(mentions(error("moe: {dense_hidden: 4}"), {"model.moe.dense_hidden", "no effect"}));
+  EXPECT_TRUE(mentions(error("moe: {bias_rate: 1, routing_bias: false}"), {"model.moe.bias_rate", "no bias"}));
   EXPECT_TRUE(mentions(error("moe: {expert: 4}"), {"model.moe.expert", "experts"}));
   EXPECT_TRUE(mentions(error("moe: 8"), {"model.moe", "mapping"}));
   EXPECT_TRUE(mentions(error("{arch: gpt2, rope_scaling: {}}"), {"model.rope_scaling", "learned"}));

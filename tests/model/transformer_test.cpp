@@ -67,6 +67,19 @@ TEST(Transformer, APositionSeesOnlyThoseBeforeIt) {
   }
 }
 
+TEST(Transformer, ACopyOfAKvCacheGoesItsOwnWay) {
+  const SmallModel small("arch: llama");
+  const auto ids = [](const std::vector<int32_t>& x) { return Tensor::from_ints(cpu(), {1, std::ssize(x)}, x); };
+  KvCache first;
+  small.model.next_token_logits(ids({1, 2, 3}), first);
+  small.model.next_token_logits(ids({4}), first);  // it now has room to spare
+  KvCache second = first;
+  small.model.next_token_logits(ids({5}), first);
+  small.model.next_token_logits(ids({9}), second);
+  EXPECT_TRUE(is_close(small.model.next_token_logits(ids({6}), first).to_floats(),
+                       small.model.next_token_logits(ids({1, 2, 3, 4, 5, 6})).to_floats(), 1e-5));
+}
+
 TEST(Transformer, EveryKeyChangesTheLossOrItsParameters) {
   const auto fingerprint = [](const std::string& keys) {
     const SmallModel small(keys);
