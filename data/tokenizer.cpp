@@ -1,6 +1,7 @@
 #include "data/tokenizer.h"
 
 #include <array>
+#include <cctype>
 #include <cstring>
 #include <filesystem>
 #include <utility>
@@ -116,8 +117,10 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name) {
     }
     return bpe::make_tokenizer(bpe::read_tokenizer_json(path / kTokenizerFile));
   }
-  if (path.extension() == ".json") return bpe::make_tokenizer(bpe::read_tokenizer_json(path));
-  if (path.extension() == ".bin") return load_token_table(name);
+  std::string extension = path.extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
+  if (extension == ".json") return bpe::make_tokenizer(bpe::read_tokenizer_json(path));
+  if (extension == ".bin") return load_token_table(name);
   reject(
       "the tokenizer '{}' is not supported; use `bytes`, or the path of a Hugging Face tokenizer.json, of a folder "
       "that holds one, or of an llm.c tokenizer (.bin)",

@@ -26,7 +26,7 @@ void scan(std::string_view text, const WordEnd& word_end, Take take) {
 
 void take_one(std::string_view word, Take take) {
   const char* end = word.data() + word.size();
-  take({word.data(), {&end, 1}});
+  take({&word.front(), {&end, 1}});
 }
 
 void apply(const SplitStep& step, std::string_view text, Take take) {
@@ -92,7 +92,7 @@ size_t PreTokenizer::last_cut(std::string_view text,
   constexpr size_t kLookBack = 1 << 16;
   for (size_t cut = text.size() - 1; cut > 0 && text.size() - cut < kLookBack; --cut) {
     const char* at = text.data() + cut;
-    const Character left = character_before(text.data(), at);
+    const Character left = character_before(&text.front(), at);
     const Character right = character_at(at, text.data() + text.size());
     if (always_ends_word(left, right) && (!adds_space || *at == ' ') && allowed(at, left, right)) return cut;
   }

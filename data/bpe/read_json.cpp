@@ -58,7 +58,7 @@ const Json& list(const Json& object, const char* key) {
 }
 
 template <class T>
-T value_or(const Json& object, const char* key, T fallback) {
+T value_or(const Json& object, const char* key, const T& fallback) {
   const Json& value = field(object, key);
   return value.is_null() ? fallback : value.get<T>();
 }

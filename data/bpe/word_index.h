@@ -29,7 +29,7 @@ class WordIndex {
     int32_t index = kAbsent;
   };
 
-  size_t slot_of(std::string_view word, uint32_t hash) const;
+  size_t slot_of(std::string_view wanted, uint32_t hash) const;
   void grow();
 
   std::vector<Slot> slots_ = std::vector<Slot>(16);  // a power of two, at most half full
