@@ -116,6 +116,7 @@ std::vector<Comparison> compare_by_budget(const std::vector<Run>& runs) {
   std::vector<Comparison> comparisons;
   comparisons.reserve(groups.size());
   for (const auto& [budget, group] : groups) comparisons.push_back(make_comparison(group));
+  std::ranges::stable_sort(comparisons, std::greater(), [](const Comparison& one) { return one.entries.size(); });
   return comparisons;
 }
 

@@ -50,7 +50,7 @@ struct Comparison {
 };
 
 struct Findings {
-  std::vector<Comparison> comparisons;  // the largest budget first
+  std::vector<Comparison> comparisons;  // by number of arms and then by budget, descending
   std::vector<std::string> arms;        // by series
   std::string baseline;                 // an arm, or "" if none is AdamW
   Estimate<ScalingLaw> law;

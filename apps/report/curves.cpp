@@ -43,6 +43,7 @@ class Bins {
 
   Curve lasts() const {
     Curve curve;
+    curve.reserve(bins_.size());
     for (const Bin& bin : bins_) curve.push_back(bin.last);
     return curve;
   }

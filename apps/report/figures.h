@@ -21,12 +21,13 @@ std::string describe_setting(const Comparison& comparison, bool with_seeds);
 
 // `metric` is the name of the final loss: "validation loss" or "training loss".
 std::string final_loss_figure(const Comparison& comparison, const std::string& metric);
+std::string speed_up_figure(const Comparison& comparison, const std::string& baseline);
 std::string cost_figure(const Comparison& comparison);
 
 std::string loss_by_tokens_figure(const Comparison& comparison);
 std::string loss_by_time_figure(const Comparison& comparison);
-std::string scaling_figure(const Findings& findings, const std::string& metric);
-std::string speed_up_figure(const Findings& findings);
+std::string loss_by_budget_figure(const Findings& findings, const std::string& metric);
+std::string speed_up_by_budget_figure(const Findings& findings);
 
 // `key` is a learning rate's.
 std::string sensitivity_figure(const Comparison& comparison, const std::string& key, const std::string& metric);

@@ -61,7 +61,7 @@ Axis loss_axis(const std::vector<Line>& typical, double fraction, bool with_outl
   }
   const double start = quantile_of(starts, 0.5);
   const double end = with_outliers ? std::min(std::ranges::max(ends), 2 * start) : largest_ordinary(ends);
-  return padded_axis(lowest, std::max(start, end), 6);
+  return padded_axis(lowest, std::max(start, end + (with_outliers ? 0 : (start - quantile_of(ends, 0.5)) / 3)), 6);
 }
 
 struct Abscissa {
@@ -70,28 +70,44 @@ struct Abscissa {
   std::string title;
   std::string unit;
   Format format;
+
+  bool is_time() const { return field == &CurvePoint::seconds; }
 };
+
+// `smoothing` is the fraction of its run over which a point of the training loss is fitted, on each side.
+std::vector<Line> curve_lines(std::span<const Entry> entries, const Abscissa& abscissa, double smoothing) {
+  const bool validates = has_validation_curves(entries);
+  std::vector<Line> lines;
+  for (const Entry& entry : entries) {
+    const Curve& curve = validates ? entry.validation : entry.training;
+    Line line{entry.series, entry.arm, entry.outcome(), {}, !entry.loss && entry.winner().has_broken_down()};
+    std::vector<double> tokens;
+    std::vector<double> losses;
+    for (const CurvePoint& point : curve) {
+      tokens.push_back(point.tokens);
+      losses.push_back(point.loss);
+    }
+    if (!validates && !line.breaks_down && !curve.empty()) losses = smoothed(tokens, losses, smoothing * tokens.back());
+    for (size_t i = 0; i < curve.size(); ++i)
+      line.points.push_back({curve[i].*abscissa.field * abscissa.scale, losses[i]});
+    if (entry.loss && !curve.empty()) {
+      const Point& end = line.points.back();
+      line.value = abscissa.is_time() ? format_amount(end.x) + " " + abscissa.unit : format_loss(end.y);
+    }
+    if (abscissa.is_time() && entry.shared_hardware) line.value += "*";
+    lines.push_back(std::move(line));
+  }
+  return lines;
+}
 
 std::string curves_figure(const Comparison& comparison, const Abscissa& abscissa) {
   constexpr double kZoomFrom = 0.7;
   const std::span<const Entry> entries = drawn_entries(comparison);
   const bool validates = has_validation_curves(entries);
-  const bool is_time = abscissa.field == &CurvePoint::seconds;
-  std::vector<Line> lines;
+  const bool is_time = abscissa.is_time();
+  const std::vector<Line> lines = curve_lines(entries, abscissa, 0.15);
   double longest = 0;
-  for (const Entry& entry : entries) {
-    Line line{entry.series, entry.arm, entry.outcome(), {}, !entry.loss && entry.winner().has_broken_down()};
-    for (const CurvePoint& point : validates ? entry.validation : entry.training) {
-      line.points.push_back({point.*abscissa.field * abscissa.scale, point.loss});
-      longest = std::max(longest, line.points.back().x);
-    }
-    if (entry.loss && !line.points.empty()) {
-      const Point& end = line.points.back();
-      line.value = is_time ? format_amount(end.x) + " " + abscissa.unit : format_loss(end.y);
-    }
-    if (is_time && entry.shared_hardware) line.value += "*";
-    lines.push_back(std::move(line));
-  }
+  for (const Line& line : lines) longest = std::max(longest, line.points.empty() ? 0 : line.points.back().x);
   if (longest <= 0) return "";
 
   const std::vector<Line> typical = typical_lines(lines, entries);
@@ -117,10 +133,12 @@ std::string curves_figure(const Comparison& comparison, const Abscissa& abscissa
   }
   const Point corner = whole.inside(whole.at(zoom.x.low, zoom.y.high));
   svg.rectangle({corner.x, corner.y, whole.box.right, whole.inside(whole.at(0, zoom.y.low)).y}, "inset");
-  for (const Plot* plot : {&whole, &zoom}) draw_lines(svg, *plot, lines, abscissa.unit, false);
+  draw_lines(svg, whole, curve_lines(entries, abscissa, 0.03), abscissa.unit, false);  // so that spikes still show
+  draw_lines(svg, zoom, lines, abscissa.unit, false);
   draw_legend(svg, zoom, lines, !is_time);
 
   std::vector<std::string> footnotes;
+  if (!validates) footnotes.emplace_back("Smoothed, and more so on the right.");
   if (std::ranges::any_of(typical, [&](const Line& line) { return line.points.back().y > zoom.y.high; })) {
     footnotes.emplace_back("▲ Ends above the scale.");
   }
@@ -131,7 +149,7 @@ std::string curves_figure(const Comparison& comparison, const Abscissa& abscissa
   return svg.finish(area.bottom + 36, join(footnotes, " "));
 }
 
-// A line for each arm through its values at the budgets. Empty unless one has two points.
+// A line for each arm through its values at the budgets.
 std::vector<Line> lines_over_budgets(const Findings& findings, std::optional<double> (*value_of)(const Entry&),
                                      const Format& format) {
   std::vector<Line> lines(std::min(findings.arms.size(), kMostArmsDrawn));
@@ -139,14 +157,16 @@ std::vector<Line> lines_over_budgets(const Findings& findings, std::optional<dou
     for (const Entry& entry : comparison.entries) {
       if (!value_of(entry) || entry.series >= std::ssize(lines) || entry.winner().budget <= 0) continue;
       Line& line = lines[entry.series];
-      if (line.points.empty()) line = {entry.series, entry.arm, format(*value_of(entry)), {}};
-      line.points.insert(line.points.begin(), {static_cast<double>(entry.winner().budget), *value_of(entry)});
+      const Point point{static_cast<double>(entry.winner().budget), *value_of(entry)};
+      line.points.insert(std::ranges::lower_bound(line.points, point.x, {}, &Point::x), point);
+      line = {entry.series, entry.arm, format(line.points.back().y), line.points};
     }
   }
   std::erase_if(lines, [](const Line& line) { return line.points.empty(); });
-  if (std::ranges::none_of(lines, [](const Line& line) { return line.points.size() > 1; })) lines.clear();
   return lines;
 }
+
+bool spans_budgets(const Line& line) { return line.points.size() > 1; }
 
 Plot plot_over_budgets(const std::vector<Line>& lines, const Format& format) {
   std::set<double> budgets;
@@ -190,10 +210,10 @@ std::string loss_by_time_figure(const Comparison& comparison) {
   return curves_figure(comparison, {&CurvePoint::seconds, 1.0 / 3600, "hours", "h", {}});
 }
 
-std::string scaling_figure(const Findings& findings, const std::string& metric) {
+std::string loss_by_budget_figure(const Findings& findings, const std::string& metric) {
   const std::vector<Line> lines =
       lines_over_budgets(findings, [](const Entry& entry) { return entry.loss; }, format_loss);
-  if (lines.empty()) return "";
+  if (std::ranges::none_of(lines, spans_budgets)) return "";
   const Plot plot = plot_over_budgets(lines, {});
   std::vector<Point> fit;
   for (int i = 0; findings.law.value && i <= 40; ++i) {
@@ -206,16 +226,16 @@ std::string scaling_figure(const Findings& findings, const std::string& metric) 
   return finish_over_budgets(svg, plot, lines, metric, fit);
 }
 
-std::string speed_up_figure(const Findings& findings) {
-  const Format format = [](double factor) { return fmt::format("{:.2f}×", factor); };
+std::string speed_up_by_budget_figure(const Findings& findings) {
+  const Format format = format_factor;
   const std::vector<Line> lines =
       lines_over_budgets(findings, [](const Entry& entry) { return entry.speed_up.value; }, format);
-  if (lines.size() < 2) return "";
+  if (std::ranges::count_if(lines, spans_budgets) < 2) return "";
   Plot plot = plot_over_budgets(lines, format);
   double highest = 1;
   for (const Line& line : lines) highest = std::max(highest, std::ranges::max(line.points, {}, &Point::y).y);
   plot.y = padded_axis(plot.y.low, highest, 6, format);
-  Svg svg("Token speed-up over " + figure_name(findings.baseline),
+  Svg svg(fmt::format("Token speed-up over {} by budget", figure_name(findings.baseline)),
           "The tokens that the baseline would need for the same loss, over the tokens used. Higher is better.");
   return finish_over_budgets(svg, plot, lines, "speed-up", {plot.at(plot.x.low, 1), plot.at(plot.x.high, 1)});
 }

@@ -109,8 +109,11 @@ alone.</p></header>
     const Comparison& comparison = findings.comparisons[i];
     html += "<section>" + element("h2", comparison.budget > 0 ? "At " + comparison.label() : "Runs of several lengths");
     html += table_html(ranking_table(comparison), [&](size_t row) { return comparison.entries[row].series; });
-    if (i == 0) html += notes_html(findings.notes) + figures_html(figures.over_budgets);
+    if (i == 0) html += notes_html(findings.notes);
     html += figures_html(figures.by_comparison[i]) + configurations_html(comparison) + "</section>\n";
+    if (i == 0 && !figures.over_budgets.empty()) {
+      html += fmt::format("<section><h2>Over the budgets</h2>{}</section>\n", figures_html(figures.over_budgets));
+    }
   }
   if (!all.runs.empty()) {
     const auto series_of = [&](size_t row) {

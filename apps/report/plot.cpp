@@ -188,7 +188,7 @@ void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool leade
     const Point end = plot.inside(end_of(lines[i]));
     svg.begin_series(lines[i].series, "key");
     svg.rectangle({left, y - kRowHeight / 2, right, y + kRowHeight / 2}, "area");
-    if (leaders && end.x > plot.box.right - 0.1 * plot.box.width()) {
+    if (leaders && !lines[i].points.empty() && !lines[i].breaks_down && lines[i].points.back().x >= plot.x.low) {
       svg.line({{end.x + 4, end.y}, {plot.box.right + 7, end.y}, {left - 3, y}}, "leader");
     }
     svg.line({{left, y}, {left + kSwatchWidth, y}}, "curve swatch");

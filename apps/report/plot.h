@@ -66,7 +66,7 @@ void draw_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, cons
 
 double legend_width(const std::vector<Line>& lines);
 // To the right of the plot, in the order in which the lines end from top to bottom. With `leaders`, each name is near
-// its line's end, and joined to it if that is at the edge.
+// its line's end, and joined to it.
 void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool leaders);
 
 }  // namespace lathe

@@ -12,7 +12,7 @@
 namespace lathe {
 namespace {
 
-// The first comparison's figures have plain names, so that a link to one outlasts the adding of smaller budgets.
+// The first comparison's figures have plain names, which a document can link to.
 Figures draw_figures(const Findings& findings, const std::string& metric, ReportFiles& files) {
   const auto keep = [&](std::vector<Figure> figures, const std::string& suffix) {
     std::erase_if(figures, [](const Figure& figure) { return figure.svg.empty(); });
@@ -20,18 +20,24 @@ Figures draw_figures(const Findings& findings, const std::string& metric, Report
     return figures;
   };
   Figures figures;
-  figures.over_budgets =
-      keep({{"speed-up", speed_up_figure(findings)}, {"loss-by-budget", scaling_figure(findings, metric)}}, "");
+  figures.over_budgets = keep({{"speed-up-by-budget", speed_up_by_budget_figure(findings)},
+                               {"loss-by-budget", loss_by_budget_figure(findings, metric)}},
+                              "");
   for (const Comparison& comparison : findings.comparisons) {
+    const bool is_first = figures.by_comparison.empty();
+    const Figure sensitivity{"lr-sensitivity", sensitivity_figure(comparison, "optimizer.lr", metric)};
+    std::vector<Figure> drawn = {sensitivity};
+    if (is_first || comparison.entries.size() > 1) {  // otherwise the baseline ran there alone, for its fit
+      drawn = {{"final-loss", final_loss_figure(comparison, metric)},
+               {"speed-up", speed_up_figure(comparison, findings.baseline)},
+               {"loss-by-tokens", loss_by_tokens_figure(comparison)},
+               {"loss-by-time", loss_by_time_figure(comparison)},
+               sensitivity,
+               {"fallback-lr-sensitivity", sensitivity_figure(comparison, "optimizer.fallback.lr", metric)},
+               {"cost", cost_figure(comparison)}};
+    }
     const std::string suffix = comparison.budget > 0 ? fmt::format("-{}", comparison.budget) : "-runs";
-    figures.by_comparison.push_back(
-        keep({{"final-loss", final_loss_figure(comparison, metric)},
-              {"loss-by-tokens", loss_by_tokens_figure(comparison)},
-              {"loss-by-time", loss_by_time_figure(comparison)},
-              {"lr-sensitivity", sensitivity_figure(comparison, "optimizer.lr", metric)},
-              {"fallback-lr-sensitivity", sensitivity_figure(comparison, "optimizer.fallback.lr", metric)},
-              {"cost", cost_figure(comparison)}},
-             figures.by_comparison.empty() ? "" : suffix));
+    figures.by_comparison.push_back(keep(drawn, is_first ? "" : suffix));
   }
   return figures;
 }

@@ -143,10 +143,48 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
     }
     svg.end();
   }
-  return svg.finish(plot.box.bottom + 36, comparison.knows_noise
-                                              ? "Dots are seeds, and the stroke is their mean. A dotted line joins "
-                                                "neighbours that are within seed noise; ≈ is within noise of the best."
-                                              : "With one seed the noise is unknown.");
+  std::string footnote = comparison.knows_noise ? "Dots are seeds, and the stroke is their mean. Dotted lines join "
+                                                  "neighbours within seed noise, and ≈ is within noise of the best."
+                                                : "With one seed the noise is unknown.";
+  if (std::ranges::any_of(rows.entries, [&](const Entry& entry) { return entry.loss > plot.x.high; })) {
+    footnote += " ► Off the scale.";
+  }
+  return svg.finish(plot.box.bottom + 36, footnote);
+}
+
+std::string speed_up_figure(const Comparison& comparison, const std::string& baseline) {
+  const Rows rows(comparison);
+  std::vector<double> factors;
+  for (const Entry& entry : rows.entries) {
+    if (entry.speed_up.value) factors.push_back(*entry.speed_up.value);
+  }
+  if (factors.size() < 2) return "";
+  factors.push_back(1);
+  const Plot plot{rows.box(rows.left, kFigureWidth - kMargin - 70),
+                  padded_axis(std::ranges::min(factors), std::ranges::max(factors), 7),
+                  {}};
+  Svg svg("Token speed-up over " + figure_name(baseline),
+          describe_setting(comparison, true) +
+              ". The tokens that the baseline would need for the same loss, over those used.");
+  rows.draw_names(svg);
+  plot.draw_x_axis(svg, "speed-up");
+  const double even = plot.at(1, 0).x;
+  svg.line({{even, plot.box.top}, {even, plot.box.bottom}}, "axis");
+  for (size_t i = 0; i < rows.entries.size(); ++i) {
+    const Entry& entry = rows.entries[i];
+    const double y = rows.centre(i);
+    const std::optional<double> factor = entry.speed_up.value;
+    const std::string label = factor ? format_factor(*factor) : (entry.loss ? "withheld" : entry.outcome());
+    svg.begin_series(entry.series);
+    svg.text({kFigureWidth - kMargin, y + 4}, label, factor ? "ink end" : "muted end");
+    if (factor) {
+      const double x = plot.at(*factor, 0).x;
+      svg.rectangle({std::min(x, even) - 0.5, y - 6, std::max(x, even) + 0.5, y + 6}, "bar",
+                    fmt::format("{}: {}, at a loss of {}", entry.arm, label, entry.outcome()));
+    }
+    svg.end();
+  }
+  return svg.finish(plot.box.bottom + 36);
 }
 
 std::string cost_figure(const Comparison& comparison) {

@@ -30,6 +30,8 @@ std::vector<Panel> gather_panels(const Comparison& comparison, const std::string
   std::vector<Panel> panels;
   for (const Entry& entry : comparison.entries) {
     const Run& winner = entry.winner();
+    // A fallback's rate that was not searched may still vary, by following the main one.
+    if (key != "optimizer.lr" && std::ranges::count(winner.searched, key) == 0) continue;
     std::string name = winner.is_trial ? entry.arm : winner.optimizer + " runs";
     if (comparison.budget == 0) name += ", " + format_tokens(static_cast<double>(winner.budget));
     auto panel = std::ranges::find(panels, name, &Panel::name);
@@ -59,7 +61,7 @@ Axis shared_loss_axis(const std::vector<Panel>& panels) {
   }
   if (all.empty()) return {};
   const double low = std::ranges::min(bests);
-  const double high = std::max(low + 1.3 * (largest_ordinary(bests) - low), largest_ordinary(all));
+  const double high = std::max(low + 1.3 * (largest_ordinary(bests) - low), quantile_of(all, 0.8));
   return padded_axis(low, high, 4);
 }
 

@@ -69,8 +69,7 @@ double ScalingLaw::tokens_for(double loss) const { return least_tokens * std::po
 
 Estimate<ScalingLaw> fit_scaling_law(std::vector<BudgetLoss> points) {
   if (points.size() < 3) {
-    return {.refusal =
-                fmt::format("the fit needs its final loss at 3 or more token budgets, and has {}", points.size())};
+    return {.refusal = fmt::format("the fit needs it tuned at 3 or more token budgets, and has {}", points.size())};
   }
   std::ranges::sort(points, {}, &BudgetLoss::tokens);
   if (points.back().tokens < 2 * points.front().tokens) return {.refusal = "its budgets span less than a factor of 2"};

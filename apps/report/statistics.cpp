@@ -41,6 +41,25 @@ double largest_ordinary(const std::vector<double>& values) {
   return largest;
 }
 
+std::vector<double> smoothed(const std::vector<double>& x, const std::vector<double>& y, double reach) {
+  std::vector<double> fitted = y;
+  for (size_t i = 0; i < x.size(); ++i) {
+    const double radius = std::min(reach, x[i] / 2);
+    std::array<double, 3> moments{};   // sums of w d^k, for the weights w and the distances d
+    std::array<double, 2> products{};  // sums of w d^k y
+    for (size_t j = 0; j < x.size(); ++j) {
+      const double d = (x[j] - x[i]) / radius;
+      if (!(std::abs(d) < 1)) continue;
+      const double w = (1 - d * d) * (1 - d * d);
+      moments = {moments[0] + w, moments[1] + w * d, moments[2] + w * d * d};
+      products = {products[0] + w * y[j], products[1] + w * d * y[j]};
+    }
+    const double determinant = moments[0] * moments[2] - moments[1] * moments[1];
+    if (determinant > 1e-9) fitted[i] = (moments[2] * products[0] - moments[1] * products[1]) / determinant;
+  }
+  return fitted;
+}
+
 std::optional<Noise> pooled_noise(const std::vector<std::vector<double>>& groups) {
   double squares = 0;
   double degrees = 0;

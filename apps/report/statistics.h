@@ -12,6 +12,10 @@ double quantile_of(std::vector<double> values, double fraction);
 // The largest value that is no far outlier, so that one bad result does not flatten a figure of the others.
 double largest_ordinary(const std::vector<double>& values);
 
+// Local linear regression, which neither lags nor bends at the ends. Each y is refitted from the points within `reach`
+// of its x, or within half of that x, since a loss curve bends most at its start.
+std::vector<double> smoothed(const std::vector<double>& x, const std::vector<double>& y, double reach);
+
 // How much a loss varies from seed to seed.
 struct Noise {
   double variance = 0;

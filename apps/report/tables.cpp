@@ -61,7 +61,7 @@ std::string format_time(std::optional<double> time, bool shared_hardware) {
 }
 
 std::string speed_up_of(const Entry& entry) {
-  if (entry.speed_up.value) return fmt::format("{:.2f}×", *entry.speed_up.value);
+  if (entry.speed_up.value) return format_factor(*entry.speed_up.value);
   return entry.speed_up.refusal.empty() ? "" : "withheld";
 }
 
@@ -121,6 +121,7 @@ CsvRow csv_row(const Run& run, std::optional<double> speed_up, const std::vector
 
 std::string csv_line(const CsvRow& row, bool is_header) {
   std::vector<std::string> cells;
+  cells.reserve(row.size());
   for (const auto& [heading, cell] : row) cells.push_back(is_header ? heading : cell);
   return join(cells, ",") + "\n";
 }

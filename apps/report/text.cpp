@@ -107,6 +107,8 @@ std::string format_rate(double rate) {
   return fmt::format("{:.3g}e{:.0f}", rate / std::pow(10.0, exponent), exponent);
 }
 
+std::string format_factor(double factor) { return fmt::format("{:.2f}×", factor); }
+
 std::string format_tokens(double tokens) {
   for (const char* suffix : {"", "K", "M", "B"}) {
     if (tokens < 999.5) return fmt::format("{:.3g}{}", tokens, suffix);

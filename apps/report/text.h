@@ -33,6 +33,8 @@ std::optional<double> leading_number(std::string_view text);
 std::string format_loss(double loss);
 // "0.003", "3e-4".
 std::string format_rate(double rate);
+// "1.42×".
+std::string format_factor(double factor);
 // "0", "750K", "2.68B".
 std::string format_tokens(double tokens);
 // "0.42", "12.5", "1250": three digits, and never an exponent.
