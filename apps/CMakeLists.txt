@@ -11,7 +11,7 @@ lathe_library(apps
   ranks.cpp saved_run.cpp self_check.cpp terminal.cpp ${version_source}
   train/config.cpp train/config_file.cpp train/loop.cpp train/memory.cpp train/metrics.cpp train/progress.cpp
   train/resume.cpp train/run_data.cpp train/run_folder.cpp train/signals.cpp train/step_log.cpp train/stop.cpp
-  train/branch.cpp train/init_from.cpp train/summary.cpp train/validation.cpp)
+  train/branch.cpp train/event_file.cpp train/init_from.cpp train/summary.cpp train/validation.cpp)
 foreach(folder data report sweep)
   add_subdirectory(${folder})
 endforeach()

@@ -58,7 +58,7 @@ std::string json_fields(const ValidationLosses& losses) {
 }
 
 MetricsLog::MetricsLog(const RunFolder& folder, int64_t step)
-    : params_path_(folder.param_metrics_path()), steps_(folder.metrics_path(), step) {
+    : params_path_(folder.param_metrics_path()), steps_(folder.metrics_path(), step), events_(folder.metrics_path()) {
   if (std::filesystem::exists(params_path_)) params_.emplace(params_path_, step);
   if (steps_.tail().step < step) {
     warn(fmt::format("{} lacks steps {} to {}", folder.metrics_path().string(), steps_.tail().step + 1, step));
@@ -67,6 +67,7 @@ MetricsLog::MetricsLog(const RunFolder& folder, int64_t step)
 
 void MetricsLog::write(const StepMetrics& metrics) {
   steps_.write(metrics.step, step_line(metrics));
+  events_.write(metrics.step, steps_.tail().text);
   if (metrics.update.params.empty()) return;
   if (!params_) params_.emplace(params_path_, 0);
   params_->write(metrics.step, params_line(metrics));
@@ -86,6 +87,7 @@ void MetricsLog::complete_validation(const ValidationLosses& losses) {
   const StepLog::Tail& tail = steps_.tail();
   steps_.write(tail.step, tail.text.substr(0, tail.text.size() - kPendingEnd.size()) + json_fields(losses) + "}");
   steps_.sync();
+  events_.write(tail.step, json_fields(losses));
 }
 
 }  // namespace lathe

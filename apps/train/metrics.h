@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "apps/train/event_file.h"
 #include "apps/train/run_folder.h"
 #include "apps/train/step_log.h"
 #include "apps/train/validation.h"
@@ -35,7 +36,7 @@ std::string json_number(double value);
 // `,"val_loss":2.5` and so on.
 std::string json_fields(const ValidationLosses& losses);
 
-// A run's metrics.jsonl and param_metrics.jsonl.
+// A run's metrics.jsonl, param_metrics.jsonl and TensorBoard file.
 class MetricsLog {
  public:
   // Continues after `step`.
@@ -52,6 +53,7 @@ class MetricsLog {
  private:
   std::filesystem::path params_path_;
   StepLog steps_;
+  EventFile events_;               // copies what steps_ has kept, so it comes after
   std::optional<StepLog> params_;  // created by its first line
 };
 
