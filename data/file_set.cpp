@@ -99,7 +99,8 @@ Paths list_files(const FileSet& set) {
   Paths files;
   for (const std::string& pattern : set.patterns) {
     Paths matches = expand_to_files_and_folders(pattern);
-    if (std::ranges::any_of(matches, [](const fs::path& match) { return fs::is_directory(match); })) {
+    std::error_code unreachable;
+    if (std::ranges::any_of(matches, [&](const fs::path& match) { return fs::is_directory(match, unreachable); })) {
       std::optional<Paths> shards = shards_in(matches, set.is_validation);
       matches = shards ? std::move(*shards) : expand_paths({pattern});
     }

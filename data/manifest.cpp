@@ -155,7 +155,7 @@ std::vector<DataManifest> manifests_of(const std::vector<fs::path>& files) {
     return true;
   };
   for (const fs::path& file : files) {
-    if (!is_listed(file) && fs::is_symlink(file)) is_listed(fs::weakly_canonical(file));
+    if (file.extension() == ".bin" && !is_listed(file) && fs::is_symlink(file)) is_listed(fs::weakly_canonical(file));
   }
   return manifests;
 }

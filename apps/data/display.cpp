@@ -31,6 +31,7 @@ std::string quoted_for_shell(const std::string& word) {
 
 ProgressBar::ProgressBar()
     : warnings_([this](const std::string& message) {
+        const std::lock_guard lock(drawing_);
         erase();
         warnings_.pass_on(message);
       }) {
@@ -41,6 +42,7 @@ ProgressBar::ProgressBar()
 DataProgress ProgressBar::callback() {
   return [this](const std::string& activity, int64_t done, std::optional<int64_t> total) {
     if (stop_signal() != nullptr) throw std::runtime_error(fmt::format("stopped by {}", stop_signal()));
+    const std::lock_guard lock(drawing_);
     show(activity, done, total);
   };
 }

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -26,6 +27,7 @@ class ProgressBar {
   void show(const std::string& activity, int64_t done, std::optional<int64_t> total);
   void erase();
 
+  std::mutex drawing_;  // a warning may come from any thread
   std::string activity_;
   int64_t done_at_start_ = 0;
   Clock::time_point started_;

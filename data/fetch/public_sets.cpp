@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <utility>
 
 #include "data/staging_folder.h"
 #include "data/token_file.h"
@@ -71,7 +72,8 @@ class Fetch {
         earlier_(read_data_manifest(out_)) {}
 
   DataManifest run() {
-    if (earlier_ ? earlier_->source != set_.name : fs::exists(out_ / kDataManifestFile)) {
+    const bool has_foreign_files = fs::exists(out_ / kDataManifestFile) || fs::exists(out_ / kTokenizerFile);
+    if (earlier_ ? earlier_->source != set_.name : has_foreign_files) {
       reject("--out: {} holds other data than {}; choose another folder", options_.out.string(), set_.name);
     }
     // Shards that an earlier call fetched stay in the set.
@@ -159,6 +161,10 @@ class Fetch {
 
   ShardRecord obtain_shard(const std::string& file, const std::string& activity) {
     const ShardRecord* known = earlier_ && fs::exists(out_ / file) ? earlier_->find(file) : nullptr;
+    if (known == nullptr && fs::exists(out_ / file) && !std::exchange(has_adopted_, true)) {
+      warn(fmt::format("{} is already there, so it and any others are taken to be {}'s", (options_.out / file).string(),
+                       set_.name));
+    }
     obtain(set_.repository, file, activity, [&](const fs::path& path) {
       require_gpt2_shard(path);
       if (known != nullptr) check_shard(path, *known, false);
@@ -177,6 +183,7 @@ class Fetch {
   fs::path out_;
   std::optional<DataManifest> earlier_;
   std::vector<std::string> arrived_;
+  bool has_adopted_ = false;
 };
 
 }  // namespace

@@ -121,6 +121,15 @@ TEST_F(Fetch, OnlyWhatIsMissingIsDownloaded) {
   EXPECT_TRUE(succeeds(lathe({"data", "inspect", "datasets/fineweb10b", "--verify"})));
 }
 
+TEST_F(Fetch, ShardsThatAnotherProgramDownloadedAreTakenOver) {
+  dir.write(std::string("theirs/") + kFirstShard, gpt2_shard({1, 2, 3}));
+  const Outcome outcome = fetch({"fineweb10b", "--shards", "1", "--out", "theirs"});
+  EXPECT_TRUE(mentions(outcome.err, {kFirstShard, "already there"}));
+  EXPECT_TRUE(mentions(outcome.out, {" 3 tokens in 1 shard"}));
+  dir.write("model/tokenizer.json", tokenizer);
+  EXPECT_TRUE(fails(2, fetch({"fineweb10b", "--out", "model"}), {"holds other data"}));
+}
+
 TEST_F(Fetch, DropsAndBusyAnswersAreRetriedFromWhereTheFileBrokeOff) {
   mishaps = {dropping_the_last(8024), answering(500, "oops"), answering(429, "slow down", "Retry-After: 0\r\n"),
              dropping_the_last(24)};

@@ -104,7 +104,9 @@ TEST_F(Sources, AManifestIsCheckedAndAnotherProgramsIsIgnored) {
 
 TEST_F(Sources, BitsPerByteAreTheLossOfAllTargetsOverTheirText) {
   ASSERT_TRUE(succeeds(train({"out=bytes"})));
-  EXPECT_DOUBLE_EQ(column("val_bpb", "bytes").at(1), column("val_loss", "bytes").at(1) / std::numbers::ln2);
+  const double bits = column("val_bpb", "bytes").at(1);
+  EXPECT_DOUBLE_EQ(bits, column("val_loss", "bytes").at(1) / std::numbers::ln2);
+  EXPECT_TRUE(mentions(lathe({"eval", "bytes"}).out, {"val_bpb " + std::to_string(bits) + "  bits"}));
 
   // The third word ends the text, and so stands for none of it. Each 4 targets are 9 bytes.
   dir.write("words.bin", tokenizer_file({"a", "the ", "<end>"}, 2));
@@ -187,7 +189,7 @@ TEST_F(Sources, AMixtureResumesExactlyAndNoticesChanges) {
   EXPECT_TRUE(fails(2, train({"data.train={a: {files: train.txt, weight: 0}}"}), {"weight above 0"}));
 }
 
-TEST_F(Sources, TheFineWebRunsDifferInTheirOptimizerAlone) {
+TEST_F(Sources, TheFineWebRunsHaveTheSizesOfLlmcs) {
   for (const char* name : {"gpt2-124m.yaml", "gpt2-124m-muon.yaml"}) {
     const RunConfig config = load_run_config(source_dir() / "configs" / name, {});
     EXPECT_EQ(config.train.tokens_per_step(), 524'288);
