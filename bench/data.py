@@ -2,8 +2,10 @@
 """Measures what must not grow with the data: the memory of `lathe data prepare`, and the time to open and resume."""
 
 import argparse
+import ctypes
 import json
 import os
+import re
 import struct
 import subprocess
 import tempfile
@@ -69,6 +71,22 @@ def bench_prepare(args: argparse.Namespace, folder: Path) -> None:
             )
 
 
+def advance(run: Path, step: int) -> None:
+    """Makes a run of one step, of one sample, look as if it had taken `step`: its checkpoint and its log."""
+    checkpoint = (run / "checkpoints" / "step_00000001").rename(run / "checkpoints" / f"step_{step:08}")
+    text = (checkpoint / "manifest.json").read_bytes()
+    text = re.sub(rb'("(?:step|samples)": )1\b', rb"\g<1>%d" % step, text)
+    (checkpoint / "manifest.json").write_bytes(text)
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype = ctypes.c_uint64
+    (checkpoint / "manifest.xxh3").write_text(f"{xxh3(text, ctypes.c_size_t(len(text))):016x}\n")
+    _, rest = (run / "metrics.jsonl").read_text().split(",", 1)
+    with (run / "metrics.jsonl").open("w") as log:
+        log.writelines(f'{{"step":{number},{rest}' for number in range(1, step + 1))
+        log.flush()
+        os.fsync(log.fileno())
+
+
 def bench_resume(args: argparse.Namespace, folder: Path) -> None:
     for number in range(SHARDS):
         with (folder / f"train_{number:03}.bin").open("wb") as shard:
@@ -82,7 +100,7 @@ def bench_resume(args: argparse.Namespace, folder: Path) -> None:
         return measure([args.lathe, "train", config, *settings])
 
     print(f"open {SHARDS} shards, train one step and save: {train_until(1).seconds:.2f} s", flush=True)
-    train_until(args.step)
+    advance(folder / "run", args.step)
     print(f"resume at step {args.step}, train one step and save: {train_until(args.step + 1).seconds:.2f} s")
 
 
@@ -97,7 +115,7 @@ def main() -> None:
     prepare.add_argument("--formats", nargs="+", choices=["txt", "jsonl"], default=["txt", "jsonl"])
     prepare.set_defaults(bench=bench_prepare)
     resume = parts.add_parser("resume")
-    resume.add_argument("--step", type=int, default=1_000_000, help="the run really trains this many steps first")
+    resume.add_argument("--step", type=int, default=1_000_000)
     resume.set_defaults(bench=bench_resume)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
