@@ -165,5 +165,14 @@ TEST_F(HfRanks, ImportAndExportGiveTheSameBitsAtEveryStage) {
   }
 }
 
+TEST_F(HfRanks, ABranchOfAnImportedRunMayHaveOtherRanks) {
+  use_fixture("mixtral");
+  const Words common = {"dist.reproducible=true", "train.micro_batch_size=1", "train.keep_every=4"};
+  ASSERT_TRUE(succeeds(train(common)));
+  const Words branch = {"out=branch", "train.resume_from=run/checkpoints/step_00000004", "dist.zero_stage=3"};
+  ASSERT_TRUE(succeeds(train(common + branch, on_ranks(2))));
+  expect_same_bits("branch", "run");
+}
+
 }  // namespace
 }  // namespace lathe
