@@ -184,7 +184,7 @@ class Download {
       return Setback{response.cause, response.failure == HttpFailure::unreachable};
     if (!(is_accepted ? *is_accepted : accept(response))) return judge_refusal(response);
     if (part_.size() == total_.value_or(part_.size())) return std::nullopt;
-    const Setback wrong_size{fmt::format("got {} bytes of {}", part_.size(), *total_)};
+    Setback wrong_size{fmt::format("got {} bytes of {}", part_.size(), *total_)};
     if (part_.size() > *total_) part_.restart();
     return wrong_size;
   }
