@@ -78,11 +78,12 @@ std::string as_json(const Forecast& forecast, const RunConfig& config, const Reg
   const Imbalance imbalance = imbalance_of(plan);
   return fmt::format(
       R"({{"world_size":{},"zero_stage":{},"shard_size":{},"device":"{}","precision":"{}","parameters":{},)"
-      R"("batch_size":{},"micro_batch_size":{},"comm_bytes_per_step":{},)"
+      R"("active_parameters":{},"batch_size":{},"micro_batch_size":{},"comm_bytes_per_step":{},)"
       R"("imbalance":{{"optimizer_flops":{},"state_bytes":{}}},"largest_piece":{{"param":"{}","elements":{}}},)"
       R"("ranks":[{}]}})",
       plan.world_size(), plan.stage, plan.shard_size, name_of(forecast.device),
-      name_of(forecast.options.precision.compute), registry.parameter_count(), config.train.batch_size,
+      name_of(forecast.options.precision.compute), registry.parameter_count(),
+      registry.parameter_count() - inactive_parameters(config.model), config.train.batch_size,
       config.train.micro_batch_size, forecast.traffic_bytes, imbalance.flops, imbalance.state_bytes,
       registry.params()[plan.largest_piece_param].name, plan.largest_piece_elements, ranks.substr(1));
 }

@@ -21,7 +21,7 @@ for group in "${@:-build}"; do
         libpcre2-dev libicu-dev libcurl4-openssl-dev zlib1g-dev libzstd-dev)
       needs_compiler=1
       ;;
-    test) wanted+=(libgtest-dev libgmock-dev libboost-context-dev iproute2) ;;
+    test) wanted+=(libgtest-dev libgmock-dev libboost-context-dev iproute2 chromium) ;;
     lint) wanted+=(git clang-format-19 clang-tidy-19 libomp-19-dev shellcheck python3-venv) ;;
     bundle) wanted+=(binutils patchelf xz-utils) ;;
     -h | --help)
@@ -32,8 +32,8 @@ for group in "${@:-build}"; do
   esac
 done
 
-# lathe builds without these. Debian has oneDNN for 64-bit processors only, and not in every release.
-is_optional() { [[ $1 == libdnnl-dev || $1 == ccache ]]; }
+# lathe does without these. Debian has oneDNN for 64-bit processors only, and Ubuntu has Chromium only as a snap.
+is_optional() { [[ $1 == libdnnl-dev || $1 == ccache || $1 == chromium ]]; }
 
 is_installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }
 
@@ -62,7 +62,7 @@ install_missing() {
     if is_available "$package"; then
       available+=("$package")
     elif is_optional "$package"; then
-      warn "this system has no package $package; building without it"
+      warn "this system has no package $package; going on without it"
     else
       die "apt has no package $package. It is in Debian 12 and later, and in Ubuntu 24.04 and later with 'universe' on"
     fi

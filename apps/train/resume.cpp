@@ -18,6 +18,9 @@ bool may_change(const std::string& key, const RunConfig& before, const RunConfig
   if (key == "train.steps") {  // at a constant rate the length is only a stopping point
     return now.schedule.kind == Schedule::Kind::constant && now.schedule.warmup_steps == before.schedule.warmup_steps;
   }
+  if (key == "train.micro_batch_size" && now.model.moe) {  // which is then part of the loss
+    return now.model.moe->aux_scope == AuxScope::sequence || now.model.moe->aux_loss == 0;
+  }
   return is_under(
       key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads", "train.eval_every",
             "train.checkpoint_every", "train.keep_last", "train.keep_every", "train.param_metrics_every",

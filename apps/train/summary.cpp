@@ -97,10 +97,14 @@ std::string labelled(const std::string& label, const std::string& text) {
 
 std::string describe_model(const RunConfig& config, const Registry& registry) {
   const ModelConfig& model = config.model;
-  return fmt::format("{}, {} parameters: {}, dim {}, {}, vocabulary {}",
-                     flatten_config(config.resolved)["model.arch"].text, format_count(registry.parameter_count()),
-                     counted(model.layers, "layer", "layers"), model.dim, counted(model.heads, "head", "heads"),
-                     model.vocab_size);
+  std::string text = fmt::format("{}, {} parameters: {}, dim {}, {}, vocabulary {}",
+                                 flatten_config(config.resolved)["model.arch"].text,
+                                 format_count(registry.parameter_count()), counted(model.layers, "layer", "layers"),
+                                 model.dim, counted(model.heads, "head", "heads"), model.vocab_size);
+  if (!model.moe) return text;
+  return text + fmt::format("\na token takes {} of {}, so {} parameters are active", model.moe->top_k,
+                            counted(model.moe->experts, "expert", "experts"),
+                            format_count(registry.parameter_count() - inactive_parameters(model)));
 }
 
 std::string describe_sharding(const ShardPlan& plan) {

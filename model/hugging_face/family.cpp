@@ -33,6 +33,7 @@ std::vector<std::string> inexpressible_settings(const ModelConfig& config, HfFam
   need(moe.routed_scale == 1, "moe.routed_scale", moe.routed_scale);
   need(moe.shared_experts == 0, "moe.shared_experts", moe.shared_experts);
   need(moe.bias_rate == 0, "moe.bias_rate", moe.bias_rate);
+  need(moe.bias_rate > 0 || !moe.routing_bias, "moe.routing_bias", true);
   if (family == HfFamily::mixtral) {
     need(moe.renormalize, "moe.renormalize", false);
     need(moe.dense_layers == 0, "moe.dense_layers", moe.dense_layers);

@@ -62,12 +62,23 @@ TEST_F(MoeRun, TheBiasIsSavedSoResumingAndEvaluatingSeeIt) {
   EXPECT_TRUE(succeeds(train(stilled + Words{"model.moe.routing_bias=true"})));
 }
 
+TEST_F(MoeRun, TheMicroBatchMayChangeOnlyIfTheLossIgnoresIt) {
+  const auto resume = [&](const std::string& scope) {
+    const Words moe = {"model.moe.aux_scope=" + scope, "out=" + scope};
+    EXPECT_TRUE(succeeds(train(moe + Words{"train.stop_after=2"})));
+    return train(moe + Words{"train.micro_batch_size=2"});
+  };
+  EXPECT_TRUE(succeeds(resume("sequence")));
+  EXPECT_TRUE(fails(2, resume("micro_batch"), {"train.micro_batch_size", "--force"}));
+}
+
 TEST_F(MoeRun, TheBillionParameterConfigsFitEightGpus) {
   for (const char* name : {"configs/moe-1b-muon.yaml", "configs/moe-1b-adamw.yaml"}) {
     const Outcome outcome = lathe({"plan", (source_dir() / name).string(), "--world-size", "8", "--json"});
     ASSERT_TRUE(succeeds(outcome));
     const Record plan = parse_json_lines(outcome.out).at(0);
     EXPECT_NEAR(plan["parameters"], 1e9, 0.1e9);
+    EXPECT_EQ(plan["parameters"] - plan["active_parameters"], 18 * (32 - 4) * 3 * 512 * 1024);
     for (int rank = 0; rank < 8; ++rank) {
       const auto bytes = [&](const char* kind) { return plan[fmt::format("ranks.{}.{}_bytes", rank, kind)]; };
       EXPECT_LT(bytes("param") + bytes("grad") + bytes("state") + bytes("activation"), 72e9);
