@@ -99,16 +99,17 @@ void Checkpoint::read_elements(const Tensor& destination, const StoredTensor& st
 }
 
 void Checkpoint::check_params(const Weights& weights) const {
-  std::map<std::string, Shape> declared;
-  for (const ParamInfo& param : weights.registry().params()) declared[param.name] = param.shape;
-  for (const auto& [name, tensor] : weights.layer_state()) declared[name] = tensor.shape();
-  for (const auto& [name, shape] : declared) {
+  std::set<std::string> declared;
+  const auto check = [&](const std::string& name, const Shape& shape) {
     const StoredTensor& stored = stored_param(name).weights;
     if (stored.shape != shape || !is_floating(stored.dtype)) {
       reject("{}: {} is {} {} there, and {} in this model", folder_.string(), name, name_of(stored.dtype),
              to_string(stored.shape), to_string(shape));
     }
-  }
+    declared.insert(name);
+  };
+  for (const ParamInfo& param : weights.registry().params()) check(param.name, param.shape);
+  for (const auto& [name, tensor] : weights.layer_state()) check(name, tensor.shape());
   for (const auto& [name, param] : manifest_.params) {
     if (!declared.contains(name)) reject("{} has a parameter {}, which this model lacks", folder_.string(), name);
   }
