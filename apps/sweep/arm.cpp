@@ -237,6 +237,7 @@ Arm assemble_arm(const ConfigNode& entry, const SharedByArms& shared) {
 
 std::vector<Setting> Arm::values_at(const Point& point) const {
   std::vector<Setting> values;
+  values.reserve(point.size());
   for (size_t i = 0; i < point.size(); ++i) {
     values.push_back({space.axes[i].key(), to_yaml(space.axes[i].at(point[i]).value(), true)});
   }

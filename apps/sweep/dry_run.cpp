@@ -64,7 +64,8 @@ std::string describe_forecast(const SweepConfig& config, Planner& planner) {
     const Cost cost = cost_of(*trial, config.keep_checkpoints);
     std::string values = describe(record.values);
     if (!values.empty() && std::ranges::count(certain, trial) == 0) {
-      values = record.role == TrialRole::repeat ? "the best" : values + " (if no better value is found first)";
+      values += " (if no better value is found first)";
+      if (record.role == TrialRole::repeat) values = "the best";
     }
     text += row(record.arm, format_count(record.tokens), record.seed, cost.steps, fmt::format("{:.2e}", cost.flops),
                 format_bytes(cost.kept_bytes + cost.passing_bytes), format_bytes(cost.kept_bytes),
