@@ -17,8 +17,8 @@ out: runs/fantastic-130m
 model: {arch: llama, vocab_size: 50257, layers: 32, dim: 512, heads: 8, hidden: 2048}
 
 data:
-  train: datasets/fineweb10b/fineweb_train_*.bin
-  val: datasets/fineweb10b/fineweb_val_*.bin
+  train: datasets/fineweb10b
+  val: datasets/fineweb10b
 
 train:
   seq_len: 4096
