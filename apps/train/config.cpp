@@ -152,6 +152,9 @@ RunConfig read_run_config(const ConfigNode& tree) { return read_complete_config(
 RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides) {
   ConfigNode tree = load_config_file(path);
   apply_layer(tree, parse_overrides(overrides));
+  if (Section(tree).has("sweep")) {
+    Section(tree).reject("sweep", "makes this a sweep, and not one run; use `lathe sweep`, with --dry-run to plan it");
+  }
   if (!Section(tree).has("out")) tree.set("out", ConfigNode::scalar(("runs" / path.stem()).string()));
   return read_run_config(tree);
 }

@@ -195,6 +195,7 @@ TEST_F(Sweep, BadInputStopsItBeforeAnythingIsWritten) {
   write("arms: {a: {}}");
   EXPECT_TRUE(fails(2, sweep({"sweep.launcher=./absent -n 2"}), {"sweep.launcher", "./absent"}));
   EXPECT_TRUE(fails(2, sweep({"sweep.gpus=[0, 1]"}), {"sweep.gpus", "no GPU"}));
+  EXPECT_TRUE(fails(2, lathe({"train", "s.yaml"}), {"s.yaml:3", "use `lathe sweep`"}));
   EXPECT_TRUE(fails(2, sweep({"out=val.txt"}), {"not a folder"}));
   EXPECT_FALSE(exists("out"));
 
