@@ -33,10 +33,10 @@ double quantile_of(std::vector<double> values, double fraction) {
 
 double largest_ordinary(const std::vector<double>& values) {
   const double least = std::ranges::min(values);
-  const double fence = least + 2.5 * (quantile_of(values, 0.75) - least);
+  const double fence = least + std::max(2.5 * (quantile_of(values, 0.75) - least), 0.15 * std::abs(least));
   double largest = least;
   for (const double value : values) {
-    if (value <= fence || fence == least) largest = std::max(largest, value);
+    if (value <= fence) largest = std::max(largest, value);
   }
   return largest;
 }

@@ -10,6 +10,7 @@ double mean_of(const std::vector<double>& values);
 // Interpolates between the sorted values: 0.5 is the median.
 double quantile_of(std::vector<double> values, double fraction);
 // The largest value that is no far outlier, so that one bad result does not flatten a figure of the others.
+// Nothing within 15% of the least counts as one.
 double largest_ordinary(const std::vector<double>& values);
 
 // Local linear regression, which neither lags nor bends at the ends. Each y is refitted from the points within `reach`
