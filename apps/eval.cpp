@@ -22,7 +22,7 @@ class EvalCommand final : public Command {
   void run() override {
     const SavedRun run(run_path_, overrides_,
                        {"data.val", "train.eval_tokens", "train.micro_batch_size", "train.seq_len", "model.max_seq_len",
-                        "data.tokenizer"},
+                        "data.tokenizer", "data.headerless"},
                        step_);
     const RunConfig& config = run.config();
     if (config.data.val.empty()) reject("{} has no validation set; name one, as in data.val=held_out.txt", run_path_);

@@ -54,8 +54,12 @@ void write_folder(const SavedModel& saved, HfFamily family, DType type, const To
         "tokenizer.json to add one");
   }
   std::optional<int32_t> end_of_text;
-  if (tokenizer != nullptr && tokenizer->has_end_of_text()) end_of_text = tokenizer->document_start();
-  write_file_atomically(to / kHfConfigFile, hf_config_json(saved.config().model, type, end_of_text));
+  std::optional<int32_t> stop_token;
+  if (tokenizer != nullptr && tokenizer->has_end_of_text()) {
+    end_of_text = tokenizer->document_start();
+    stop_token = tokenizer->stop_token();
+  }
+  write_file_atomically(to / kHfConfigFile, hf_config_json(saved.config().model, type, end_of_text, stop_token));
 }
 
 class ExportCommand final : public Command {

@@ -47,6 +47,12 @@ void initialize(const RunConfig& config, const std::optional<HfWeights>& importe
   print_line("starting from the weights in " + *config.init_from);
 }
 
+std::vector<std::string> changes_from_parent(const EarlierRun& parent, const RunConfig& config, const RunData& data) {
+  std::vector<std::string> changes = list_changes(parent.config, config);
+  std::ranges::copy(list_data_changes(*parent.checkpoint, data), std::back_inserter(changes));
+  return changes;
+}
+
 void print_changes(const std::vector<std::string>& changes) {
   for (const std::string& change : changes) print_line("  " + change);
 }
@@ -125,7 +131,7 @@ class TrainCommand final : public Command {
     agree(world, [&] {
       precision = settle_precision(config, device.kind());
       if (earlier) start.changes = check_changes(*earlier, config, data, force_);
-      if (parent) start.changes = list_changes(parent->config, config);
+      if (parent) start.changes = changes_from_parent(*parent, config, data);
     });
     const bool owes_validation = resumes && awaits_validation(world, folder, position.step);
     if (position.step >= config.train.last_step() && !owes_validation) {

@@ -8,14 +8,14 @@ seed: 1
 device: auto                 # the GPU if there is one; or cpu, cuda, reference
 
 model:                       # 11M parameters
-  arch: llama                # or gpt2, qwen3
+  arch: llama                # or gpt2, qwen3, mixtral, qwen3_moe
   layers: 6
   dim: 384
   heads: 6
   hidden: 1024
 
 data:
-  tokenizer: bytes           # for token shards: null, or the path of an llm.c tokenizer
+  tokenizer: bytes           # null for prepared data, which brings its own; or the path of a tokenizer.json
   train: datasets/text/train/**/*.txt
   val: datasets/text/val/**/*.txt
 

@@ -11,7 +11,7 @@ data:
   val: datasets/fineweb10b
 
 train:
-  steps: 18865               # 9.9B tokens
+  steps: 19560               # one pass over the 10.26B tokens
   seq_len: 1024
   batch_size: 512            # 524,288 tokens a step
   micro_batch_size: 32       # lower it to save memory

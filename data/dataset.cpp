@@ -52,8 +52,11 @@ int64_t usual_vocab_size(const fs::path& path, const TokenFormat* headerless) {
 
 SampleOrder in_file_order(const TokenSource& source, const FileSet& set, int64_t seq_len) {
   if (source.size() <= seq_len) {
-    reject("{} is too short: {} holds {} tokens, and one sample needs train.seq_len + 1 = {}; add data or lower {}",
-           set.where, set.patterns.size() == 1 ? set.patterns[0] : "it", source.size(), seq_len + 1, "train.seq_len");
+    reject(
+        "{} is too short: {} holds {} tokens, and one sample needs train.seq_len + 1 = {}; add data or lower "
+        "train.seq_len{}",
+        set.where, set.patterns.size() == 1 ? set.patterns[0] : "it", source.size(), seq_len + 1,
+        set.is_validation ? ", prepare it with a larger --val-fraction, or do without by data.val=null" : "");
   }
   return {.seq_len = seq_len, .samples = sample_count(source.size(), seq_len)};
 }

@@ -21,7 +21,13 @@ std::optional<Paths> shards_in(const Paths& folders, bool for_validation) {
   Paths shards;
   for (const fs::path& folder : folders) {
     const std::optional<DataManifest> manifest = read_data_manifest(folder);
-    if (!manifest) return std::nullopt;
+    if (!manifest) {
+      const auto is_prepared = [](const fs::path& other) { return read_data_manifest(other).has_value(); };
+      const auto prepared = std::ranges::find_if(folders, is_prepared);
+      if (prepared == folders.end()) return std::nullopt;
+      reject("one glob matches the data set {} and also {}, which is none; narrow it, or list the sets",
+             prepared->string(), folder.string());
+    }
     const std::vector<ShardRecord>& records = for_validation ? manifest->val : manifest->train;
     if (records.empty()) {
       reject("{} holds no {} shards; name other data, or prepare it with another --val-fraction", folder.string(),

@@ -5,6 +5,7 @@
 #include <set>
 #include <string_view>
 
+#include "runtime/log.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -39,7 +40,11 @@ void collect_files(const std::string& pattern, std::set<std::string>& files) {
   const std::string below = stars + 3 < pattern.size() ? pattern.substr(stars + 3) : "*";
   collect_files(above + below, files);
   for (const std::string& folder : shell_matches(above + "*/")) {
-    if (!folder.ends_with('/') || fs::is_symlink(fs::path(folder).parent_path())) continue;
+    if (!folder.ends_with('/')) continue;
+    if (fs::is_symlink(fs::path(folder).parent_path())) {
+      warn(fmt::format("** does not follow the link {}; to read what is there, name it too", folder));
+      continue;
+    }
     collect_files(escape_glob(folder).append("**/").append(below), files);
   }
 }

@@ -55,6 +55,13 @@ StagingFolder::StagingFolder(const fs::path& destination, Leftovers leftovers)
     close(lock_);
     reject("--out: another lathe process is writing {}; wait for it, or choose another", destination.string());
   }
+  // A lock that is not empty says that the leftovers are worth keeping.
+  if (leftovers == Leftovers::keep) {
+    fs::resize_file(path_ / kLock, 1);
+  } else if (fs::file_size(path_ / kLock) > 0) {
+    close(lock_);
+    reject("--out: {} holds an unfinished download; finish or delete that, or choose another", path_.string());
+  }
   handle_leftovers();
 }
 

@@ -130,9 +130,11 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name) {
 bool save_tokenizer(const Tokenizer& tokenizer, const std::filesystem::path& folder) {
   const std::optional<std::string> json = tokenizer.json();
   if (!json) return false;
-  std::optional<std::string> end_of_text;
-  if (tokenizer.has_end_of_text()) end_of_text = tokenizer.decode(tokenizer.document_start());
-  write_file_atomically(folder / kTokenizerConfigFile, bpe::write_tokenizer_config(end_of_text));
+  const auto spelling = [&](int32_t id) {
+    return tokenizer.has_end_of_text() ? std::optional(tokenizer.decode(id)) : std::nullopt;
+  };
+  write_file_atomically(folder / kTokenizerConfigFile, bpe::write_tokenizer_config(spelling(tokenizer.document_start()),
+                                                                                   spelling(tokenizer.stop_token())));
   write_file_atomically(folder / kTokenizerFile, *json);
   return true;
 }

@@ -28,6 +28,9 @@ class Tokenizer {
   // If not, it is the newline's id.
   virtual bool has_end_of_text() const { return false; }
 
+  // With has_end_of_text(): what the tokenizer's own model ends a text with, such as Llama-3's 128001.
+  virtual int32_t stop_token() const { return document_start(); }
+
   virtual bool can_encode() const = 0;
   // Encodes a prompt, as the `tokenizers` library does by default: a special token's spelling becomes that token, and
   // the tokenizer's template adds its own, such as Llama-3's start token.

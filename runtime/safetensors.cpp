@@ -7,6 +7,7 @@
 
 #include "runtime/device.h"
 #include "runtime/integer.h"
+#include "runtime/json_depth.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -59,11 +60,8 @@ std::pair<Json, int64_t> read_header(const InputFile& file) {
   }
   std::string text(length, '\0');
   file.read(text.data(), kLengthBytes, std::ssize(text));
-  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > 3) reject_file(file, "the header is nested too deeply");
-    return true;
-  };
-  Json header = Json::parse(text, limit_depth, /*allow_exceptions=*/false);
+  if (json_depth(text) > 3) reject_file(file, "the header is nested too deeply");
+  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) reject_file(file, "the header is not a JSON object");
   return {std::move(header), kLengthBytes + std::ssize(text)};
 }

@@ -211,10 +211,16 @@ Collection collect_runs(const std::vector<fs::path>& folders) {
   for (size_t i = 0; i < sources.size(); ++i) {
     if (holds_sweep(sources[i])) {
       add_sweep(sources[i], sources.size() > 1 ? names[i] + "/" : "", arms, all);
-    } else {
+      continue;
+    }
+    try {
       plain.emplace_back(read_run(sources[i])).name = names[i];
+    } catch (const InputError& error) {
+      if (std::ranges::count(folders, sources[i]) > 0) throw;  // it was asked for by name
+      warn(fmt::format("{}; the report leaves that run out", error.what()));
     }
   }
+  if (plain.empty() && all.runs.empty() && arms.empty()) reject("none of those runs can be read; name others");
   form_arms(plain, arms);
   mark_overlaps(plain);
   all.runs.insert(all.runs.end(), plain.begin(), plain.end());

@@ -5,6 +5,8 @@
 
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
+#include "apps/train/run_folder.h"
+#include "dist/manifest.h"
 #include "runtime/config/yaml.h"
 #include "runtime/require.h"
 
@@ -178,6 +180,20 @@ std::vector<ConfigNode> searched_entries(const ConfigNode& entry, const SharedBy
   return axes.children;
 }
 
+// Branches are comparable only if they leave one point, and have had the same tokens when they end.
+void check_branch(const RunConfig& config) {
+  const std::string where = config.where("train.resume_from");
+  if (!holds_checkpoint(*config.train.resume_from)) {
+    reject("{} must name one checkpoint, so that all trials start alike; add checkpoints/step_N to it", where);
+  }
+  const RunPosition start = read_manifest(*config.train.resume_from).position;
+  if (start.tokens != start.step * config.train.tokens_per_step()) {
+    reject("{} took {} tokens in {} steps, so at {} a step a trial would miss its budget; keep its batch", where,
+           start.tokens, start.step, config.train.tokens_per_step());
+  }
+  if (start.step >= config.train.steps) reject("{} has already taken {} tokens; raise the budget", where, start.tokens);
+}
+
 void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
   const RunConfig config = arm.config_at(point, tokens);
   if (config.data.val.empty()) reject("data.val is not given, and trials are ranked by validation loss; set it");
@@ -185,6 +201,7 @@ void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
     reject("{} would stop trials before they can be ranked; remove it",
            config.where(config.train.stop_after ? "train.stop_after" : "train.max_minutes"));
   }
+  if (config.train.resume_from) check_branch(config);
 }
 
 // Descent may find that some combinations are invalid, but each listed value must work from the start.
@@ -222,6 +239,10 @@ Arm assemble_arm(const ConfigNode& entry, const SharedByArms& shared) {
   const ConfigNode resolved = arm.config_at({}, arm.budgets.back()).resolved;
   for (const ConfigNode& searched : searched_entries(entry, shared)) {
     check_searched_key(searched, shared);
+    if (searched.key == "optimizer.name" || searched.key == "optimizer.fallback.name") {
+      reject("{}: searching {} would drop the other optimizer keys; make an arm for each rule", searched.origin,
+             searched.key);
+    }
     const ConfigNode* configured = given_at(arm.tree, searched.key);
     const Axis& axis = arm.space.axes.emplace_back(
         read_axis(searched, configured != nullptr ? configured : given_at(resolved, searched.key), shared));

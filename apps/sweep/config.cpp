@@ -111,6 +111,12 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   for (const ConfigNode& entry : keys.given("arms")->children) {
     if (only.empty() || std::ranges::count(only, entry.key) > 0) config.arms.push_back(read_arm(entry, shared));
   }
+  for (const Arm& arm : config.arms) {
+    const RunConfig run = arm.config_at(arm.space.start, arm.budgets.back());
+    if (run.train.keep_every == 0 || config.keep_checkpoints) continue;
+    reject("{} has no effect, since finished trials drop their checkpoints; remove it, or set sweep.keep_checkpoints",
+           run.where("train.keep_every"));
+  }
   return config;
 }
 

@@ -36,6 +36,28 @@ std::string checksum_of(const Arm& arm, const ConfigNode& tree, int64_t seed, co
   return checksum.hex();
 }
 
+// Of the weights that a trial starts from: each file's size, and evenly spaced blocks of it.
+std::string sample_checksum(const fs::path& folder) {
+  constexpr int64_t kBlocks = 64;
+  std::set<fs::path> files;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+    if (entry.path().extension() == ".json" || entry.path().extension() == ".safetensors") files.insert(entry.path());
+  }
+  Checksum checksum;
+  for (const fs::path& path : files) {
+    const InputFile file(path);
+    const int64_t size = file.size();
+    std::string block(std::min<int64_t>(size, 4096), '\0');
+    checksum.update(&size, sizeof size);
+    for (int64_t i = 0; i < kBlocks; ++i) {
+      file.read(block.data(), (size - std::ssize(block)) * i / (kBlocks - 1), std::ssize(block));
+      checksum.update(block.data(), std::ssize(block));
+    }
+  }
+  return checksum.hex();
+}
+
 // Safe as one part of a path, and in a shell.
 std::string file_name(std::string text) {
   constexpr size_t kMaxLength = 100;
@@ -92,9 +114,11 @@ void Planner::take_over_record(bool retry_failed) {
 
 const std::string& Planner::data_checksums(const Arm& arm, const Point& point, int64_t tokens) {
   RunConfig config = arm.config_at(point, tokens);
-  const auto [entry, is_new] = data_.try_emplace(to_yaml(*config.resolved.find("data"), true));
+  const std::optional<std::string> start = config.train.resume_from ? config.train.resume_from : config.init_from;
+  const auto [entry, is_new] = data_.try_emplace(to_yaml(*config.resolved.find("data"), true) + start.value_or(""));
   if (!is_new) return entry->second;
   try {
+    if (start) entry->second = sample_checksum(*start);
     for (const auto& [key, checksum] : open_run_data(config).checksums()) entry->second += checksum + " ";
   } catch (const InputError& error) {
     if (needs_data_) throw;

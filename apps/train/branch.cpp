@@ -40,7 +40,9 @@ EarlierRun find_parent_run(const RunConfig& config, Communicator& world) {
   std::error_code unreachable;
   const bool is_checkpoint = !from_first_rank(world, holds_checkpoint(path) ? "yes" : "").empty();
   agree(world, [&] {
-    if (!fs::equivalent(is_checkpoint ? run_folder_of(path) : path, config.out, unreachable)) return;
+    const fs::path theirs = is_checkpoint ? path / ".." : RunFolder(path).checkpoints().path_of(0).parent_path();
+    const fs::path ours = RunFolder(config.out).checkpoints().path_of(0).parent_path();
+    if (!fs::equivalent(path, config.out, unreachable) && !fs::equivalent(theirs, ours, unreachable)) return;
     reject("{} = {} belongs to this run's own `out`; give the branch another", where, path.string());
   });
 

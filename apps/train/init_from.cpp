@@ -49,7 +49,7 @@ bool has_usable_tokenizer(const fs::path& folder, int64_t vocab_size) {
 Inherited from_folder(const fs::path& folder, bool wants_tokenizer) {
   const HfConfig config = read_hf_config(folder);
   if (!config.unused.empty()) {
-    warn(fmt::format("{}: lathe has no use for {}; the logits are the same without", (folder / kHfConfigFile).string(),
+    warn(fmt::format("{}: lathe has no use for {}, and goes on without", (folder / kHfConfigFile).string(),
                      join_words(config.unused, "or")));
   }
   return {config.model_keys, wants_tokenizer && has_usable_tokenizer(folder, config.model.vocab_size)};

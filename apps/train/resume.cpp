@@ -18,13 +18,17 @@ bool may_change(const std::string& key, const RunConfig& before, const RunConfig
   if (key == "train.steps") {  // at a constant rate the length is only a stopping point
     return now.schedule.kind == Schedule::Kind::constant && now.schedule.warmup_steps == before.schedule.warmup_steps;
   }
-  if (key == "train.micro_batch_size" && now.model.moe) {  // which is then part of the loss
+  if (key == "train.keep_every") {  // the next save would remove those that it no longer spares
+    const int64_t was = before.train.keep_every;
+    return was == 0 || (now.train.keep_every > 0 && was % now.train.keep_every == 0);
+  }
+  if (key == "data.tokenizer") return !before.data.tokenizer;  // other tokens would show in the checksums
+  if (key == "train.micro_batch_size" && now.model.moe) {      // which is then part of the loss
     return now.model.moe->aux_scope == AuxScope::sequence || now.model.moe->aux_loss == 0;
   }
-  return is_under(
-      key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads", "train.eval_every",
-            "train.checkpoint_every", "train.keep_last", "train.keep_every", "train.param_metrics_every",
-            "train.peak_flops", "train.stop_after", "train.max_minutes", "train.max_skipped_steps"});
+  return is_under(key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads",
+                        "train.eval_every", "train.checkpoint_every", "train.keep_last", "train.param_metrics_every",
+                        "train.peak_flops", "train.stop_after", "train.max_minutes", "train.max_skipped_steps"});
 }
 
 // By key: "old -> new".
@@ -87,6 +91,16 @@ std::vector<std::string> list_changes(const RunConfig& before, const RunConfig& 
   return changes;
 }
 
+std::vector<std::string> list_data_changes(const Checkpoint& checkpoint, const RunData& data) {
+  const std::map<std::string, std::string>& stored = checkpoint.run().data_checksums;
+  std::vector<std::string> changes;
+  for (const auto& [key, checksum] : data.checksums()) {
+    if (!stored.contains(key) || stored.at(key) == checksum) continue;
+    changes.push_back(fmt::format("{}: the content changed (checksum {} -> {})", key, stored.at(key), checksum));
+  }
+  return changes;
+}
+
 std::vector<std::string> check_changes(const EarlierRun& earlier, const RunConfig& config, const RunData& data,
                                        bool force) {
   std::vector<std::string> changes = list_changes(earlier.config, config);
@@ -95,11 +109,8 @@ std::vector<std::string> check_changes(const EarlierRun& earlier, const RunConfi
     if (!may_change(change.substr(0, change.find(':')), earlier.config, config)) serious += "\n  " + change;
   }
   if (earlier.checkpoint) {
-    const std::map<std::string, std::string>& stored = earlier.checkpoint->run().data_checksums;
-    for (const auto& [key, checksum] : data.checksums()) {
-      if (!stored.contains(key) || stored.at(key) == checksum) continue;
-      changes.push_back(fmt::format("{}: the content changed (checksum {} -> {})", key, stored.at(key), checksum));
-      serious += "\n  " + changes.back();
+    for (const std::string& change : list_data_changes(*earlier.checkpoint, data)) {
+      serious += "\n  " + changes.emplace_back(change);
     }
   }
 

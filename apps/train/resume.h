@@ -28,6 +28,8 @@ std::optional<EarlierRun> find_earlier_run(const RunFolder& folder, Communicator
 
 // The differences in settings, as "key: old -> new".
 std::vector<std::string> list_changes(const RunConfig& before, const RunConfig& now);
+// The data sets whose content is not what the checkpoint was trained on.
+std::vector<std::string> list_data_changes(const Checkpoint& checkpoint, const RunData& data);
 
 // Returns the differences in settings and data, as "key: old -> new". Those beyond layout, device, logging and
 // stopping point would make it another run: they are an InputError, or with `force` a warning.

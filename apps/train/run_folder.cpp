@@ -95,7 +95,18 @@ std::string start_line(const StartRecord& start) {
 
 bool holds_checkpoint(const fs::path& path) { return is_present(path / "manifest.json"); }
 
-fs::path run_folder_of(const fs::path& checkpoint) { return fs::absolute(checkpoint / "../..").lexically_normal(); }
+// A link to the checkpoint is followed. One in the place of checkpoints/ is not, since it leads away from the run.
+fs::path run_folder_of(const fs::path& checkpoint) {
+  constexpr int kMostLinks = 40;
+  fs::path path = fs::absolute(checkpoint);
+  std::error_code unreachable;
+  for (int links = 0; links < kMostLinks; ++links) {
+    if (!path.has_filename()) path = path.parent_path();
+    if (!fs::is_symlink(path, unreachable)) break;
+    path = fs::canonical(path.parent_path()) / fs::read_symlink(path);
+  }
+  return (path / "../..").lexically_normal();
+}
 
 RunFolder::~RunFolder() {
   if (lock_descriptor_ >= 0) close(lock_descriptor_);

@@ -52,6 +52,7 @@ class BpeTokenizer final : public Tokenizer {
     return definition_.end_of_text.value_or(byte_ids_['\n'] != kNoToken ? byte_ids_['\n'] : 0);
   }
   bool has_end_of_text() const override { return definition_.end_of_text.has_value(); }
+  int32_t stop_token() const override { return definition_.stop_token.value_or(document_start()); }
   bool can_encode() const override { return true; }
 
   std::vector<int32_t> encode(std::string_view text) const override {

@@ -27,6 +27,7 @@ struct Definition {
   PreTokenizer pre_tokenizer;
   std::vector<int32_t> before_prompt, after_prompt;
   std::optional<int32_t> end_of_text;
+  std::optional<int32_t> stop_token;  // where the files name one
 };
 
 }  // namespace lathe::bpe

@@ -177,6 +177,7 @@ class Reader {
     for (const char* usual : {kEndOfText, "<|end_of_text|>", "</s>", "<eos>"}) {
       if (!id) id = find(usual);
     }
+    result_.stop_token = named || id != find("<|begin_of_text|>") ? named : find("<|end_of_text|>");
     return std::move(result_);
   }
 

@@ -19,6 +19,6 @@ Definition parse_tokenizer_json(const std::string& name, std::string content);
 
 // A tokenizer in GPT-2's style. `tokens` holds the bytes of each id; kEndOfText, if wanted, gets the id after them.
 std::string write_tokenizer_json(std::span<const std::string> tokens, std::span<const Merge> merges, bool end_of_text);
-std::string write_tokenizer_config(const std::optional<std::string>& end_of_text);
+std::string write_tokenizer_config(const std::optional<std::string>& start, const std::optional<std::string>& stop);
 
 }  // namespace lathe::bpe

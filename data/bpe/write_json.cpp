@@ -73,15 +73,15 @@ std::string write_tokenizer_json(std::span<const std::string> tokens, std::span<
   return fmt::format(kTokenizerJson, added, vocabulary, pairs);
 }
 
-std::string write_tokenizer_config(const std::optional<std::string>& end_of_text) {
+std::string write_tokenizer_config(const std::optional<std::string>& start, const std::optional<std::string>& stop) {
   return fmt::format(R"({{
   "tokenizer_class": "PreTrainedTokenizerFast",
   "bos_token": {0},
-  "eos_token": {0},
+  "eos_token": {1},
   "clean_up_tokenization_spaces": false
 }}
 )",
-                     end_of_text ? json_string(*end_of_text) : "null");
+                     start ? json_string(*start) : "null", stop ? json_string(*stop) : "null");
 }
 
 }  // namespace lathe::bpe

@@ -29,11 +29,13 @@ std::string_view skip_blanks(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kBlank), text.size()));
 }
 
-bool is_json_lines(const std::string& name, std::string_view start) {
+bool is_json_lines(const std::string& name, std::string_view start, const std::string& field) {
   const std::string extension = content_extension(name);
-  if (!extension.empty()) return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
   start = skip_blanks(start);
-  return start.starts_with('{') && skip_blanks(start.substr(1)).starts_with('"');
+  if (extension == ".txt" || !start.starts_with('{') || !skip_blanks(start.substr(1)).starts_with('"')) return false;
+  // Any other extension may be a part's number, as in c4-train.00000-of-01024.gz, or that of code that starts so.
+  return extension.empty() || Json::parse(start.substr(0, start.find('\n')), nullptr, false).contains(field);
 }
 
 // Without the library's own numbering, and without its copy of the line, which may be huge.
@@ -83,8 +85,9 @@ void PassageReader::open(const TextInput& input) {
   stream_.emplace(input, options_.format == TextFormat::raw);
   upcoming_ = {.input = &input, .starts_input = true};
   stream_->append_to(upcoming_.text);
-  upcoming_.is_json = options_.format == TextFormat::jsonl ||
-                      (options_.format == TextFormat::automatic && is_json_lines(input.name, upcoming_.text));
+  upcoming_.is_json =
+      options_.format == TextFormat::jsonl ||
+      (options_.format == TextFormat::automatic && is_json_lines(input.name, upcoming_.text, options_.field_name()));
   has_seen_json_ = has_seen_json_ || upcoming_.is_json;
 }
 
@@ -124,7 +127,7 @@ std::optional<Passage> PassageReader::next() {
 
 void for_each_part(const Passage& passage, const TextOptions& options, FunctionRef<void(const DocumentPart&)> visit) {
   if (!passage.is_json) return visit({passage.text, passage.starts_input});
-  const std::string field = options.field.value_or("text");
+  const std::string field = options.field_name();
   std::string_view rest = passage.text;
   for (int64_t number = passage.first_line; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));

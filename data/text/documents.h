@@ -22,7 +22,9 @@ enum class TextFormat : uint8_t { automatic, text, jsonl, raw };
 
 struct TextOptions {
   TextFormat format = TextFormat::automatic;
-  std::optional<std::string> field{};  // of JSON Lines; "text" if absent
+  std::optional<std::string> field{};  // of JSON Lines
+
+  std::string field_name() const { return field.value_or("text"); }
 };
 
 // Whole lines of JSON, or a part of a plain text.

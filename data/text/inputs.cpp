@@ -22,6 +22,13 @@ bool is_one_of(const fs::path& folder, const std::vector<fs::path>& folders) {
   return std::ranges::any_of(folders, [&](const fs::path& other) { return fs::equivalent(folder, other, absent); });
 }
 
+bool lies_in(const fs::path& file, const std::vector<fs::path>& folders) {
+  for (fs::path above = fs::absolute(file).parent_path(); above.has_relative_path(); above = above.parent_path()) {
+    if (is_one_of(above, folders)) return true;
+  }
+  return false;
+}
+
 struct Listing {
   std::set<std::string> files;
   std::set<std::string> hidden;
@@ -88,7 +95,8 @@ std::vector<TextInput> find_text_inputs(const std::vector<std::string>& argument
     }
     for (const fs::path& path : expand_to_files_and_folders(argument)) {
       if (!fs::is_directory(path)) {
-        inputs.push_back(text_input(path));
+        const bool is_named = path == argument;
+        if (is_named || !lies_in(path, excluded)) inputs.push_back(text_input(path));
       } else if (!is_one_of(path, excluded)) {
         add_folder(path, excluded, inputs);
       }

@@ -121,7 +121,8 @@ void write_hf_weights(const std::filesystem::path& path, HfFamily family, const 
   });
 }
 
-std::string hf_config_json(const ModelConfig& config, DType type, std::optional<int32_t> end_of_text) {
+std::string hf_config_json(const ModelConfig& config, DType type, std::optional<int32_t> end_of_text,
+                           std::optional<int32_t> stop_token) {
   const HfFamily family = hf_family_of(config);
   Json json = family == HfFamily::gpt2 ? gpt2_keys(config) : llama_like_keys(config, family);
   json["architectures"] = Json::array({kClasses.at(static_cast<size_t>(family))});
@@ -132,6 +133,9 @@ std::string hf_config_json(const ModelConfig& config, DType type, std::optional<
   // Null rather than absent, since the defaults are ids of other vocabularies.
   json["bos_token_id"] = end_of_text && *end_of_text < config.vocab_size ? Json(*end_of_text) : Json();
   json["eos_token_id"] = json["bos_token_id"];
+  if (end_of_text && stop_token && stop_token != end_of_text && std::max(stop_token, end_of_text) < config.vocab_size) {
+    json["eos_token_id"] = Json::array({*stop_token, *end_of_text});
+  }
   return json.dump(2) + "\n";
 }
 

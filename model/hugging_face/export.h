@@ -20,6 +20,8 @@ void write_hf_weights(const std::filesystem::path& path, HfFamily family, const 
                       ParamReader read);
 
 // The text of config.json, in the form of transformers 4, which 5 reads too. Throws as hf_family_of does.
-std::string hf_config_json(const ModelConfig& config, DType type, std::optional<int32_t> end_of_text);
+// Generation is to end at either token.
+std::string hf_config_json(const ModelConfig& config, DType type, std::optional<int32_t> end_of_text,
+                           std::optional<int32_t> stop_token = {});
 
 }  // namespace lathe

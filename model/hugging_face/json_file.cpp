@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/file.h"
+#include "runtime/json_depth.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -28,13 +29,11 @@ ConfigNode to_node(const Json& json, const std::string& origin) {
 }  // namespace
 
 ConfigNode read_json_object(const std::filesystem::path& path) {
-  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kMaxDepth) reject("{}: is nested too deeply; check that it is the right file", path.string());
-    return true;
-  };
+  const std::string text = read_file(path, kMaxBytes);
+  if (json_depth(text) > kMaxDepth) reject("{}: is nested too deeply; check that it is the right file", path.string());
   Json json;
   try {
-    json = Json::parse(read_file(path, kMaxBytes), limit_depth);
+    json = Json::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();  // after a code in brackets
     reject("{}: not valid JSON: {}; correct it, or copy it again", path.string(),

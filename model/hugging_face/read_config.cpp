@@ -63,8 +63,11 @@ class Translation {
       keys_.reject("quantization_config",
                    "is set, but lathe reads only fp32, bf16 and fp16; use the unquantized model");
     }
-    if (keys_.has("pruned_heads") && !keys_.given("pruned_heads")->children.empty()) {
-      refuse(keys_, "pruned_heads", "all its layers have the same heads");
+    for (const char* key : {"pruned_heads", "per_layer_config"}) {
+      if (keys_.has(key) && !keys_.given(key)->children.empty()) refuse(keys_, key, "all its layers are alike");
+    }
+    if (keys_.has("transformers_weights")) {
+      keys_.reject("transformers_weights", "names other weights; rename those to model.safetensors, and remove it");
     }
     require_one_of(keys_, "is_causal", {"true"});
     copy("vocab_size", "vocab_size", defaults_.vocab_size, kSize);

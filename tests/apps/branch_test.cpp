@@ -11,6 +11,7 @@ TEST_F(Branches, KeepEverySavesItsStepsAndSparesThem) {
   const Words keeping = {"train.steps=11", "train.keep_every=3", "train.keep_last=1"};
   ASSERT_TRUE(succeeds(train(keeping + Words{"train.stop_after=5"})));
   EXPECT_EQ(checkpoints(), (Steps{3, 5}));
+  EXPECT_TRUE(fails(2, train(keeping + Words{"train.keep_every=0"}), {"train.keep_every: 3 -> 0", "--force"}));
   ASSERT_TRUE(succeeds(train(keeping)));
   EXPECT_EQ(checkpoints(), (Steps{3, 6, 9, 11}));
 }
@@ -57,6 +58,14 @@ TEST_F(Branches, ARunFolderStandsForItsLastCheckpoint) {
   EXPECT_EQ(column("step", "longer"), one_to(10));
 }
 
+TEST_F(Branches, ALinkLeadsToItsRunAndOtherDataIsReported) {
+  ASSERT_TRUE(succeeds(train()));
+  std::filesystem::create_directory_symlink("run/checkpoints/step_00000004", dir / "best");
+  dir.write("train.txt", sentences(400, 3));
+  EXPECT_TRUE(mentions(train({"out=branch", "train.resume_from=best/"}).out, {"data.train: the content changed"}));
+  EXPECT_EQ(column("step", "branch"), one_to(8));
+}
+
 TEST_F(Branches, ABranchThatCannotWorkIsRefusedAndChangesNothing) {
   ASSERT_TRUE(succeeds(train()));
   const auto before = snapshot();
@@ -69,6 +78,8 @@ TEST_F(Branches, ABranchThatCannotWorkIsRefusedAndChangesNothing) {
   EXPECT_TRUE(fails(2, train(longer + Words{"train.resume_from=nowhere"}), {"resume_from = nowhere holds no"}));
   EXPECT_TRUE(fails(2, train(longer + Words{"train.resume_from=val.txt"}), {"resume_from = val.txt holds no"}));
   EXPECT_TRUE(fails(2, train({"train.resume_from=run/checkpoints/step_00000004", "--restart"}), {"own `out`"}));
+  std::filesystem::create_directory_symlink("run/checkpoints/step_00000004", dir / "best");
+  EXPECT_TRUE(fails(2, train({"train.resume_from=best", "--restart"}), {"own `out`"}));
   EXPECT_FALSE(exists("branch"));
   EXPECT_EQ(snapshot(), before);
 }

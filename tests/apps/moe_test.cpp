@@ -55,7 +55,7 @@ TEST_F(MoeRun, TheBiasIsSavedSoResumingAndEvaluatingSeeIt) {
   ASSERT_TRUE(succeeds(train(moe + Words{"train.stop_after=3"})));
   ASSERT_TRUE(succeeds(train(moe)));
   expect_same_run("run", "unbroken");
-  EXPECT_TRUE(mentions(lathe({"eval", "run"}).out, {fmt::format("{:.4f}", column("val_loss").back())}));
+  EXPECT_EQ(parse_json_lines(lathe({"eval", "run", "--json"}).out).at(0)["val_loss"], column("val_loss").back());
   EXPECT_TRUE(succeeds(lathe({"sample", "run", "--tokens", "40"})));
   const Words stilled = moe + Words{"model.moe.bias_rate=0", "train.steps=9", "--force"};
   EXPECT_TRUE(fails(2, train(stilled), {"routing_bias"}));

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "data/shard_writer.h"
+#include "data/staging_folder.h"
 #include "data/tokenizer.h"
 #include "tests/data/data_workspace.h"
 #include "tests/data/shard_files.h"
@@ -148,6 +149,40 @@ TEST_F(Prepare, InspectShowsTheHeaderAndTheDecodedStart) {
   dir.write("set/val_000000.bin", shard);
   EXPECT_TRUE(succeeds(inspect({"set"})));
   EXPECT_TRUE(fails(2, inspect({"set", "--verify"}), {"val_000000.bin has changed"}));
+}
+
+TEST_F(Prepare, AnUnfinishedDownloadIsLeftAlone) {
+  {
+    const StagingFolder download(dir / "set", StagingFolder::Leftovers::keep);
+    dir.write("set.partial/shard.bin", "hours of downloading");
+  }
+  EXPECT_TRUE(fails(2, prepare({"train.txt", "--out", "set", "--force"}), {"set.partial", "unfinished download"}));
+  EXPECT_TRUE(exists("set.partial/shard.bin"));
+}
+
+TEST_F(Prepare, AGlobOverAnyDepthSkipsTheOutputAndReportsLinks) {
+  dir.write("in/a.txt", "a;");
+  dir.write("elsewhere/b.txt", "b;");
+  fs::create_directory_symlink(dir / "elsewhere", dir / "in/link");
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const Outcome outcome = prepare({"in/**", "--out", "in/set", "--val-fraction", "0", "--force"});
+    ASSERT_TRUE(succeeds(outcome));
+    EXPECT_TRUE(mentions(outcome.out, {"1 document"}));
+    EXPECT_TRUE(mentions(outcome.err, {"does not follow the link in/link"}));
+  }
+}
+
+TEST_F(Prepare, JsonLinesAreKnownByTheirFirstLineUnderAnyOtherExtension) {
+  EXPECT_EQ(text_of("c4.00000-of-01024", json_line("one;") + json_line("two;")), "one;two;");
+  EXPECT_EQ(text_of("a.txt", json_line("one")), json_line("one"));
+  EXPECT_EQ(text_of("a.ipynb", json_line("one", "cells")), json_line("one", "cells"));
+  EXPECT_TRUE(mentions(text_of("a.tgz", std::string(257, '\0') + "ustar"), {"tar archive"}));
+}
+
+TEST_F(Prepare, AGlobMayNotMixDataSetsWithOtherFiles) {
+  ASSERT_TRUE(succeeds(prepare({"train.txt", "--out", "sets/a"})));
+  dir.write("sets/README.md", sentences(50, 1));
+  EXPECT_TRUE(fails(2, train({"data.train=sets/*"}), {"sets/a", "sets/README.md"}));
 }
 
 }  // namespace

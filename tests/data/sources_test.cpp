@@ -193,7 +193,7 @@ TEST_F(Sources, TheFineWebRunsHaveTheSizesOfLlmcs) {
   for (const char* name : {"gpt2-124m.yaml", "gpt2-124m-muon.yaml"}) {
     const RunConfig config = load_run_config(source_dir() / "configs" / name, {});
     EXPECT_EQ(config.train.tokens_per_step(), 524'288);
-    EXPECT_NEAR(static_cast<double>(config.train.steps * config.train.tokens_per_step()), 1e10, 2e8);
+    EXPECT_NEAR(static_cast<double>(config.train.steps * config.train.tokens_per_step()), 1e10, 3e8);
     EXPECT_EQ(config.train.eval_tokens, 10'485'760);
     EXPECT_TRUE(mentions(lathe({"plan", source_dir() / "configs" / name, "--world-size", "8"}).out, {"124.4M"}));
   }

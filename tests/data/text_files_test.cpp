@@ -106,7 +106,8 @@ TEST_F(TextFiles, AConfigurationMayBeSavedInTheSameWays) {
                       "extends: tiny.yaml\r\n\r\ndata:\r\n  train: été 😀.txt")));
   for (const bool is_big_endian : {false, true}) {
     for (const std::u16string end : {u"\r\n", u"\r"}) {
-      const std::u16string text = u"\ufeffextends: tiny.yaml" + end + u"data:" + end + u"  train: été 😀.txt";
+      std::u16string text = u"\ufeffextends: tiny.yaml";
+      text.append(end).append(u"data:").append(end).append(u"  train: été 😀.txt");
       EXPECT_TRUE(succeeds(trains(bytes_of(text, is_big_endian))));
       EXPECT_TRUE(fails(2, trains(bytes_of(text + end + u"sed: 1", is_big_endian)), {"saved.yaml:4", "seed"}));
     }

@@ -32,6 +32,8 @@ TEST_F(HfRefusals, ASettingThatLatheCannotExpressIsNamed) {
            {"gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads"},
            {"llama", R"("model_type": "gemma")", "model_type = gemma"},
            {"llama", R"("hidden_act": "relu")", "hidden_act"},
+           {"llama", R"("per_layer_config": {"0": {"hidden_size": 8}})", "per_layer_config"},
+           {"llama", R"("transformers_weights": "other.safetensors")", "transformers_weights"},
            {"llama", R"("is_causal": false)", "is_causal"},
            {"llama", R"("mlp_bias": true)", "mlp_bias"},
            {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
@@ -70,6 +72,7 @@ TEST_F(HfRefusals, ASettingThatTransformersCannotExpressIsNamed) {
            {"arch: qwen3_moe, moe: {shared_experts: 1}", "model.moe.shared_experts = 1"},
            {"arch: qwen3_moe, moe: {routed_scale: 2.5}", "model.moe.routed_scale = 2.5"},
            {"arch: qwen3_moe, moe: {bias_rate: 0.001}", "model.moe.bias_rate = 0.001"},
+           {"arch: qwen3_moe, moe: {routing_bias: true}", "model.moe.routing_bias = true"},
            {"arch: qwen3, bias: true", "model.bias = true"}}) {
     EXPECT_TRUE(mentions(input_error_of([&, &text = yaml] { family_of(text); }), {setting})) << yaml;
   }

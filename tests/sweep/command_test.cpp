@@ -204,5 +204,26 @@ TEST_F(Sweep, BadInputStopsItBeforeAnythingIsWritten) {
   EXPECT_EQ(snapshot("out").size(), 1);
 }
 
+TEST_F(Sweep, BranchesMustLeaveOnePointAndEndOnTheBudget) {
+  ASSERT_TRUE(succeeds(train({"train.steps=4"})));
+  write("tokens: 384, arms: {a: {}}");
+  const Words branch = {"train.resume_from=run/checkpoints/step_00000004"};
+  EXPECT_TRUE(fails(2, sweep({"train.resume_from=run"}), {"must name one checkpoint"}));
+  EXPECT_TRUE(fails(2, sweep(branch + Words{"train.batch_size=2"}), {"would miss its budget"}));
+  EXPECT_TRUE(fails(2, sweep(branch + Words{"sweep.tokens=256"}), {"already taken 256 tokens"}));
+  ASSERT_TRUE(succeeds(sweep(branch)));
+  EXPECT_EQ(column("tokens", folder(0)).back(), 384);
+
+  ASSERT_TRUE(succeeds(train({"train.steps=4", "optimizer.lr=1e-3", "--restart"})));
+  ASSERT_TRUE(succeeds(sweep(branch)));
+  EXPECT_EQ(record().retired.size(), 1) << "other weights under the same path make another trial";
+}
+
+TEST_F(Sweep, SettingsThatItWouldUndoAreRefused) {
+  write("arms: {a: {}}");
+  EXPECT_TRUE(fails(2, sweep({"train.keep_every=2"}), {"train.keep_every", "sweep.keep_checkpoints"}));
+  EXPECT_TRUE(fails(2, sweep({"sweep.search.optimizer.name=[adamw, lion]"}), {"an arm for each rule"}));
+}
+
 }  // namespace
 }  // namespace lathe

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "runtime/file.h"
 #include "runtime/log.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
@@ -106,6 +107,14 @@ TEST_F(TokenizerFiles, ASavedTokenizerKeepsItsEndOfTextToken) {
   const auto tokenizer = load_tokenizer(copy / "tokenizer.json");
   EXPECT_EQ(tokenizer->document_start(), 4);
   EXPECT_EQ(tokenizer->encode("ab<x>ba"), (Ids{2, 3, 1, 0}));
+}
+
+TEST_F(TokenizerFiles, ASavedTokenizerKeepsAStopTokenOfItsOwn) {
+  const TempDir copy;
+  ASSERT_TRUE(save_tokenizer(*load(tiny({"<|begin_of_text|>", "<|end_of_text|>"})), copy.path()));
+  EXPECT_TRUE(mentions(read_file(copy / "tokenizer_config.json", 1000), {R"("eos_token": "<|end_of_text|>")"}));
+  const auto tokenizer = load_tokenizer(copy.path());
+  EXPECT_EQ((Ids{tokenizer->document_start(), tokenizer->stop_token()}), (Ids{3, 4}));
 }
 
 TEST_F(TokenizerFiles, BytesSavedAsJsonKeepTheirIds) {
