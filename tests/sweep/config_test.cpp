@@ -99,7 +99,7 @@ TEST_F(SweepFile, MistakesInASearchAreNamedToo) {
   EXPECT_TRUE(mentions(searching("optimizer.lr: []"), {"must be a list"}));
   EXPECT_TRUE(mentions(searching("optimizer.lr: [1e-3, 0.001]"), {"0.001 twice"}));
   EXPECT_TRUE(mentions(searching("optimizer.beta1: [0.8, 0.9, 1.5]"), {"s.yaml:2", "optimizer.beta1", "1.5"}));
-  EXPECT_TRUE(mentions(searching("optimizer.name: {factor: 2}"), {"positive number"}));
+  EXPECT_TRUE(mentions(searching("schedule.name: {factor: 2}"), {"positive number"}));
   EXPECT_TRUE(mentions(searching("train.steps: [1, 2]"), {"sweep.tokens"}));
   // Each value works with the other key's start, and only the grid meets 6 heads at a width of 16.
   const std::string shapes = "arms: {a: {model.dim: 48, search: {model.dim: [16, 48], model.heads: [2, 6]}}}";
