@@ -9,9 +9,9 @@ lathe_library(apps
   doctor.cpp eval.cpp export.cpp plan.cpp sample.cpp train.cpp
   bench_optim.cpp optim_list.cpp optim_replay.cpp bench/optimizer_bench.cpp bench/timing.cpp
   ranks.cpp saved_run.cpp self_check.cpp terminal.cpp ${version_source}
-  train/config.cpp train/config_file.cpp train/loop.cpp train/memory.cpp train/metrics.cpp train/progress.cpp
-  train/resume.cpp train/run_data.cpp train/run_folder.cpp train/signals.cpp train/step_log.cpp train/stop.cpp
-  train/branch.cpp train/event_file.cpp train/init_from.cpp train/summary.cpp train/validation.cpp)
+  train/branch.cpp train/config.cpp train/config_file.cpp train/event_file.cpp train/init_from.cpp train/loop.cpp
+  train/memory.cpp train/metrics.cpp train/progress.cpp train/resume.cpp train/run_data.cpp train/run_folder.cpp
+  train/signals.cpp train/starting_point.cpp train/step_log.cpp train/stop.cpp train/summary.cpp train/validation.cpp)
 foreach(folder data report sweep)
   add_subdirectory(${folder})
 endforeach()

@@ -9,6 +9,7 @@
 #include "apps/train/memory.h"
 #include "apps/train/resume.h"
 #include "apps/train/signals.h"
+#include "apps/train/starting_point.h"
 #include "apps/train/summary.h"
 #include "runtime/config/yaml.h"
 #include "runtime/require.h"
@@ -27,34 +28,6 @@ void say_nothing_to_do(const RunConfig& config, const RunFolder& folder, int64_t
     print_line(fmt::format("{} is already at step {} of {}; raise train.stop_after, or set it to null, to continue",
                            config.out, step, config.train.steps));
   }
-}
-
-void restore(const Checkpoint& checkpoint, Weights& weights, Optimizer& optimizer, bool is_own) {
-  try {
-    checkpoint.restore(weights);
-    checkpoint.restore(optimizer, weights.registry());
-  } catch (const SharedInputError& error) {
-    const char* others = is_own ? ", choose another `out`, or add --restart to start over" : " to branch from there";
-    throw SharedInputError(fmt::format("{}; undo that change{}", error.what(), others));
-  }
-}
-
-void initialize(const RunConfig& config, const std::optional<HfWeights>& imported, Weights& weights,
-                Communicator& world) {
-  if (!imported) return weights.initialize(config.seed);
-  agree(world, [&] { imported->fill_shards(weights); });
-  weights.store().values_replaced();
-  print_line("starting from the weights in " + *config.init_from);
-}
-
-std::vector<std::string> changes_from_parent(const EarlierRun& parent, const RunConfig& config, const RunData& data) {
-  std::vector<std::string> changes = list_changes(parent.config, config);
-  std::ranges::copy(list_data_changes(*parent.checkpoint, data), std::back_inserter(changes));
-  return changes;
-}
-
-void print_changes(const std::vector<std::string>& changes) {
-  for (const std::string& change : changes) print_line("  " + change);
 }
 
 void warn_unless_exportable(const ModelConfig& model) {
@@ -116,24 +89,17 @@ class TrainCommand final : public Command {
     // Is there a run to continue, and is it this one?
     RunFolder folder(config.out);
     on_first_rank(world, [&] { folder.claim(); });
-    std::optional<EarlierRun> earlier = restart_ ? std::nullopt : find_earlier_run(folder, world);
-    const bool resumes = earlier && earlier->checkpoint;
-    std::optional<EarlierRun> parent;
-    if (!resumes && config.train.resume_from) parent = find_parent_run(config, world);
-    const std::optional<EarlierRun>& source = resumes ? earlier : parent;
-    const Checkpoint* checkpoint = source ? &*source->checkpoint : nullptr;
-    if (source && config.train.precision == PrecisionChoice::automatic) {
-      config.train.precision = source->config.train.precision;  // a run keeps its precision on another device
-    }
-    const RunPosition position = checkpoint != nullptr ? checkpoint->run().position : RunPosition{};
+    StartingPoint from(config, folder, restart_, world);
+    // A run keeps its precision on another device.
+    if (config.train.precision == PrecisionChoice::automatic) config.train.precision = from.precision();
+    const RunPosition position = from.position();
     StartRecord start{position.step, &device, &world, data.sources(), {}};
     Precision precision;
     agree(world, [&] {
       precision = settle_precision(config, device.kind());
-      if (earlier) start.changes = check_changes(*earlier, config, data, force_);
-      if (parent) start.changes = changes_from_parent(*parent, config, data);
+      start.changes = from.changes(data, force_);
     });
-    const bool owes_validation = resumes && awaits_validation(world, folder, position.step);
+    const bool owes_validation = from.resumes() && awaits_validation(world, folder, position.step);
     if (position.step >= config.train.last_step() && !owes_validation) {
       return on_first_rank(world, [&] { say_nothing_to_do(config, folder, position.step); });
     }
@@ -144,9 +110,8 @@ class TrainCommand final : public Command {
     model.set_recompute(config.train.recompute);
     ShardPlan plan;
     std::string memory;
-    std::optional<HfWeights> imported;
     agree(world, [&] {
-      if (config.init_from && !source) imported = open_initial_weights(config, weights.registry());
+      from.check_weights(weights.registry());
       plan = plan_shards(weights.registry(), config.optimizer, config.dist, world.size());
       const CostOptions options{precision, config.train.micro_batches(), world.has_reduce()};
       memory = check_memory(config, rank_costs(weights.registry(), plan, options), ranks.sharing_memory(),
@@ -156,14 +121,7 @@ class TrainCommand final : public Command {
     warn_unless_exportable(config.model);
     DataParallel parallel(weights, world, std::move(plan), device, precision);
     Optimizer optimizer(config.optimizer, weights, config.seed);
-    if (source) {
-      restore(*checkpoint, weights, optimizer, resumes);
-      print_line((resumes ? "resuming from " : "branching from ") + checkpoint->folder().string());
-      if (parent) print_changes(start.changes);
-    } else {
-      initialize(config, imported, weights, world);
-      if (earlier) print_line(config.out + " has no checkpoint, so the run starts again from step 1");
-    }
+    from.load(weights, optimizer, start.changes);
     // Large data is checked only as it is read, so one batch is tried before anything is deleted.
     agree(world, [&] {
       const int64_t rows = config.train.micro_batch_size;
@@ -171,21 +129,17 @@ class TrainCommand final : public Command {
         read_batch(*data.training.source, data.training.order, position.samples + j * rows, rows);
       }
     });
-    const std::filesystem::path parent_folder = parent ? parent->checkpoint->folder() : "";
-    earlier.reset();  // their open files would keep their disk space after pruning
-    parent.reset();
-    imported.reset();
 
     catch_stop_signals();
     on_first_rank(world, [&] {
       if (restart_) folder.clear();
       folder.begin(to_yaml(config.resolved), start);
       folder.keep_tokenizer(config.data.tokenizer);
-      if (!parent_folder.empty()) inherit_metrics(parent_folder, position.step, folder);
+      if (from.parent()) inherit_metrics(*from.parent(), position.step, folder);
     });
     try {
       folder.require_shared(world);
-      if (!parent_folder.empty()) {  // from here on, the branch needs nothing of its parent
+      if (from.parent()) {  // from here on, the branch needs nothing of its parent
         folder.checkpoints().save({position, to_yaml(config.resolved), data.checksums()}, weights, optimizer, 1,
                                   &parallel);
       }

@@ -163,4 +163,5 @@ class Transformer(nn.Module):
             x, of_block = block(x, self.angles)
             auxiliary = auxiliary + of_block / len(self.blocks)
         logits = self.head(self.final_norm(x))
-        return functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten()) + (auxiliary if torch.is_grad_enabled() else 0)
+        loss = functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
+        return loss + auxiliary if torch.is_grad_enabled() else loss

@@ -30,6 +30,7 @@ NEEDS_CUDA = ("runtime/cuda/", "dist/nccl/", "tests/cuda/", "tests/emulator/")
 STAND_INS = {
     Path("runtime/cuda/not_built.cpp"): Path("runtime/cuda/machine.cpp"),
     Path("dist/nccl/not_built.cpp"): Path("dist/communicator.cpp"),
+    Path("data/fetch/http_not_built.cpp"): Path("data/fetch/download.cpp"),
     Path("dist/mpi_not_built.cpp"): Path("dist/communicator.cpp"),
 }
 # Of GCC's flags, only those that change what the source means are passed on to clang.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "apps/report/text.h"
 
@@ -147,13 +148,13 @@ void draw_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, cons
                 bool mark_points) {
   svg.begin_group("plot", attribute("data-unit", x_unit));
   svg.rectangle(plot.box, "area");
-  for (auto line = lines.rbegin(); line != lines.rend(); ++line) {  // the first is the best, and goes on top
-    if (line->points.empty()) continue;
-    svg.begin_series(line->series);
+  for (const Line& line : std::views::reverse(lines)) {  // the first is the best, and goes on top
+    if (line.points.empty()) continue;
+    svg.begin_series(line.series);
     svg.begin_clip(plot.box);
-    draw_line(svg, plot, *line);
+    draw_line(svg, plot, line);
     svg.end();
-    mark_line(svg, plot, *line, mark_points);
+    mark_line(svg, plot, line, mark_points);
     svg.end();
   }
   svg.end();

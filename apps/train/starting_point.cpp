@@ -1,0 +1,75 @@
+#include "apps/train/starting_point.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "apps/terminal.h"
+#include "apps/train/branch.h"
+#include "dist/agree.h"
+#include "runtime/require.h"
+
+namespace lathe {
+
+StartingPoint::StartingPoint(const RunConfig& config, const RunFolder& folder, bool restart, Communicator& world)
+    : config_(config), world_(world) {
+  std::optional<EarlierRun> earlier = restart ? std::nullopt : find_earlier_run(folder, world);
+  resumes_ = earlier && earlier->checkpoint;
+  (resumes_ ? source_ : unsaved_) = std::move(earlier);
+  if (!resumes_ && config.train.resume_from) {
+    source_ = find_parent_run(config, world);
+    parent_ = source_->checkpoint->folder();
+  }
+  if (source_) position_ = source_->checkpoint->run().position;
+}
+
+PrecisionChoice StartingPoint::precision() const {
+  return source_ ? source_->config.train.precision : PrecisionChoice::automatic;
+}
+
+std::vector<std::string> StartingPoint::changes(const RunData& data, bool force) const {
+  if (resumes_) return check_changes(*source_, config_, data, force);
+  std::vector<std::string> changes;
+  if (unsaved_) changes = check_changes(*unsaved_, config_, data, force);
+  if (parent_) {
+    changes = list_changes(source_->config, config_);
+    std::ranges::copy(list_data_changes(*source_->checkpoint, data), std::back_inserter(changes));
+  }
+  return changes;
+}
+
+void StartingPoint::check_weights(const Registry& registry) {
+  if (config_.init_from && !source_) imported_ = open_initial_weights(config_, registry);
+}
+
+void StartingPoint::load(Weights& weights, Optimizer& optimizer, const std::vector<std::string>& changes) {
+  if (source_) {
+    restore(weights, optimizer);
+    print_line((resumes_ ? "resuming from " : "branching from ") + source_->checkpoint->folder().string());
+  } else if (imported_) {
+    agree(world_, [&] { imported_->fill_shards(weights); });
+    weights.store().values_replaced();
+    print_line("starting from the weights in " + *config_.init_from);
+  } else {
+    weights.initialize(config_.seed);
+  }
+  if (parent_) {
+    for (const std::string& change : changes) print_line("  " + change);
+  } else if (unsaved_) {
+    print_line(config_.out + " has no checkpoint, so the run starts again from step 1");
+  }
+  source_.reset();
+  imported_.reset();
+}
+
+void StartingPoint::restore(Weights& weights, Optimizer& optimizer) const {
+  try {
+    source_->checkpoint->restore(weights);
+    source_->checkpoint->restore(optimizer, weights.registry());
+  } catch (const SharedInputError& error) {
+    const char* others = resumes_ ? ", choose another `out`, or add --restart to start over" : " to branch from there";
+    throw SharedInputError(fmt::format("{}; undo that change{}", error.what(), others));
+  }
+}
+
+}  // namespace lathe
