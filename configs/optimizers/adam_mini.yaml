@@ -1,6 +1,8 @@
-# Adam-mini, at AdamW's settings.
+# Adam-mini.
 extends: base.yaml
 
 optimizer:
   name: adam_mini
-  lr: 3e-3
+  lr: 4e-3
+  weight_decay: 0.1
+  beta2: 0.98

@@ -3,4 +3,6 @@ extends: base.yaml
 
 optimizer:
   name: adamw
-  lr: 3e-3
+  lr: 4e-3
+  weight_decay: 0.1
+  beta2: 0.98

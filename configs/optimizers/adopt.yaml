@@ -3,5 +3,6 @@ extends: base.yaml
 
 optimizer:
   name: adopt
-  lr: 3e-3
-  beta2: 0.99
+  lr: 4e-3
+  weight_decay: 0.1
+  beta2: 0.98

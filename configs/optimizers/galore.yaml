@@ -1,9 +1,11 @@
-# GaLore at a quarter of full rank, and AdamW outside the blocks.
+# GaLore at rank 16, and AdamW outside the blocks.
 extends: base.yaml
 
 optimizer:
   name: galore
-  lr: 0.02
-  rank: 32
+  lr: 0.064
+  weight_decay: 0.025
+  beta2: 0.98
+  rank: 16
   update_proj_gap: 50
-  fallback: {name: adamw, lr: 3e-3}
+  fallback: {name: adamw, lr: 0.016, weight_decay: 0.1, beta2: 0.98}

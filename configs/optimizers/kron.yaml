@@ -3,4 +3,5 @@ extends: base.yaml
 
 optimizer:
   name: kron
-  lr: 0.01
+  lr: 4e-3
+  weight_decay: 0.2

@@ -3,4 +3,6 @@ extends: base.yaml
 
 optimizer:
   name: lamb
-  lr: 0.03
+  lr: 0.016
+  weight_decay: 0.1
+  beta2: 0.98

@@ -3,4 +3,6 @@ extends: base.yaml
 
 optimizer:
   name: mars
-  lr: 6e-3
+  lr: 0.016
+  weight_decay: 0.1
+  fallback: {beta2: 0.98}

@@ -3,5 +3,6 @@ extends: base.yaml
 
 optimizer:
   name: muon
-  lr: 0.02
-  fallback: {name: adamw, lr: 3e-3}
+  lr: 0.016
+  weight_decay: 0.1
+  fallback: {name: adamw, lr: 8e-3, weight_decay: 0.1, beta2: 0.98}

@@ -3,4 +3,6 @@ extends: base.yaml
 
 optimizer:
   name: rmsprop
-  lr: 3e-3
+  lr: 8e-3
+  weight_decay: 0.1
+  beta2: 0.98

@@ -3,4 +3,5 @@ extends: base.yaml
 
 optimizer:
   name: scion
-  lr: 7e-4
+  lr: 5e-4
+  weight_decay: 1

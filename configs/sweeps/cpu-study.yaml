@@ -32,7 +32,7 @@ sweep:
     optimizer.lr: {factor: 2}
 
   # Each lr is where the search starts. Weight decay is not tuned: it is 0.1, except where a rule's rate is on another
-  # scale than AdamW's, and there it shrinks the weights about as fast. beta2 is 0.98 or 0.99, for a small batch.
+  # scale than AdamW's, and there it shrinks the weights about as fast. Adam's beta2 is 0.98, for a small batch.
   arms:
     adamw:
       optimizer: {name: adamw, lr: 4e-3, weight_decay: 0.1, beta2: 0.98}
@@ -67,7 +67,7 @@ sweep:
     lamb:
       optimizer: {name: lamb, lr: 0.016, weight_decay: 0.1, beta2: 0.98}
     lion:
-      optimizer: {name: lion, lr: 1e-3, weight_decay: 0.7}
+      optimizer: {name: lion, lr: 1e-3, weight_decay: 0.7, beta2: 0.95}
     sgd:
       optimizer: {name: sgd, lr: 0.2, weight_decay: 1e-4, nesterov: true}
     galore:
