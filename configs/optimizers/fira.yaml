@@ -3,9 +3,9 @@ extends: base.yaml
 
 optimizer:
   name: fira
-  lr: 0.016
+  lr: 0.032
   weight_decay: 0.025
   beta2: 0.98
   rank: 16
   update_proj_gap: 50
-  fallback: {name: adamw, lr: 0.016, weight_decay: 0.1, beta2: 0.98}
+  fallback: {name: adamw, lr: 0.032, weight_decay: 0.1, beta2: 0.98}
