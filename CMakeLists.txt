@@ -5,6 +5,7 @@ option(LATHE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(LATHE_WERROR "Treat compiler warnings as errors" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Switch)
 include(Compiler)
 include(Dependencies)
 include(Cuda)

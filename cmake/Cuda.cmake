@@ -1,10 +1,5 @@
 # Finds the CUDA toolkit and cuDNN, chooses the GPU architectures, and sets LATHE_WITH_CUDA and LATHE_WITH_CUDNN.
-set(LATHE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (where there is a toolkit), ON or OFF")
-set_property(CACHE LATHE_CUDA PROPERTY STRINGS AUTO ON OFF)
-string(TOUPPER "${LATHE_CUDA}" cuda_wanted)
-if(NOT cuda_wanted MATCHES "^(AUTO|ON|OFF)$")
-  message(FATAL_ERROR "LATHE_CUDA is \"${LATHE_CUDA}\"; use AUTO, ON or OFF")
-endif()
+lathe_switch(CUDA cuda_wanted "Use the CUDA toolkit, for GPUs")
 
 set(LATHE_WITH_CUDA OFF)
 if(cuda_wanted STREQUAL "OFF")

@@ -1,10 +1,5 @@
 # Finds the headers of cuDNN and of its C++ front end, and sets LATHE_WITH_CUDNN. The library is loaded at run time.
-set(LATHE_CUDNN AUTO CACHE STRING "Use cuDNN for attention: AUTO (where its headers are found), ON or OFF")
-set_property(CACHE LATHE_CUDNN PROPERTY STRINGS AUTO ON OFF)
-string(TOUPPER "${LATHE_CUDNN}" cudnn_wanted)
-if(NOT cudnn_wanted MATCHES "^(AUTO|ON|OFF)$")
-  message(FATAL_ERROR "LATHE_CUDNN is \"${LATHE_CUDNN}\"; use AUTO, ON or OFF")
-endif()
+lathe_switch(CUDNN cudnn_wanted "Use cuDNN, for attention")
 
 set(LATHE_WITH_CUDNN OFF)
 if(cudnn_wanted STREQUAL "OFF")

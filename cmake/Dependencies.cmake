@@ -30,13 +30,7 @@ endif()
 # The same under the switch LATHE_<name>, and sets LATHE_WITH_<name>. A library that is loaded at run time is
 # HEADERS_ONLY. A feature whose library is missing names it when used.
 function(lathe_optional_module name module purpose)
-  set(LATHE_${name} AUTO CACHE STRING "Use ${module}, for ${purpose}: AUTO (where it is installed), ON or OFF")
-  set_property(CACHE LATHE_${name} PROPERTY STRINGS AUTO ON OFF)
-  string(TOUPPER "${LATHE_${name}}" wanted)
-  if(NOT wanted MATCHES "^(AUTO|ON|OFF)$")
-    message(FATAL_ERROR "LATHE_${name} is \"${LATHE_${name}}\"; use AUTO, ON or OFF")
-  endif()
-
+  lathe_switch(${name} wanted "Use ${module}, for ${purpose}")
   set(LATHE_WITH_${name} OFF PARENT_SCOPE)
   if(wanted STREQUAL "OFF")
     message(STATUS "Building without ${purpose}: LATHE_${name} is OFF")

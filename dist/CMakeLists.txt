@@ -2,11 +2,11 @@ lathe_library(dist checkpoint.cpp checkpoint_store.cpp config.cpp launcher.cpp m
 target_sources(lathe_dist PRIVATE block_layout.cpp communicator.cpp cost.cpp data_parallel.cpp gathered_weights.cpp
                plan.cpp reduced_gradients.cpp replay.cpp scratch.cpp sharded_store.cpp)
 
-set(LATHE_MPI AUTO CACHE STRING "MPI, for several CPU ranks: AUTO, ON or OFF")
+lathe_switch(MPI mpi_wanted "Use MPI, for several CPU ranks")
 set(MPI_CXX_SKIP_MPICXX ON)
-if(LATHE_MPI STREQUAL "AUTO")
+if(mpi_wanted STREQUAL "AUTO")
   find_package(MPI QUIET COMPONENTS CXX)
-elseif(LATHE_MPI)
+elseif(mpi_wanted)
   find_package(MPI REQUIRED COMPONENTS CXX)
 endif()
 if(MPI_CXX_FOUND)
