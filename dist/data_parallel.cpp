@@ -34,31 +34,35 @@ std::vector<int64_t> DataParallel::share_of(int64_t micro_batches) const {
 
 std::vector<float> DataParallel::backward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {
   LATHE_REQUIRE(micro_batches >= 1, "a step has at least one micro-batch");
-  if (store_ == nullptr) return forward(micro_batches, run);
+  if (store_ == nullptr) return run_in_turn(micro_batches, run);
   ReducedGradients& gradients = store_->gradients();
   const std::vector<int64_t> share = share_of(micro_batches);
-  std::vector<Tensor> losses;
+  std::vector<Tensor> results;
   for (int64_t round = 0; round < ceil_div(micro_batches, world_.size()); ++round) {
     gradients.begin_round(round, micro_batches);
-    if (round < std::ssize(share)) losses.push_back(run(share[round]));
+    if (round < std::ssize(share)) results.push_back(run(share[round]));
     gradients.end_round();
   }
   gradients.finish_step();
-  return share_losses(micro_batches, losses);
+  return gather_figures(micro_batches, results);
 }
 
 std::vector<float> DataParallel::forward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {
-  std::vector<Tensor> losses;
-  for (const int64_t j : share_of(micro_batches)) losses.push_back(run(j));
-  return share_losses(micro_batches, losses);
+  return run_in_turn(micro_batches, run);
 }
 
-// Reading a loss waits for the device, so it comes only when all the work is queued.
-std::vector<float> DataParallel::share_losses(int64_t micro_batches, const std::vector<Tensor>& losses) {
+std::vector<float> DataParallel::run_in_turn(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {
+  std::vector<Tensor> results;
+  for (const int64_t j : share_of(micro_batches)) results.push_back(run(j));
+  return gather_figures(micro_batches, results);
+}
+
+// Reading a result waits for the device, so it comes only when all the work is queued.
+std::vector<float> DataParallel::gather_figures(int64_t micro_batches, const std::vector<Tensor>& results) {
   if (micro_batches == 0) return {};
   std::string mine;
-  for (const Tensor& loss : losses) {
-    const std::vector<float> figures = loss.to_floats();
+  for (const Tensor& result : results) {
+    const std::vector<float> figures = result.to_floats();
     mine.append(reinterpret_cast<const char*>(figures.data()), figures.size() * sizeof(float));
   }
   const std::vector<std::string> by_rank = world_.all_gather(mine);

@@ -31,11 +31,13 @@ class DataParallel {
   // `run(j)` returns micro-batch j's loss as an fp32 scalar. These return every micro-batch's loss, on every rank.
   // It may return any fixed number of figures instead, and these then return each micro-batch's figures in turn.
   // For backward(), `run` also runs the backward pass; the gradients are then summed and ready for Optimizer::step.
+  // Those of several calls before one step add up.
   std::vector<float> backward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
   std::vector<float> forward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
 
  private:
-  std::vector<float> share_losses(int64_t micro_batches, const std::vector<Tensor>& losses);
+  std::vector<float> run_in_turn(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
+  std::vector<float> gather_figures(int64_t micro_batches, const std::vector<Tensor>& results);
 
   Communicator& world_;
   ShardPlan plan_;

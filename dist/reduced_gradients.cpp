@@ -1,7 +1,9 @@
 #include "dist/reduced_gradients.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "runtime/device.h"
 #include "runtime/require.h"
 #include "runtime/tensor_math.h"
 
@@ -58,13 +60,25 @@ void ReducedGradients::begin_round(int64_t round, int64_t micro_batches) {
   const int64_t world = rank_.world.size();
   const int64_t left = micro_batches - round * world;
   const bool each_round = rank_.plan.reduces_each_round();
+  const bool continues_in_place = has_sums_ && !each_round;  // then even an idle rank has something to add
+  const int64_t with_gradient = each_round ? left : micro_batches;
   round_ = {.sends = each_round || left <= world,
-            .senders = static_cast<int>(std::min(world, each_round ? left : micro_batches)),
-            .adds = each_round && round > 0};
-  if (each_round || round == 0) written_.assign(rank_.registry.buffers().size(), false);
+            .senders = static_cast<int>(continues_in_place ? world : std::min(world, with_gradient)),
+            .adds = each_round && (round > 0 || has_sums_)};
+  if (continues_in_place && round == 0) keep_only_own_sums();
+  if (each_round || round == 0) written_.assign(rank_.registry.buffers().size(), continues_in_place);
   ready_.assign(written_.size(), false);
   next_bucket_ = 0;
   in_round_ = true;
+}
+
+// What this rank has already sent must not be counted again.
+void ReducedGradients::keep_only_own_sums() {
+  for (const BlockLayout::Block& block : rank_.layout.blocks) {
+    for (const ReduceRange& range : block.ranges) {
+      if (range.root != rank_.world.rank()) fill(local_part(range), 0);
+    }
+  }
 }
 
 // Later blocks are finished now, even if this rank left some of their weights unused. Sending them here keeps their
@@ -181,6 +195,7 @@ void ReducedGradients::finish_bucket(Slot& slot) {
 
 void ReducedGradients::finish_step() {
   for (Slot& slot : slots_) finish_bucket(slot);
+  has_sums_ = true;
   if (rank_.plan.replicas == 1) return;
   std::vector<Message> parts;
   for (const BlockLayout::Block& block : rank_.layout.blocks) {
@@ -189,6 +204,10 @@ void ReducedGradients::finish_step() {
     }
   }
   rank_.world.broadcast(parts, rank_.replica_group())->wait();
+}
+
+void ReducedGradients::hand_over() {
+  if (!std::exchange(has_sums_, false) && kept_.numel() > 0) rank_.device.zero(kept_.raw(), kept_.bytes());
 }
 
 }  // namespace lathe

@@ -23,13 +23,16 @@ class ReducedGradients {
   // Where this rank's optimizer reads an assignment's gradient.
   Tensor owned(int assignment) const;
 
-  // A step is, for each round, begin_round(), the model's calls and end_round(); and then finish_step().
+  // A pass is, for each round, begin_round(), the model's calls and end_round(); and then finish_step(). Passes add up
+  // until hand_over().
   void begin_round(int64_t round, int64_t micro_batches);
   void backward_reaches(int block);
   GradientTarget gradient(int buffer);
   void gradient_ready(int buffer);
   void end_round();
   void finish_step();
+  // The sums go to the optimizer, and the next pass starts afresh. They are zero if there was no pass.
+  void hand_over();
 
  private:
   struct Round {
@@ -52,6 +55,7 @@ class ReducedGradients {
   Tensor local_part(const ReduceRange& range) const;
   Tensor sum_of(const ReduceRange& range) const;
 
+  void keep_only_own_sums();
   bool is_ready(int block) const;
   void send_buckets_before(int64_t bucket);
   void send_next_bucket();
@@ -67,6 +71,7 @@ class ReducedGradients {
   std::vector<int> bucket_of_block_;
   int next_bucket_ = 0;
 
+  bool has_sums_ = false;  // of an earlier pass
   bool in_round_ = false;
   Round round_;
   std::vector<bool> written_;  // by buffer

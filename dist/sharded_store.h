@@ -26,7 +26,7 @@ class ShardedStore : public ParamStore {
   void release(int block) override { weights_.release(block); }
   void gradient_ready(int buffer) override;
 
-  void finish_gradients() override {}  // DataParallel::backward has
+  void finish_gradients() override { gradients_.hand_over(); }
   const std::vector<Shard>& shards() const override { return shards_; }
   void values_replaced() override;
   void values_updated() override { weights_.refresh(false); }

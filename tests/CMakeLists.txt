@@ -19,7 +19,7 @@ function(lathe_skipped_test name reason)
 endfunction()
 
 add_library(lathe_test_support STATIC support/compare.cpp support/optimizer_rig.cpp support/paths.cpp
-            support/random_tensor.cpp support/sharded_training.cpp support/temp_dir.cpp)
+            support/random_tensor.cpp support/several_passes.cpp support/sharded_training.cpp support/temp_dir.cpp)
 target_link_libraries(lathe_test_support PUBLIC lathe::dist lathe::model GTest::gtest)
 set_source_files_properties(support/paths.cpp PROPERTIES COMPILE_DEFINITIONS LATHE_CHECKOUT="${PROJECT_SOURCE_DIR}")
 

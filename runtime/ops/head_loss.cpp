@@ -1,9 +1,28 @@
+#include <memory>
+
 #include "runtime/ops/layers.h"
 #include "runtime/ops/support.h"
 
 namespace lathe {
+namespace {
+
+// The head's gradient is written in the forward pass, so it would be trained on a loss that backward() never reaches.
+// Returns the flag to set when it does.
+std::shared_ptr<bool> require_to_be_reached() {
+  auto is_reached = std::make_shared<bool>(false);
+  if (Tape* tape = Tape::active()) {
+    tape->on_backward([is_reached] {
+      LATHE_REQUIRE(*is_reached,
+                    "head_loss: its result is no part of what is differentiated; compute it under a PausedTape");
+    });
+  }
+  return is_reached;
+}
+
+}  // namespace
 
 Tensor head_loss(const Tensor& x, const Param& head, const Tensor& targets, int64_t vocab) {
+  const std::shared_ptr<bool> is_reached = require_to_be_reached();
   const Span span("head_loss");
   LATHE_REQUIRE(head.shape().dims() == 2 && vocab >= 1 && vocab <= head.shape()[0],
                 "head_loss: a head of shape {} does not cover a vocabulary of {}", to_string(head.shape()), vocab);
@@ -29,7 +48,8 @@ Tensor head_loss(const Tensor& x, const Param& head, const Tensor& targets, int6
   Tensor loss = reduced(args.losses, Reduction::sum, 0).reshaped({});
   scale_into(loss, loss, per_token);
 
-  record({&x}, {head}, {&loss}, [dx = args.dx, shape = x.shape()](Backward& pass) {
+  record({&x}, {head}, {&loss}, [dx = args.dx, shape = x.shape(), is_reached](Backward& pass) {
+    *is_reached = true;
     LATHE_REQUIRE(pass.is_seed(pass.take()),
                   "head_loss: its result may only be added to other losses; to scale it, use the Tape's loss_scale");
     pass.give(0, dx.reshaped(shape));

@@ -7,6 +7,7 @@
 #include "tests/emulator/emulator_test.h"
 #include "tests/emulator/ranks.h"
 #include "tests/support/compare.h"
+#include "tests/support/several_passes.h"
 #include "tests/support/sharded_training.h"
 
 namespace lathe::emulator {
@@ -66,6 +67,10 @@ class ShardedGpus : public EmulatorTest {
 
 const std::vector<Layout> kEveryStage{{0}, {1}, {2}, {3}};
 const std::vector<Layout> kInPairs{{1, 2}, {2, 2}, {3, 2}};
+
+TEST_F(ShardedGpus, AddUpAllPassesSinceTheLastStep) {
+  expect_on_ranks(4, [&](Communicator& world) { expect_passes_to_add_up(world, gpu); });
+}
 
 TEST_F(ShardedGpus, ReproducibleModeHasOneGpusBitsAtEveryStage) {
   for (const char* rule : {"{name: adamw}", "{name: muon}", "{name: lamb}"}) {

@@ -18,6 +18,7 @@
 #include "tests/mpi/worlds.h"
 #include "tests/support/compare.h"
 #include "tests/support/paths.h"
+#include "tests/support/several_passes.h"
 #include "tests/support/sharded_training.h"
 #include "tests/support/temp_dir.h"
 
@@ -278,6 +279,10 @@ TEST(Ranks, AllSkipWhenOneSeesANan) {
   });
 }
 
+TEST(Ranks, AddUpAllPassesSinceTheLastStepAsOneProcessDoes) {
+  on_worlds({1, 4}, [](Communicator& world) { expect_passes_to_add_up(world, cpu()); });
+}
+
 TEST(Ranks, ExchangeAMessagePast2To31Bytes) {
   on_worlds({2}, [](Communicator& world) {
     {
@@ -297,6 +302,7 @@ class CountingWorld : public Communicator {
   explicit CountingWorld(Communicator& world) : Communicator(world.rank(), world.size()), world_(world) {}
 
   std::unique_ptr<Transfer> exchange(const std::vector<Message>& sends, const std::vector<Message>& receives) override {
+    ++exchanges;
     for (const Message& message : receives) received_bytes += message.data.bytes();
     return world_.exchange(sends, receives);
   }
@@ -307,11 +313,34 @@ class CountingWorld : public Communicator {
   std::string library() const override { return ""; }
 
   int64_t received_bytes = 0;
+  int64_t exchanges = 0;
   int64_t host_collectives = 0;
 
  private:
   Communicator& world_;
 };
+
+// GPT-2's block has 16 tensors, and Llama's 9. Learned positions would give GPT-2 one more block, so both rotate.
+TEST(Ranks, ExchangeOnceForABlockHoweverManyTensorsItHas) {
+  on_worlds({3}, [](Communicator& world) {
+    const auto exchanges_of_a_step = [&](const std::string& arch, int stage) {
+      ShardedRun run{
+          .model = "{vocab_size: 67, layers: 2, dim: 24, heads: 2, tie_embeddings: true, positions: rotary, arch: " +
+                   arch + "}",
+          .dist = layout(stage, false),
+          .steps = 1};
+      CountingWorld one_step(world);
+      CountingWorld two_steps(world);
+      train_sharded(run, one_step, cpu());
+      run.steps = 2;
+      train_sharded(run, two_steps, cpu());
+      return two_steps.exchanges - one_step.exchanges;
+    };
+    for (int stage = 0; stage <= 3; ++stage) {
+      EXPECT_EQ(exchanges_of_a_step("gpt2", stage), exchanges_of_a_step("llama", stage)) << "stage " << stage;
+    }
+  });
+}
 
 TEST(Plan, PredictsEachRanksMemoryAndTraffic) {
   on_worlds({4}, [](Communicator& world) {

@@ -102,7 +102,7 @@ TEST(Tape, AnUnusedParameterGetsZeroRatherThanLastStepsGradient) {
   EXPECT_EQ(weights.store().shards()[0].grad.to_floats(), (std::vector<float>{0, 0}));
 }
 
-TEST(Tape, AHeadLossMayBeAddedToButNotScaled) {
+TEST(Tape, AHeadLossMayBeAddedToButNotScaledOrLeftOut) {
   Weights weights;
   const Param head = weights.resident_block().add({.name = "head", .shape = {3, 2}});
   weights.allocate(cpu());
@@ -114,6 +114,7 @@ TEST(Tape, AHeadLossMayBeAddedToButNotScaled) {
   };
   EXPECT_EQ(run([](const Tensor& loss, const Tensor& other) { return loss + other * 2.0f; }), std::vector(8, 2.0f));
   EXPECT_THROW(run([](const Tensor& loss, const Tensor& other) { return loss * 2.0f + other; }), std::invalid_argument);
+  EXPECT_THROW(run([](const Tensor& /*loss*/, const Tensor& other) { return other; }), std::invalid_argument);
 }
 
 TEST(Tape, OpsLeaveATensorThatSomeoneElseHoldsAlone) {
