@@ -1,6 +1,7 @@
 #include "runtime/cpu/processor.h"
 
 #include <fmt/core.h>
+#include <omp.h>
 
 #include <algorithm>
 #include <chrono>
@@ -65,21 +66,22 @@ std::string instruction_set() {
 
 std::string highway_version() { return fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH); }
 
-// The best of many short bursts: a long one would count whatever else the machine is doing.
+// Each thread times its own bursts, which are too short for many to be interrupted. So the median counts neither the
+// wait for a core on a busy machine, nor the rare burst that had a shared core to itself.
 double measure_peak_flops() {
   constexpr int kBursts = 20;
-  double best = 0;
+  std::vector<double> rates;
   for (int burst = 0; burst < kBursts; ++burst) {
-    int64_t flops_per_thread = 0;
-    const auto start = std::chrono::steady_clock::now();
+    const size_t first = rates.size();
+    rates.resize(first + thread_count());
     parallel_for(thread_count(), [&](int64_t task, int /*thread*/) {
-      const int64_t flops = HWY_DYNAMIC_DISPATCH(multiply_add_burst)();
-      if (task == 0) flops_per_thread = flops;
+      const auto start = std::chrono::steady_clock::now();
+      const auto flops = static_cast<double>(HWY_DYNAMIC_DISPATCH(multiply_add_burst)());
+      rates[first + task] = flops / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     });
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(flops_per_thread * thread_count()) / elapsed.count());
   }
-  return best;
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2] * std::min(thread_count(), omp_get_num_procs());
 }
 
 }  // namespace lathe::cpu
