@@ -45,13 +45,13 @@ Transformer::Transformer(const ModelConfig& config, Weights& weights)
 }
 
 Tensor Transformer::loss(const Tensor& tokens, const Tensor& targets) const {
-  return cross_entropy(run_blocks(tokens), targets);
+  return norm_and_head_loss(run_blocks(embed(tokens)), targets);
 }
 
 Objective Transformer::objective(const Tensor& tokens, const Tensor& targets) const {
   const Span span("forward");
   std::vector<RouterSummary> routing;
-  const Tensor loss = cross_entropy(run_blocks(tokens, &routing), targets);
+  const Tensor loss = norm_and_head_loss(run_blocks(embed(tokens), &routing), targets);
   return config_.moe ? add_auxiliary_losses(loss, routing, tokens.size(1), *config_.moe) : Objective{loss, loss};
 }
 
@@ -61,11 +61,11 @@ void Transformer::rebalance(const StepSummary& step) const {
   }
 }
 
-Tensor Transformer::logits(const Tensor& tokens) const { return project_to_vocabulary(run_blocks(tokens)); }
+Tensor Transformer::logits(const Tensor& tokens) const { return project_to_vocabulary(run_blocks(embed(tokens))); }
 
 Tensor Transformer::next_token_logits(const Tensor& tokens) const {
   const PausedTape paused;
-  return last_logits(run_blocks(tokens));
+  return last_logits(run_blocks(embed(tokens)));
 }
 
 Tensor Transformer::next_token_logits(const Tensor& tokens, KvCache& cache) const {
@@ -80,9 +80,9 @@ Tensor Transformer::next_token_logits(const Tensor& tokens, KvCache& cache) cons
   return last_logits(x);
 }
 
-Tensor Transformer::run_blocks(const Tensor& tokens, std::vector<RouterSummary>* routing) const {
-  Tensor x = embed(tokens, 0);  // [B, T, C]
-  const Tensor rope_angles = angles(0, tokens.size(1));
+// x is the residual stream, [B, T, C].
+Tensor Transformer::run_blocks(Tensor x, std::vector<RouterSummary>* routing) const {
+  const Tensor rope_angles = angles(0, x.size(1));
   for (const Block& block : blocks_) {
     const bool wants_routing = routing != nullptr && block.experts();
     // The summary leaves as results of the block, so that it has gradients even when the block is recomputed.
@@ -120,7 +120,7 @@ Tensor Transformer::angles(int64_t first_position, int64_t count) const {
   return angles_.sliced(0, first_position, end);
 }
 
-Tensor Transformer::cross_entropy(const Tensor& x, const Tensor& targets) const {
+Tensor Transformer::norm_and_head_loss(const Tensor& x, const Tensor& targets) const {
   const auto score = [&](const Tensor& input) {
     return head_loss(final_norm_(input), head_, targets, config_.vocab_size);
   };

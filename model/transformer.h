@@ -43,10 +43,10 @@ class Transformer {
   Device& device() const { return input_block_.weights().store().device(); }
 
  private:
-  Tensor embed(const Tensor& tokens, int64_t first_position) const;
+  Tensor embed(const Tensor& tokens, int64_t first_position = 0) const;
   Tensor angles(int64_t first_position, int64_t count) const;
-  Tensor run_blocks(const Tensor& tokens, std::vector<RouterSummary>* routing = nullptr) const;
-  Tensor cross_entropy(const Tensor& x, const Tensor& targets) const;
+  Tensor run_blocks(Tensor x, std::vector<RouterSummary>* routing = nullptr) const;
+  Tensor norm_and_head_loss(const Tensor& x, const Tensor& targets) const;
   Tensor last_logits(const Tensor& x) const;
   Tensor project_to_vocabulary(const Tensor& x) const;
 

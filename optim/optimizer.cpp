@@ -69,7 +69,8 @@ StepResult Optimizer::step(const StepOptions& options) {
   StepResult result;
   double total = 0;
   for (const auto& [unit, sums] : squares) {
-    total += sums.first;
+    const double squared_gradient = sums.first;
+    total += squared_gradient;
     if (total < kLargestSquaredNorm) continue;  // false of NaN too
     result.skipped = true;
     result.non_finite_param = weights_.registry().params()[unit.param].name;

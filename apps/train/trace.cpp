@@ -7,6 +7,7 @@
 
 #include "dist/agree.h"
 #include "runtime/file.h"
+#include "runtime/json_string.h"
 #include "runtime/log.h"
 #include "runtime/require.h"
 
@@ -24,16 +25,6 @@ void check_writable(const fs::path& path) {
   if (!fs::is_directory(folder, unknown) || access(folder.c_str(), W_OK) != 0) {
     reject("--trace {}: there is no folder {} to write in; create it, or name another", path.string(), folder.string());
   }
-}
-
-std::string json_string(std::string_view text) {
-  std::string json = "\"";
-  for (const char c : text) {
-    json += c == '"' || c == '\\' || static_cast<unsigned char>(c) < 0x20
-                ? fmt::format("\\u{:04x}", static_cast<int>(c))
-                : std::string(1, c);
-  }
-  return json + '"';
 }
 
 // In the Trace Event Format: a rank is a process, and a span a complete event, in microseconds.
@@ -82,8 +73,9 @@ void StepTrace::finish() {
 
 void StepTrace::finish_after_failure() {
   if (!profiler_) return;
-  if (world_.size() > 1)
+  if (world_.size() > 1) {
     return warn("the run failed within the traced steps, so there is no trace; lower --trace-steps");
+  }
   try {
     finish();
   } catch (const std::exception& error) {

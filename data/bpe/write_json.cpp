@@ -4,6 +4,7 @@
 
 #include "data/bpe/alphabet.h"
 #include "data/bpe/tokenizer_json.h"
+#include "runtime/json_string.h"
 
 namespace lathe::bpe {
 namespace {
@@ -38,19 +39,6 @@ constexpr std::string_view kSpecialToken = R"(
     {{"id": {}, "content": {},
      "single_word": false, "lstrip": false, "rstrip": false, "normalized": false, "special": true}}
   )";
-
-std::string json_string(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : text) {
-    if (static_cast<uint8_t>(c) < 0x20) {
-      result += fmt::format("\\u{:04x}", int{c});
-      continue;
-    }
-    if (c == '"' || c == '\\') result += '\\';
-    result += c;
-  }
-  return result + '"';
-}
 
 void add_line(std::string& lines, const std::string& item) {
   lines.append(lines.empty() ? "\n      " : ",\n      ").append(item);

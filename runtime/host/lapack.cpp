@@ -7,6 +7,7 @@
 
 #include "runtime/host/host_device.h"
 #include "runtime/host/parallel.h"
+#include "runtime/host/pitch.h"
 #include "runtime/integer.h"
 
 namespace lathe {
@@ -71,7 +72,7 @@ bool all_finite(const std::vector<T>& values) {
 // and take a third longer.
 template <class Factorization, class T>
 bool attempt(float* out, const float* in, int64_t k) {
-  const int64_t pitch = (ceil_div(k, 16) | 1) * 16;
+  const int64_t pitch = cpu::spread_pitch(k);
   std::vector<T> work(k * pitch);
   in_bands(k, [&](int64_t i, int64_t j) { work[j * pitch + i] = in[i * k + j]; });
   if (!all_finite(work) ||

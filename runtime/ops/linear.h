@@ -1,0 +1,16 @@
+// The parts of `linear` that the ops which contain one use too.
+#pragma once
+
+#include <string_view>
+
+#include "runtime/ops/layers.h"
+
+namespace lathe {
+
+// Checks x [..., in] against a weight [out, in], and returns it contiguous.
+Tensor linear_input(std::string_view op, const Tensor& x, const Param& weight);
+
+// Writes the gradients of the weight and the bias, from the rows of the output's gradient and of the input.
+void differentiate_params(const LinearParams& params, const Tensor& dy, const Tensor& x);
+
+}  // namespace lathe
