@@ -46,7 +46,19 @@ CheckpointStore CheckpointStore::keeping_every(int64_t interval) const {
   return store;
 }
 
+CheckpointStore CheckpointStore::sparing_one_before(int64_t step) const {
+  CheckpointStore store = *this;
+  store.spare_one_before_ = step;
+  return store;
+}
+
 std::vector<int64_t> CheckpointStore::steps() const { return list_steps(folder_, ""); }
+
+std::optional<int64_t> CheckpointStore::step_before(int64_t step) const {
+  const std::vector<int64_t> saved = steps();
+  const auto later = std::ranges::lower_bound(saved, step);
+  return later == saved.begin() ? std::nullopt : std::optional(*(later - 1));
+}
 
 fs::path CheckpointStore::path_of(int64_t step) const { return folder_ / folder_name(step); }
 
@@ -128,12 +140,16 @@ void CheckpointStore::save(const RunRecord& run, const Weights& weights, const O
     discard_partial();
     throw;
   }
-  on_first_rank(world, [&] {
-    const std::vector<int64_t> saved = steps();
-    for (int64_t i = 0; i < std::ssize(saved) - keep_last; ++i) {
-      if (keep_every_ == 0 || saved[i] % keep_every_ != 0) remove_checkpoint(saved[i]);
-    }
-  });
+  on_first_rank(world, [&] { prune(keep_last); });
+}
+
+void CheckpointStore::prune(int64_t keep_last) const {
+  const std::vector<int64_t> saved = steps();
+  const std::optional<int64_t> spared = step_before(spare_one_before_);
+  for (int64_t i = 0; i < std::ssize(saved) - keep_last; ++i) {
+    const bool is_milestone = keep_every_ > 0 && saved[i] % keep_every_ == 0;
+    if (!is_milestone && saved[i] != spared) remove_checkpoint(saved[i]);
+  }
 }
 
 void CheckpointStore::rewind_to(int64_t step) const {

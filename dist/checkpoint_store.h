@@ -20,9 +20,12 @@ class CheckpointStore {
 
   // The same store, whose save() never prunes a step that is a multiple of `interval`; 0 spares none.
   CheckpointStore keeping_every(int64_t interval) const;
+  // The same store, whose save() also spares the newest checkpoint before `step`.
+  CheckpointStore sparing_one_before(int64_t step) const;
 
   // Of the published checkpoints, ascending.
   std::vector<int64_t> steps() const;
+  std::optional<int64_t> step_before(int64_t step) const;
   std::filesystem::path path_of(int64_t step) const;
 
   // The newest sound checkpoint, after a warning for each damaged one. Absent only if there is no checkpoint at all:
@@ -35,6 +38,8 @@ class CheckpointStore {
   // Writes aside, publishes, and only then prunes all but the newest `keep_last`. Collective with `parallel`.
   void save(const RunRecord& run, const Weights& weights, const Optimizer& optimizer, int64_t keep_last,
             const DataParallel* parallel = nullptr) const;
+  // The pruning alone, for one rank to call.
+  void prune(int64_t keep_last) const;
 
   // Prepares to continue from `step`: removes what a killed process left half-written, and renames any later
   // checkpoints, which open_latest() found damaged, to *.damaged.
@@ -51,6 +56,7 @@ class CheckpointStore {
 
   std::filesystem::path folder_;
   int64_t keep_every_ = 0;
+  int64_t spare_one_before_ = 0;
 };
 
 }  // namespace lathe

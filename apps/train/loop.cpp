@@ -1,6 +1,7 @@
 #include "apps/train/loop.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "apps/terminal.h"
@@ -43,6 +44,7 @@ Trainer::Trainer(const TrainingParts& parts, RunPosition position, Stopwatch sin
           world_, train_.peak_flops ? train_.peak_flops : device_.peak_flops(weights_.store().dtype()))),
       position_(position),
       saved_step_(position.step),
+      may_have_spare_checkpoint_(position.step > 0),
       share_(parallel_.share_of(train_.micro_batches())),
       loader_(*data_.training.source, data_.training.order, position.samples, train_.batch_size,
               rows_of(share_, train_.micro_batch_size)),
@@ -59,21 +61,21 @@ void Trainer::run() {
 
   while (position_.step < train_.last_step() && !stop_.is_signalled()) {
     StepMetrics metrics = train_step();
-    const bool has_diverged = position_.skipped_in_a_row > train_.max_skipped_steps;
-
-    if (is_due(train_.eval_every) && !data_.validation.empty() && !has_diverged) {
+    if (is_due(train_.eval_every) && !data_.validation.empty() && !has_diverged()) {
       metrics.validation = evaluate().value_or(ValidationLosses{});
       metrics.validation_pending = owes_validation_;
     }
     if (log_) log_->write(metrics);
     progress_.show(metrics);
     if (metrics.update.skipped) skip_or_stop(metrics);
+    drop_spare_checkpoint();
     if (is_due(train_.checkpoint_every) || is_due(train_.keep_every)) save();
     if (trace_ != nullptr) trace_->count_step();
     ranks_.relay_warnings();
     if (stop_.is_out_of_time()) break;
   }
   save();
+  if (validation_is_finite_) drop_spare_checkpoint();
   if (trace_ != nullptr) trace_->finish();
   finish();
 }
@@ -115,21 +117,28 @@ StepMetrics Trainer::train_step() {
   metrics.optimizer_ms = 1e3 * optimizer_time.seconds();
   metrics.step_ms = 1e3 * step_time.seconds();
 
-  position_.step = step;
-  position_.samples += train_.batch_size;
-  position_.tokens += train_.tokens_per_step();
-  position_.skipped_in_a_row = metrics.update.skipped ? position_.skipped_in_a_row + 1 : 0;
-
+  advance_position(metrics.update.skipped);
   metrics.step = step;
   metrics.tokens = position_.tokens;
   metrics.epoch = data_.training.order.epoch_at(position_.samples - 1) + 1;
   metrics.lr = lr_factor * config_.optimizer.main.lr;
+  add_speed_and_memory(metrics);
+  return metrics;
+}
+
+void Trainer::advance_position(bool has_skipped) {
+  ++position_.step;
+  position_.samples += train_.batch_size;
+  position_.tokens += train_.tokens_per_step();
+  position_.skipped_in_a_row = has_skipped ? position_.skipped_in_a_row + 1 : 0;
+}
+
+void Trainer::add_speed_and_memory(StepMetrics& metrics) const {
   metrics.tokens_per_s = 1e3 * static_cast<double>(train_.tokens_per_step()) / metrics.step_ms;
   if (peak_flops_) {
     metrics.mfu = metrics.tokens_per_s * training_flops_per_token(config_.model, train_.seq_len) / *peak_flops_;
   }
   metrics.peak_memory_bytes = std::ranges::max(gather_values(world_, device_.allocator().stats().peak_bytes_in_use));
-  return metrics;
 }
 
 // Bad data may turn up deep into a run, and on one rank. The steps before it are sound, so they are kept.
@@ -156,6 +165,7 @@ std::optional<ValidationLosses> Trainer::evaluate() {
   std::optional<ValidationLosses> losses =
       validate(model_, data_.validation, train_.micro_batch_size, &parallel_, [this] { return stop_.is_signalled(); });
   owes_validation_ = !losses;
+  validation_is_finite_ = !losses || std::isfinite(losses->front().second);
   return losses;
 }
 
@@ -170,7 +180,7 @@ void Trainer::catch_up_on_validation() {
 void Trainer::skip_or_stop(const StepMetrics& metrics) const {
   const std::string problem = fmt::format("step {}: the gradient of {} is not finite (loss {:.4g})", metrics.step,
                                           metrics.update.non_finite_param, metrics.loss);
-  if (position_.skipped_in_a_row <= train_.max_skipped_steps) {
+  if (!has_diverged()) {
     warn(fmt::format("{}; skipped the update ({} in a row, of at most {})", problem, position_.skipped_in_a_row,
                      train_.max_skipped_steps));
     return;
@@ -181,19 +191,35 @@ void Trainer::skip_or_stop(const StepMetrics& metrics) const {
       "{}, so the run has diverged. It never reached the weights, and {}. Lower optimizer.lr and add --restart or "
       "--force, or allow more than {} such steps in a row with train.max_skipped_steps. --find-nan names the op where "
       "it starts",
-      problem, saved_step_ > 0 ? checkpoints_.path_of(saved_step_).string() + " is intact" : "nothing was saved",
-      train_.max_skipped_steps));
+      problem, from_first_rank(world_, way_back()), train_.max_skipped_steps));
 }
 
-// The metrics reach the disk first: a checkpoint must never be ahead of them.
+std::string Trainer::way_back() const {
+  if (saved_step_ == 0) return "nothing was saved";
+  const std::string newest = checkpoints_.path_of(saved_step_).string();
+  if (saved_step_ < last_update()) return newest + " is intact";
+  const std::optional<int64_t> earlier = checkpoints_.step_before(last_update());
+  return fmt::format("{} holds the weights that gave it{}", newest,
+                     earlier ? fmt::format("; to go back, remove the checkpoints after step {}", *earlier) : "");
+}
+
+// The metrics reach the disk first: a checkpoint must never be ahead of them. Only the next gradient can show that the
+// last update has ruined the weights, so until then a checkpoint from before it is spared.
 void Trainer::save() {
   if (position_.step == saved_step_) return;
   const Span span("save");
   progress_.show_activity("saving");
   on_first_rank(world_, [&] { log_->sync(); });
-  checkpoints_.save({position_, to_yaml(config_.resolved), data_.checksums()}, weights_, optimizer_, train_.keep_last,
-                    &parallel_);
+  const RunRecord record{position_, to_yaml(config_.resolved), data_.checksums()};
+  checkpoints_.sparing_one_before(last_update()).save(record, weights_, optimizer_, train_.keep_last, &parallel_);
   saved_step_ = position_.step;
+  may_have_spare_checkpoint_ = true;
+}
+
+void Trainer::drop_spare_checkpoint() {
+  if (!may_have_spare_checkpoint_ || position_.skipped_in_a_row > 0) return;
+  on_first_rank(world_, [&] { checkpoints_.prune(train_.keep_last); });
+  may_have_spare_checkpoint_ = false;
 }
 
 void Trainer::finish() {

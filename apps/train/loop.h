@@ -45,10 +45,16 @@ class Trainer {
  private:
   StepMetrics train_step();
   Batch next_batch();
+  void advance_position(bool has_skipped);
+  void add_speed_and_memory(StepMetrics& metrics) const;
+  int64_t last_update() const { return position_.step - position_.skipped_in_a_row; }
+  bool has_diverged() const { return position_.skipped_in_a_row > train_.max_skipped_steps; }
   bool is_due(int64_t interval) const;
   std::optional<ValidationLosses> evaluate();
   void skip_or_stop(const StepMetrics& metrics) const;
+  std::string way_back() const;
   void save();
+  void drop_spare_checkpoint();
   void finish();
 
   const RunConfig& config_;
@@ -67,6 +73,8 @@ class Trainer {
 
   RunPosition position_;
   int64_t saved_step_;
+  bool may_have_spare_checkpoint_;
+  bool validation_is_finite_ = true;
   bool owes_validation_ = false;
   std::vector<int64_t> share_;  // the micro-batches of a step that this rank runs
   Loader loader_;

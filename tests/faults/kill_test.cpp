@@ -91,12 +91,32 @@ INSTANTIATE_TEST_SUITE_P(, Divergence, alone_and_on(2), testing::PrintToStringPa
 
 TEST_P(Divergence, StopsTheRunAndALowerRateTakesItUp) {
   reset_to_step(4);
-  const auto before = snapshot("run/checkpoints");
+  const auto before = snapshot("run/checkpoints/step_00000004");
   const Outcome outcome = train({"optimizer.lr=1e30", "train.keep_last=1", "--force"}, on_all_ranks());
   EXPECT_TRUE(fails(1, outcome, {"step 6", "has diverged", "step_00000004 is intact", "Lower optimizer.lr"}));
   EXPECT_EQ(read("run/status"), "diverged\n");
-  EXPECT_EQ(snapshot("run/checkpoints"), before);
+  EXPECT_EQ(snapshot("run/checkpoints/step_00000004"), before);
   expect_to_recover();
+}
+
+TEST_P(Divergence, NeverCostsTheLastCheckpointFromBeforeIt) {
+  for (const char* patience : {"train.max_skipped_steps=0", "train.max_skipped_steps=3"}) {
+    reset_to_step(4);
+    const Outcome outcome = train(
+        {"optimizer.lr=1e30", "train.keep_last=1", "train.checkpoint_every=1", patience, "--force"}, on_all_ranks());
+    EXPECT_TRUE(fails(1, outcome, {"holds the weights that gave it", "remove the checkpoints after step 4"}));
+    ASSERT_EQ(checkpoints().size(), 2);
+    fs::remove_all(dir / fmt::format("run/checkpoints/step_{:08}", checkpoints().back()));
+    expect_to_recover();
+  }
+}
+
+TEST_P(Divergence, ThatOnlyValidationShowsKeepsItToo) {
+  reset_to_step(4);
+  const Words ruinous = {"optimizer.lr=1e30", "train.keep_last=1", "train.eval_every=5", "train.stop_after=5",
+                         "--force"};
+  EXPECT_TRUE(fails(0, train(ruinous, on_all_ranks()), {"the validation loss is not finite"}));
+  EXPECT_EQ(checkpoints(), (std::vector<int64_t>{4, 5}));
 }
 
 // No gradient follows the last update to show it.
