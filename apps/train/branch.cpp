@@ -10,18 +10,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void copy_log(const fs::path& from, const fs::path& to, int64_t step) {
-  constexpr int64_t kChunk = 1 << 20;
-  const int64_t end = StepLog::find_tail(from, step).end;
-  if (end == 0) return;
-  const InputFile input(from);
-  OutputFile output(to);
-  std::vector<char> buffer(kChunk);
-  for (int64_t done = 0; done < end; done += kChunk) {
-    const int64_t bytes = std::min(kChunk, end - done);
-    input.read(buffer.data(), done, bytes);
-    output.write(buffer.data(), bytes);
-  }
-  output.finish();
+  if (StepLog::find_tail(from, step).end > 0) StepLog::copy(from, to, step);
 }
 
 void require_steps_left(const RunConfig& config, const Checkpoint& checkpoint) {

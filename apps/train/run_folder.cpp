@@ -35,8 +35,9 @@ constexpr const char* kStatus = "status";
 constexpr const char* kTokenizer = "run_tokenizer";
 constexpr const char* kPartialTokenizer = "run_tokenizer.tmp";
 constexpr const char* kLlmcTokenizer = "tokenizer.bin";
-constexpr std::array kFiles = {kStatus, "status.tmp",      kMetrics, kParamMetrics,
-                               kConfig, "config.yaml.tmp", kStarts,  "starts.jsonl.tmp"};
+constexpr std::array kFiles = {
+    kStatus, "status.tmp",      kMetrics, "metrics.jsonl.tmp", kParamMetrics, "param_metrics.jsonl.tmp",
+    kConfig, "config.yaml.tmp", kStarts,  "starts.jsonl.tmp"};
 
 bool is_present(const fs::path& path) {
   std::error_code unreachable;
@@ -56,6 +57,13 @@ std::map<fs::path, FileDigest> digest_files(const fs::path& folder) {
     digests[file.path().filename()] = file.is_regular_file() ? digest_file(file.path()) : FileDigest{};
   }
   return digests;
+}
+
+// In UTF-8 and each with its LF, however the file was saved.
+std::string plain_lines(const fs::path& path) {
+  std::string lines;
+  for_each_line(path, [&](std::string_view line, bool /*has_ended*/) { lines.append(line).push_back('\n'); });
+  return lines;
 }
 
 // Null if there is none.
@@ -215,17 +223,14 @@ void RunFolder::begin(const std::string& config_yaml, const StartRecord& start) 
   for (const char* log : {kMetrics, kParamMetrics}) replace_link_by_copy(path_ / log);
   checkpoints().rewind_to(start.step);
   write_file_atomically(config_path(), config_yaml);
-  const std::string earlier = is_present(path_ / kStarts) ? read_file(path_ / kStarts, 1 << 30) : "";
-  write_file_atomically(path_ / kStarts, earlier + start_line(start));
+  write_file_atomically(path_ / kStarts, plain_lines(path_ / kStarts) + start_line(start));
 }
 
 void RunFolder::set_status(RunStatus status) const {
   if (lock_) write_file_atomically(path_ / kStatus, status_line(status));
 }
 
-bool RunFolder::has_status(RunStatus status) const {
-  return is_present(path_ / kStatus) && read_file(path_ / kStatus, 1 << 20) == status_line(status);
-}
+bool RunFolder::has_status(RunStatus status) const { return plain_lines(path_ / kStatus) == status_line(status); }
 
 // A network file system may take many seconds to show one host what another has written.
 void RunFolder::require_shared(Communicator& world) const {

@@ -8,7 +8,8 @@
 namespace lathe {
 
 // A JSON Lines file whose objects have an ascending "step". It is synced before each checkpoint and cut back to that
-// checkpoint on a resume, so each step appears once however the run was interrupted.
+// checkpoint on a resume, so each step appears once however the run was interrupted. A file that was saved again in
+// another encoding or with other line ends is read as well, and put back in our form before it is written to.
 class StepLog {
  public:
   // The last complete line that is not past a given step.
@@ -19,6 +20,8 @@ class StepLog {
     std::string text;
   };
   static Tail find_tail(const std::filesystem::path& path, int64_t step);
+  // Writes the lines up to `step` to a new file.
+  static void copy(const std::filesystem::path& from, const std::filesystem::path& to, int64_t step);
 
   // Creates the file, or drops whatever follows `step` in it.
   StepLog(std::filesystem::path path, int64_t step);

@@ -3,6 +3,7 @@
 #include <array>
 #include <csignal>
 
+#include "apps/train/run_folder.h"
 #include "runtime/cuda/open.h"
 #include "runtime/random.h"
 #include "tests/apps/workspace.h"
@@ -26,6 +27,41 @@ class Resume : public Workspace {
     return process.wait_until([&] { return count_lines("run/metrics.jsonl") >= step; });
   }
 };
+
+// The ways in which editors and shells save ASCII text again.
+std::map<std::string, std::string> resaved(const std::string& text) {
+  std::map<std::string, std::string> forms = {
+      {"mark", "\xef\xbb\xbf" + text}, {"unended", text.substr(0, text.size() - 1)}, {"utf16", "\xff\xfe"}};
+  for (const char c : text) {
+    forms["cr"] += c == '\n' ? '\r' : c;
+    forms["crlf"] += c == '\n' ? "\r\n" : std::string{c};
+    forms["utf16"] += {c, '\0'};
+  }
+  return forms;
+}
+
+TEST_F(Resume, KeepsLogsThatWereSavedInAnotherForm) {
+  const Words settings = {"train.param_metrics_every=1"};
+  ASSERT_TRUE(succeeds(train(settings + Words{"out=stopped", stop_after(3)})));
+  const Words logs = {"/metrics.jsonl", "/param_metrics.jsonl", "/starts.jsonl", "/status"};
+  for (const auto& [form, unused] : resaved("\n")) {
+    SCOPED_TRACE(form);
+    const std::string branch = form + "-branch";
+    std::filesystem::copy(dir / "stopped", dir / form, std::filesystem::copy_options::recursive);
+    for (const std::string& log : logs) dir.write(form + log, resaved(read("stopped" + log)).at(form));
+    EXPECT_TRUE(RunFolder(dir / form).has_status(RunStatus::stopped));
+
+    ASSERT_TRUE(succeeds(train(settings + Words{"out=" + branch, "train.resume_from=" + form})));
+    ASSERT_TRUE(succeeds(train(settings + Words{"out=" + form})));
+    for (const std::string& run : {form, branch}) {
+      EXPECT_EQ(column("step", run), one_to(8));
+      EXPECT_TRUE(read(run + "/metrics.jsonl").starts_with(read("stopped/metrics.jsonl")));
+      EXPECT_TRUE(read(run + "/param_metrics.jsonl").starts_with(read("stopped/param_metrics.jsonl")));
+    }
+    EXPECT_TRUE(read(form + "/starts.jsonl").starts_with(read("stopped/starts.jsonl")));
+    EXPECT_EQ(records(form + "/starts.jsonl").size(), 2);
+  }
+}
 
 class ResumeWith : public Resume, public testing::WithParamInterface<Words> {};
 

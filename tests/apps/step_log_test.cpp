@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "runtime/file.h"
+#include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
 
 namespace lathe {
@@ -30,6 +31,29 @@ TEST(StepLog, WritingTheLastStepAgainReplacesItsLine) {
   log.write(2, R"({"step":2,"a":1})");
   log.write(3, R"({"step":3})");
   EXPECT_EQ(read_file(dir / "log", 100), "{\"step\":1}\n{\"step\":2,\"a\":1} \n{\"step\":3}\n");
+}
+
+TEST(StepLog, LosesNothingThatItCannotRead) {
+  const TempDir dir;
+  const std::string noted = "a note\n" + lines_up_to(2);
+  StepLog(dir.write("noted", noted), 2).write(3, R"({"step":3})");
+  EXPECT_EQ(read_file(dir / "noted", 100), "a note\n" + lines_up_to(3));
+
+  std::string wide;
+  for (const char c : lines_up_to(2)) wide += {c, '\0'};
+  for (const std::string& text : {wide, '\0' + wide}) {
+    EXPECT_TRUE(mentions(input_error_of([&] { StepLog(dir.write("wide", text), 2); }), {"wide", "save it as UTF-8"}));
+    EXPECT_EQ(read_file(dir / "wide", 100), text);
+  }
+}
+
+TEST(StepLog, ALastLineWithoutItsEndCountsOnlyIfItIsWhole) {
+  const TempDir dir;
+  const std::string cut = lines_up_to(1) + R"({"step":2,"params":{"a":{"norm":1}})";
+  EXPECT_EQ(StepLog(dir.write("cut", cut), 2).tail().step, 1);
+  EXPECT_EQ(read_file(dir / "cut", 100), lines_up_to(1));
+  EXPECT_EQ(StepLog(dir.write("whole", cut + "}"), 2).tail().step, 2);
+  EXPECT_EQ(read_file(dir / "whole", 100), cut + "}\n");
 }
 
 }  // namespace

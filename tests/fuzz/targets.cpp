@@ -10,6 +10,7 @@
 #include "apps/terminal.h"
 #include "apps/train/event_file.h"
 #include "apps/train/resume.h"
+#include "apps/train/step_log.h"
 #include "data/manifest.h"
 #include "data/text/encode.h"
 #include "data/text/inputs.h"
@@ -180,6 +181,15 @@ void read_hugging_face(const Files& /*files*/) {
   }
 }
 
+void require_log_to_resume() {
+  constexpr int64_t kStep = 2;
+  const StepLog::Tail found = StepLog::find_tail("metrics.jsonl", kStep);
+  std::filesystem::copy("metrics.jsonl", "resumed.jsonl", std::filesystem::copy_options::overwrite_existing);
+  const StepLog log("resumed.jsonl", kStep);
+  LATHE_REQUIRE(log.tail().step == found.step, "the log was at step {}, and resumes from {}", found.step,
+                log.tail().step);
+}
+
 // A run's or a sweep's folder, as `report`, a sweep and a resumed run read it.
 void read_metrics(const Files& files) {
   require_local_paths(files);
@@ -187,6 +197,7 @@ void read_metrics(const Files& files) {
   if (!read_result(".", trial)) cause_of_failure(".", {});
   RunFolder(".").working_directory();
   const EventFile events("./metrics.jsonl");
+  if (files.contains("metrics.jsonl")) require_log_to_resume();
   write_report({"."}, "report");
 }
 
