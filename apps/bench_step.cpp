@@ -109,9 +109,9 @@ class BenchCommand final : public Command {
                  device, update_scratch_bytes(registry, config.optimizer, plan, device.kind(), thread_count()));
 
     // The ceilings need memory of their own, so they come before the model's.
-    Ceilings ceilings(device, precision.compute);
-    const double bandwidth = ceilings.memory_bandwidth();
     OptimizerBench updates(device, precision, config.seed, registry.parameter_count());
+    Ceilings& ceilings = updates.ceilings();
+    const double bandwidth = ceilings.memory_bandwidth();
     const StepCost update = updates.predict(config.optimizer, registry);
     device.allocator().release_cached();
     if (!json_) {

@@ -144,7 +144,7 @@ std::string as_text(const Forecast& forecast, const RunConfig& config, const Reg
       labelled("device", fmt::format("{}, {}", name_of(forecast.device), name_of(forecast.options.precision.compute)));
   text += labelled("ranks", fmt::format("{}; {}", plan.world_size(), describe_sharding(plan)));
   text += labelled("model", describe_model(config, registry));
-  text += labelled("optimizer", describe_routing(config.optimizer, registry));
+  text += labelled("optimizer", describe_optimizer(config, registry));
   text += labelled("batch", fmt::format("{} x {} tokens, in micro-batches of {}{}", train.batch_size, train.seq_len,
                                         train.micro_batch_size, train.recompute ? ", recomputed" : ""));
   text += "\n" + table(forecast) + "\n";

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 
+#include "apps/sweep/record.h"
 #include "apps/train/config_file.h"
 #include "apps/train/init_from.h"
 #include "apps/train/resume.h"
 #include "apps/train/run_folder.h"
+#include "apps/train/tokenizer_match.h"
 #include "data/paths.h"
 #include "data/tokenizer.h"
 #include "dist/launcher.h"
 #include "runtime/config/yaml.h"
+#include "runtime/log.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
 
@@ -36,11 +39,13 @@ std::optional<Checkpoint> open_checkpoint(const fs::path& path, std::optional<in
     return is_foreign ? std::nullopt : std::optional(Checkpoint(path));
   }
   std::optional<Checkpoint> checkpoint = step ? store.open(*step) : store.open_latest();
-  if (!checkpoint) {
-    reject("{} holds no checkpoint and no {}; give a run's `out`, once the run has saved one", path.string(),
-           kHfConfigFile);
+  if (checkpoint) return checkpoint;
+  if (holds_sweep(path) || RunFolder(path).has_status(RunStatus::finished)) {
+    reject("{} holds no checkpoint; in a sweep, set sweep.keep_checkpoints=true and give one of the folders in trials/",
+           path.string());
   }
-  return checkpoint;
+  reject("{} holds no checkpoint and no {}; give a run's `out`, once the run has saved one", path.string(),
+         kHfConfigFile);
 }
 
 void prefix_relative_paths(ConfigNode& node, const fs::path& folder) {
@@ -85,6 +90,16 @@ RunConfig config_of_folder(const fs::path& folder, const ConfigNode& layer) {
   return read_run_config(without_training_rules(tree));
 }
 
+void warn_of_replaced_tokenizer(const ConfigNode& layer, const std::string& own) {
+  const ConfigNode* data = layer.find("data");
+  const ConfigNode* given = data != nullptr ? data->find("tokenizer") : nullptr;
+  if (given == nullptr) return;
+  warn_unless_same_ids(*given, own);
+  if (given->kind == ConfigNode::Kind::null && data->find("val") != nullptr) {
+    warn("with data.tokenizer=null, nothing checks that the ids in data.val are those that the model was trained on");
+  }
+}
+
 RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& layer) {
   ConfigNode tree = stored_run_config(checkpoint).resolved;
   if (tree.find("device")->text == name_of(DeviceKind::cuda)) tree.erase("device");  // this machine may have no GPU
@@ -92,6 +107,9 @@ RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& l
   ConfigNode& data = *tree.find("data");
   anchor_paths(data, run);
   if (const std::optional<fs::path> kept = run.kept_tokenizer()) data.set("tokenizer", ConfigNode::scalar(*kept));
+  if (const ConfigNode* own = data.find("tokenizer"); own != nullptr && own->kind == ConfigNode::Kind::scalar) {
+    warn_of_replaced_tokenizer(layer, own->text);
+  }
   apply_layer(tree, layer);
   return reread_run_config(without_training_rules(tree));
 }

@@ -89,6 +89,19 @@ int terminal_columns() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+std::string labelled(const std::string& label, const std::string& text) {
+  constexpr int kLabelWidth = 11;
+  std::string lines = fmt::format("{:<{}}", label, kLabelWidth);
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '\n') {
+      lines += text[i];
+    } else if (i + 1 < text.size()) {
+      lines += "\n" + std::string(kLabelWidth, ' ');
+    }
+  }
+  return lines + "\n";
+}
+
 std::string format_duration(double seconds) {
   const int64_t whole = std::llround(seconds);
   if (whole < 60) return fmt::format("{}s", whole);

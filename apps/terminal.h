@@ -53,6 +53,9 @@ int terminal_columns();
 // From now on stdout counts as no terminal, whatever it looks like.
 void ignore_terminal();
 
+// A label in a column of its own, and beside it the lines of `text`. It ends in a newline.
+std::string labelled(const std::string& label, const std::string& text);
+
 // "42s", "3m05s", "2h10m" or "4d07h".
 std::string format_duration(double seconds);
 

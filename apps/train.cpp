@@ -28,8 +28,9 @@ void say_nothing_to_do(const RunConfig& config, const RunFolder& folder, int64_t
   if (is_finished) {
     print_line(fmt::format("{} is already finished, at step {}; add --restart to train it again", config.out, step));
   } else {
-    print_line(fmt::format("{} is already at step {} of {}; raise train.stop_after, or set it to null, to continue",
-                           config.out, step, config.train.steps));
+    print_line(fmt::format(
+        "{} is already at step {} of {}; raise train.stop_after, or set it to null, to continue, or add --restart",
+        config.out, step, config.train.steps));
   }
 }
 
@@ -43,7 +44,8 @@ void warn_unless_exportable(const ModelConfig& model) {
 
 // Only rank 0 reads the log.
 bool awaits_validation(Communicator& world, const RunFolder& folder, int64_t step) {
-  const bool awaits = world.rank() == 0 && MetricsLog::awaits_validation(folder, step);
+  bool awaits = false;
+  on_first_rank(world, [&] { awaits = MetricsLog::awaits_validation(folder, step); });
   return !from_first_rank(world, awaits ? "yes" : "").empty();
 }
 
@@ -113,6 +115,7 @@ class TrainCommand final : public Command {
     });
     const bool owes_validation = from.resumes() && awaits_validation(world, folder, position.step);
     if (position.step >= config.train.last_step() && !owes_validation) {
+      if (trace) warn("no step is taken, so no trace is written");
       return on_first_rank(world, [&] { say_nothing_to_do(config, folder, position.step); });
     }
 

@@ -94,8 +94,8 @@ void check_manifests(const std::vector<DataManifest>& manifests, const DataConfi
              manifest.tokenizer_name());
     }
     reject(
-        "its shards were made with the tokenizer {} ({} ids), but the run's is {} ({} ids); prepare all the data with "
-        "one tokenizer, and set data.tokenizer to that or to null",
+        "its shards were made with the tokenizer {0} ({1} ids), but the run's is {2} ({3} ids); prepare all the data "
+        "with one tokenizer, as with --tokenizer {2}. For a new run on this data alone, set data.tokenizer to null",
         manifest.tokenizer_name(), manifest.vocabulary.size, config.tokenizer.value_or(""), tokenizer->vocab_size());
   }
 }

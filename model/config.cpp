@@ -146,8 +146,8 @@ void check_shapes(const Section& keys, const ModelConfig& config, const ModelDef
                 fmt::format("= {} is too wide for {} experts; lower either", config.hidden, config.moe->experts));
   }
   if (config.max_seq_len < defaults.seq_len) {
-    keys.reject("max_seq_len", fmt::format("= {} is less than train.seq_len = {}; raise it or leave it out",
-                                           config.max_seq_len, defaults.seq_len));
+    keys.reject("max_seq_len", fmt::format("= {} is less than train.seq_len = {}; give {}={}", config.max_seq_len,
+                                           defaults.seq_len, keys.path_of("max_seq_len"), defaults.seq_len));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
 #include "optim/rule.h"
 #include "runtime/require.h"
@@ -74,6 +75,21 @@ int64_t state_bytes(const OptimizerConfig& config, const Registry& registry) {
   int64_t bytes = 0;
   for (const Route& route : route_parameters(config, registry)) bytes += route.state_bytes;
   return bytes;
+}
+
+std::vector<std::string> idle_state_types(const OptimizerConfig& config, const Registry& registry) {
+  std::set<std::string> narrow_slots;
+  for (const Route& route : route_parameters(config, registry)) {
+    for (const SlotSpec& slot : route.slots) {
+      if (config.state_types.of(slot) != StateType::fp32) narrow_slots.insert(slot.name);
+    }
+  }
+  std::vector<std::string> idle;
+  if (config.state_types.all != StateType::fp32 && narrow_slots.empty()) idle.emplace_back("state_dtype");
+  for (const auto& [slot, type] : config.state_types.by_slot) {
+    if (type != StateType::fp32 && !narrow_slots.contains(slot)) idle.push_back("state_dtype." + slot);
+  }
+  return idle;
 }
 
 }  // namespace lathe

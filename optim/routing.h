@@ -26,6 +26,9 @@ std::vector<Route> route_parameters(const OptimizerConfig& config, const Registr
 // The bytes of all optimizer state.
 int64_t state_bytes(const OptimizerConfig& config, const Registry& registry);
 
+// The entries of state_dtype that ask for a narrow type and get no slot stored in it, as "state_dtype.v".
+std::vector<std::string> idle_state_types(const OptimizerConfig& config, const Registry& registry);
+
 // Lines for people: each rule's parameters, rate and decay, and each slot's real type and bytes.
 std::string describe_routing(const OptimizerConfig& config, const Registry& registry);
 

@@ -45,9 +45,12 @@ Schedule read_schedule(Section& keys, int64_t total_steps) {
   if (schedule.kind == Schedule::Kind::wsd) {
     const int64_t decay_steps = share_of_steps(schedule.decay_fraction, total_steps);
     if (schedule.warmup_steps + decay_steps > total_steps) {
-      keys.reject("decay_fraction",
-                  fmt::format("= {} gives {} steps of decay, which with {} of warm-up exceed the run's {}; shorten one",
-                              schedule.decay_fraction, decay_steps, schedule.warmup_steps, total_steps));
+      keys.reject(
+          "decay_fraction",
+          fmt::format(
+              "= {} gives {} steps of decay, which with {} of warm-up exceed the run's {}; lower {} to {} or less",
+              schedule.decay_fraction, decay_steps, schedule.warmup_steps, total_steps, keys.path_of("warmup_steps"),
+              total_steps - decay_steps));
     }
   }
   if (schedule.warmup_steps > total_steps) {

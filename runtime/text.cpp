@@ -81,8 +81,10 @@ std::string nearest_word(std::string_view word, const std::vector<std::string>& 
   for (const std::string& candidate : candidates) {
     const size_t distance = edit_distance(word, candidate);
     const bool misspelt = distance <= std::max<size_t>(1, std::min(word.size(), candidate.size()) / 3);
-    const bool contained = std::min(word.size(), candidate.size()) >= 3 &&
-                           (candidate.find(word) != std::string::npos || word.find(candidate) != std::string::npos);
+    // A short name inside a much longer one, as "steps" in "gradient_accumulation_steps", means something else.
+    const bool is_padded = word.find(candidate) != std::string::npos && word.size() <= 4 * candidate.size();
+    const bool contained =
+        std::min(word.size(), candidate.size()) >= 3 && (candidate.find(word) != std::string::npos || is_padded);
     const bool abbreviated = (word.size() > 1 && word == initials(candidate)) || initials(word) == candidate;
     if ((misspelt || contained || abbreviated) && distance < best_distance) {
       best = candidate;

@@ -27,6 +27,7 @@ MUST_NOT_USE = {
     "data/": BACK_ENDS,
     "runtime/ops/": BACK_ENDS,
     "apps/train/": {*BACK_ENDS, "apps/sweep/", "apps/report/"},
+    "apps/sweep/": {"apps/report/"},
     "optim/": {"optim/rules/"},
     "optim/rules/": {*BACK_ENDS, "runtime/host/"},
     "dist/": {"optim/rules/"},

@@ -35,12 +35,11 @@ Tensor uniform_noise(Device& device, int64_t size, RandomStream random) {
 }  // namespace
 
 OptimizerBench::OptimizerBench(Device& device, Precision precision, uint64_t seed, int64_t elements)
-    : device_(device), precision_(precision), seed_(seed), bandwidth_(measure_bandwidth(device, elements)) {}
-
-double OptimizerBench::product_rate(DType type) {
-  if (!product_rates_.contains(type)) product_rates_[type] = measure_product_rate(device_, type);
-  return product_rates_[type];
-}
+    : device_(device),
+      precision_(precision),
+      seed_(seed),
+      ceilings_(device, precision.compute),
+      bandwidth_(ceilings_.bandwidth_over(elements)) {}
 
 StepCost OptimizerBench::predict(const OptimizerConfig& config, const Registry& registry) {
   StepCost cost;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <vector>
 
+#include "apps/bench/ceilings.h"
 #include "optim/config.h"
 #include "optim/matrix_rule.h"
 #include "runtime/weights.h"
@@ -28,7 +28,8 @@ class OptimizerBench {
   OptimizerBench(Device& device, Precision precision, uint64_t seed, int64_t elements);
 
   double bandwidth() const { return bandwidth_; }
-  double product_rate(DType type);
+  double product_rate(DType type) { return ceilings_.product_rate(type); }
+  Ceilings& ceilings() { return ceilings_; }
 
   // A cost for each of the allocated models, whose steps are timed in turn for about `seconds`.
   std::vector<StepCost> measure(const OptimizerConfig& config, const std::vector<Weights*>& models, double seconds);
@@ -41,8 +42,8 @@ class OptimizerBench {
   Device& device_;
   Precision precision_;
   uint64_t seed_;
+  Ceilings ceilings_;
   double bandwidth_;
-  std::map<DType, double> product_rates_;
   Tensor noise_;  // gradients are windows into this, which saves drawing them
   uint64_t windows_taken_ = 0;
 };

@@ -1,10 +1,7 @@
 #include "apps/bench/step_profile.h"
 
 #include <algorithm>
-#include <bit>
-#include <limits>
-
-#include "apps/bench/timing.h"
+#include <map>
 
 namespace lathe {
 namespace {
@@ -20,21 +17,6 @@ std::string row_name(const SpanName& span) {
 }
 
 }  // namespace
-
-Ceilings::Ceilings(Device& device, DType type) : device_(device), product_rate_(measure_product_rate(device, type)) {}
-
-// The measurement moves 12 bytes an element. In very small arrays it would time the start of a kernel instead.
-double Ceilings::bandwidth(double bytes) {
-  const double least = device_.kind() == DeviceKind::cuda ? 0x1p22 : 0x1p18;
-  const double most = device_.kind() == DeviceKind::reference ? least : 0x1p26;
-  const auto elements =
-      static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp(bytes / 12, least, most))));
-  const auto [entry, is_new] = bandwidths_.try_emplace(elements);
-  if (is_new) entry->second = measure_bandwidth(device_, elements);
-  return entry->second;
-}
-
-double Ceilings::memory_bandwidth() { return bandwidth(std::numeric_limits<double>::infinity()); }
 
 std::vector<OpCost> costs_by_op(const std::vector<SpanEvent>& events, int64_t steps) {
   const double share = 1 / static_cast<double>(steps);

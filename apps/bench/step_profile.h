@@ -2,30 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
-#include "runtime/device.h"
+#include "apps/bench/ceilings.h"
 #include "runtime/profile.h"
 
 namespace lathe {
-
-// What the machine can do. Each is measured when it is first asked for.
-class Ceilings {
- public:
-  Ceilings(Device& device, DType type);
-
-  double product_rate() const { return product_rate_; }
-  // For a pass over about this many bytes: a small one finds them in a cache.
-  double bandwidth(double bytes);
-  double memory_bandwidth();
-
- private:
-  Device& device_;
-  double product_rate_;
-  std::map<int64_t, double> bandwidths_;  // by elements
-};
 
 // All calls of one op in one direction, for a step.
 struct OpCost {

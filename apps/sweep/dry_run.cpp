@@ -7,7 +7,8 @@
 #include <numeric>
 
 #include "apps/sweep/slots.h"
-#include "apps/train/summary.h"
+#include "apps/terminal.h"
+#include "dist/plan.h"
 #include "model/transformer.h"
 #include "runtime/integer.h"
 #include "runtime/text.h"

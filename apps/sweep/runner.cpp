@@ -12,7 +12,6 @@
 #include "apps/terminal.h"
 #include "apps/train/run_folder.h"
 #include "apps/train/signals.h"
-#include "apps/train/summary.h"
 #include "runtime/config/yaml.h"
 #include "runtime/confine.h"
 #include "runtime/file.h"

@@ -93,10 +93,14 @@ std::string nearest_multiples(int64_t value, int64_t unit) {
           ? fmt::format("train.micro_batch_size x ranks = {} x {} = {}", train.micro_batch_size, world_size, round)
           : fmt::format("the {} ranks", world_size);
   std::string fixes = "set train.batch_size to " + nearest_multiples(train.batch_size, round);
-  if (train.batch_size % world_size == 0)
+  if (train.batch_size % world_size == 0) {
     fixes += ", or train.micro_batch_size to " + list_divisors(train.batch_size / world_size);
-  reject("{} = {} is not a multiple of {}; {}, or run on {} ranks", config.where("train.batch_size"), train.batch_size,
-         divisor, fixes, list_divisors(train.micro_batch_size_is_given ? train.micro_batches() : train.batch_size));
+  }
+  reject(
+      "{} = {} is not a multiple of {}; {}, or run on {} ranks. With dist.reproducible=true and a "
+      "train.micro_batch_size, any number of ranks can share this batch",
+      config.where("train.batch_size"), train.batch_size, divisor, fixes,
+      list_divisors(train.micro_batch_size_is_given ? train.micro_batches() : train.batch_size));
 }
 
 std::optional<DeviceKind> read_device(Section& keys) {

@@ -58,6 +58,21 @@ void discard_other_optimizer(ConfigNode& base, const ConfigNode& layer) {
   base.erase("optimizer");
 }
 
+// The warm-up suits any schedule, so only the keys that the new one lacks are dropped.
+void discard_keys_of_other_schedule(ConfigNode& base, const ConfigNode& layer) {
+  const ConfigNode* name = given(layer, "schedule", "name");
+  if (name == nullptr) return;
+  const auto discard = [&](const char* key) {
+    if (given(base, "schedule", key) == nullptr) return;
+    base.find("schedule")->erase(key);
+    if (layer.find("schedule")->find(key) != nullptr) return;
+    warn(
+        fmt::format("{}: schedule.name changes to {}, which discards the inherited {}", name->origin, name->text, key));
+  };
+  if (name->text != "wsd") discard("decay_fraction");
+  if (name->text == "constant") discard("final_lr_fraction");
+}
+
 // `chain` holds the files that extend this one, and `bytes` is their size.
 ConfigNode load_layers(const fs::path& path, std::vector<fs::path> chain, int64_t bytes) {
   const std::string text = read_file(path, kMaxConfigBytes);
@@ -130,6 +145,7 @@ ConfigNode parse_overrides(const std::vector<std::string>& assignments) {
 
 void apply_layer(ConfigNode& base, const ConfigNode& layer) {
   discard_other_optimizer(base, layer);
+  discard_keys_of_other_schedule(base, layer);
   for (const auto& [section, one, other] : kAlternatives) {
     ConfigNode* inherited = base.find(section);
     if (inherited == nullptr) continue;

@@ -2,6 +2,7 @@
 
 #include "apps/train/config_file.h"
 #include "apps/train/run_folder.h"
+#include "apps/train/tokenizer_match.h"
 #include "data/tokenizer.h"
 #include "runtime/config/yaml.h"
 #include "runtime/log.h"
@@ -102,6 +103,7 @@ ConfigNode merge_init_from(ConfigNode tree) {
     }
   }
   if (!inherited) inherited = from_folder(folder, wants_tokenizer);
+  warn_unless_same_ids(given["data.tokenizer"], folder);
 
   ConfigNode model = inherited->model_keys;
   merge_config(model, without_nulls(*tree.find("model")));

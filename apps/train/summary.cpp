@@ -11,8 +11,6 @@
 namespace lathe {
 namespace {
 
-constexpr int kLabelWidth = 11;
-
 std::string counted(int64_t count, const char* one, const char* many) {
   return fmt::format("{} {}", count, count == 1 ? one : many);
 }
@@ -83,16 +81,12 @@ std::string describe_ranks(const TrainConfig& train, const Communicator& world, 
 
 }  // namespace
 
-std::string labelled(const std::string& label, const std::string& text) {
-  std::string lines = fmt::format("{:<{}}", label, kLabelWidth);
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '\n') {
-      lines += text[i];
-    } else if (i + 1 < text.size()) {
-      lines += "\n" + std::string(kLabelWidth, ' ');
-    }
+std::string describe_optimizer(const RunConfig& config, const Registry& registry) {
+  for (const std::string& key : idle_state_types(config.optimizer, registry)) {
+    warn(fmt::format("{} has no effect, since this optimizer has no such state that can be narrow; remove it",
+                     config.where("optimizer." + key)));
   }
-  return lines + "\n";
+  return describe_routing(config.optimizer, registry);
 }
 
 std::string describe_model(const RunConfig& config, const Registry& registry) {
@@ -125,7 +119,7 @@ std::string describe_run(const RunConfig& config, const RunData& data, const Reg
       labelled("device", fmt::format("{} ({}), {}", name_of(device.kind()), device.description(), precision));
   if (world.size() > 1) text += labelled("ranks", describe_ranks(config.train, world, plan));
   text += labelled("model", describe_model(config, registry));
-  text += labelled("optimizer", describe_routing(config.optimizer, registry));
+  text += labelled("optimizer", describe_optimizer(config, registry));
   text += labelled("data", describe_data(config, data));
   text += labelled("length", describe_batch(config.train));
   return text + labelled("memory", memory);

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "apps/terminal.h"
 #include "apps/train/config.h"
 #include "apps/train/run_data.h"
 #include "dist/communicator.h"
@@ -14,9 +15,10 @@ std::string describe_run(const RunConfig& config, const RunData& data, const Reg
                          const Communicator& world, const ShardPlan& plan, const std::string& memory);
 
 // The parts of it that `lathe plan` shows too.
-std::string labelled(const std::string& label, const std::string& text);
 std::string describe_model(const RunConfig& config, const Registry& registry);
 std::string describe_sharding(const ShardPlan& plan);
+// Also warns of each state_dtype that has no effect.
+std::string describe_optimizer(const RunConfig& config, const Registry& registry);
 
 // The largest rank's share over the mean, which is 1 at best.
 struct Imbalance {

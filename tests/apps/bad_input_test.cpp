@@ -26,6 +26,7 @@ class BadInput : public Workspace {
 TEST_F(BadInput, Keys) {
   EXPECT_TRUE(refused({"trian.steps=3"}, {"command line", "trian", "did you mean train?"}));
   EXPECT_TRUE(refused({"train.seqlen=3"}, {"train.seqlen", "did you mean seq_len?"}));
+  EXPECT_TRUE(refused({"train.gradient_accumulation_steps=2"}, {"is an unknown key; the keys here are"}));
   EXPECT_TRUE(refused({"data.shufle=false"}, {"data.shufle", "did you mean shuffle?"}));
   EXPECT_TRUE(refused({"dist.zero=1"}, {"dist.zero", "zero_stage"}));
   EXPECT_TRUE(refused({"optimizer.ns_steps=5"}, {"optimizer.ns_steps", "adamw"}));

@@ -52,6 +52,18 @@ TEST_F(Layers, AnotherOptimizerDiscardsTheInheritedKeysAndSaysSo) {
   EXPECT_EQ(load("extends: ../base.yaml", {"optimizer.lr=0.5", "optimizer.name=muon"}).optimizer.main.lr, 0.5);
 }
 
+TEST_F(Layers, AnotherScheduleKeepsTheInheritedKeysThatItHas) {
+  const std::string wsd =
+      "extends: ../base.yaml\nschedule: {name: wsd, warmup_steps: 2, decay_fraction: 0.5, final_lr_fraction: 0.25}";
+  const Schedule cosine = load(wsd, {"schedule.name=cosine"}).schedule;
+  EXPECT_EQ(cosine.warmup_steps, 2);
+  EXPECT_EQ(cosine.final_lr_fraction, 0.25);
+  EXPECT_TRUE(mentions(warnings, {"changes to cosine", "discards the inherited decay_fraction"}));
+  EXPECT_EQ(load(wsd, {"schedule.name=constant"}).schedule.factor(10), 1);
+  const std::vector<std::string> both = {"schedule.name=cosine", "schedule.decay_fraction=0.1"};
+  EXPECT_TRUE(mentions(input_error_of([&] { load(wsd, both); }), {"decay_fraction is an unknown key"}));
+}
+
 TEST_F(Layers, TokensReplaceInheritedSteps) {
   EXPECT_EQ(load("extends: ../base.yaml\ntrain: {tokens: 33}").train.steps, 3);
   EXPECT_EQ(load("extends: ../base.yaml\ntrain: {tokens: 33}", {"train.steps=4"}).train.steps, 4);

@@ -188,6 +188,19 @@ TEST_F(Train, SkippedStepsChangeNothingAndAreCountedAcrossAResume) {
   EXPECT_TRUE(fails(1, train(settings), {"step 5", "diverged"}));
 }
 
+TEST_F(Train, AStateTypeThatReachesNoSlotIsWarnedOf) {
+  const auto warnings = [&](const std::string& keys) {
+    const Outcome outcome = train({"optimizer={" + keys + "}", "train.steps=1", "--restart"});
+    EXPECT_TRUE(succeeds(outcome));
+    return outcome.err;
+  };
+  EXPECT_TRUE(mentions(warnings("name: lion, state_dtype: {m: bf16, v: int8}"), {"state_dtype.v has no effect"}));
+  EXPECT_TRUE(mentions(warnings("name: adam_mini, state_dtype: {v: int8}"), {"state_dtype.v has no effect"}));
+  EXPECT_TRUE(mentions(warnings("name: sgd, momentum: 0, state_dtype: int8"), {"state_dtype has no effect"}));
+  // Its fallback has a v.
+  EXPECT_FALSE(mentions(warnings("name: muon, state_dtype: {m: bf16, v: int8}"), {"no effect"}));
+}
+
 TEST_F(Train, ATinyClipFactorIsWarnedOfOnce) {
   const Outcome outcome = train({"train.grad_clip=1e-9"});
   EXPECT_TRUE(fails(0, outcome, {"step 1", "clipping scales it"}));

@@ -33,7 +33,8 @@ TEST(Schedule, RefusesKeysThatConflictOrHaveNoEffect) {
   EXPECT_TRUE(mentions(error_of("{warmup_steps: 1, warmup_fraction: 0.1}"), {"both given"}));
   EXPECT_TRUE(mentions(error_of("{name: cosine, decay_fraction: 0.1}"), {"schedule.decay_fraction", "cosine"}));
   EXPECT_TRUE(mentions(error_of("{name: constant, final_lr_fraction: 0.1}"), {"schedule.final_lr_fraction"}));
-  EXPECT_TRUE(mentions(error_of("{name: wsd, warmup_steps: 5, decay_fraction: 0.6}"), {"6 steps of decay"}));
+  EXPECT_TRUE(mentions(error_of("{name: wsd, warmup_steps: 5, decay_fraction: 0.6}"),
+                       {"6 steps of decay", "schedule.warmup_steps to 4 or less"}));
 }
 
 }  // namespace

@@ -1,15 +1,13 @@
 // lathe sweep: checks every arm and its data, only then claims `out`, runs the trials, and writes the report.
-#include "apps/command.h"
-
 #include <algorithm>
 #include <set>
 
+#include "apps/command.h"
 #include "apps/report/report.h"
 #include "apps/sweep/dry_run.h"
 #include "apps/sweep/runner.h"
 #include "apps/terminal.h"
 #include "apps/train/signals.h"
-#include "apps/train/summary.h"
 #include "dist/launcher.h"
 #include "runtime/file_lock.h"
 #include "runtime/require.h"
@@ -100,8 +98,9 @@ class SweepCommand final : public Command {
     catch_stop_request();
     print_raw(labelled("out", config.out.string() + ", on which `lathe report` works at any time"));
     const SweepRecord record = runner.run();
-    if (!record.is_complete)
+    if (!record.is_complete) {
       return print_line(fmt::format("stopped by {}. Run the same command to continue", stop_signal()));
+    }
 
     print_line("");
     write_report({config.out}, config.out);

@@ -1,7 +1,6 @@
 // lathe report: compares sweeps and runs, finished or not.
-#include "apps/command.h"
-
 #include "apps/report/report.h"
+#include "apps/command.h"
 #include "apps/terminal.h"
 #include "dist/launcher.h"
 #include "runtime/require.h"
