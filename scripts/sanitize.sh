@@ -30,8 +30,9 @@ reports=$PWD/$build/reports
 rm -rf "$reports"
 mkdir "$reports"
 export ASAN_OPTIONS="log_path='$reports/report'" UBSAN_OPTIONS="log_path='$reports/report':print_stacktrace=1"
-# Open MPI leaks from plug-ins that it has unloaded, which no suppression can name. This reaches only its ranks.
-export OMPI_MCA_mca_base_env_list=LSAN_OPTIONS=detect_leaks=0
+# LLVM's OpenMP loses a few kilobytes when the number of threads changes.
+echo leak:libomp.so >$build/known-leaks
+export LSAN_OPTIONS="suppressions='$PWD/$build/known-leaks':print_suppressions=0"
 status=0
 ctest --test-dir $build --parallel "$(job_count)" --output-on-failure --no-tests=error "$@" || status=$?
 if compgen -G "$reports/report*" >/dev/null; then

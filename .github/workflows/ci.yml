@@ -33,6 +33,10 @@ jobs:
               CC=clang-19 CXX=clang++-19 cmake --preset minimal -DLATHE_WERROR=ON
               cmake --build --preset minimal
               ctest --preset minimal --parallel 2
+          - name: sanitizers-and-fuzzing
+            run: |
+              scripts/sanitize.sh
+              scripts/fuzz.sh --seconds 30
     steps:
       - name: Install git, without which the checkout is not a repository
         run: apt-get update && apt-get install --yes --no-install-recommends ca-certificates git

@@ -10,5 +10,6 @@ target_link_libraries(lathe_mpi_tests PRIVATE lathe_test_support)
 add_test(NAME lathe_mpi_tests COMMAND ${MPIEXEC_EXECUTABLE} -n 7 $<TARGET_FILE:lathe_mpi_tests> --gtest_brief=1)
 # As variables rather than flags, since other MPIs ignore them.
 set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
-    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    LSAN_OPTIONS=detect_leaks=0)  # Open MPI leaks
 set_tests_properties(lathe_mpi_tests PROPERTIES TIMEOUT 1500 RUN_SERIAL ON ENVIRONMENT "${test_environment};${open_mpi}")

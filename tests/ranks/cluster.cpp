@@ -33,9 +33,10 @@ void Cluster::skip_without_mpi() {
 
 Launch Cluster::on_ranks(int count, const std::string& prelude, const Words& mpirun_options) {
   const std::string script = "rank=$OMPI_COMM_WORLD_RANK; echo $$ > pid.$rank; " + prelude + "\nexec \"$0\" \"$@\"";
-  // The last two only save time: mpirun would look for fast networks, and pause before it kills ranks.
-  return {.environment = {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_pml=ob1",
-                          "OMPI_MCA_odls_base_sigkill_timeout=0"},
+  // Open MPI leaks from plug-ins that it has unloaded, which no suppression can name. The last two only save time:
+  // mpirun would look for fast networks, and pause before it kills ranks.
+  return {.environment = {"LSAN_OPTIONS=detect_leaks=0", "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+                          "OMPI_MCA_pml=ob1", "OMPI_MCA_odls_base_sigkill_timeout=0"},
           .launcher = Words{"mpirun", "--oversubscribe", "--timeout", "300", "-np", std::to_string(count)} +
                       mpirun_options + Words{"sh", "-c", script}};
 }
