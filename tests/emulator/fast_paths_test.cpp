@@ -233,6 +233,19 @@ TEST_F(FastPaths, SoapRotatesInTf32ButKeepsItsStatisticsInFp32) {
   EXPECT_TRUE(same_bits(quick.slot("w", "L"), exact.slot("w", "L")));
 }
 
+// The bases depend on the statistics alone, and on no rotation.
+TEST_F(FastPaths, SoapRefreshesItsBasesInFp32) {
+  const std::vector<ParamInfo> params{{.name = "w", .shape = {8, 8}}};
+  OptimizerRig on_host(open_device(DeviceKind::reference), "{name: soap, precondition_frequency: 2}", params);
+  OptimizerRig quick(gpu, "{name: soap, precondition_frequency: 2, allow_tf32: true}", params);
+  quick.restore_from(on_host.run(1));
+  on_host.run(4);
+  quick.run(4);
+  for (const char* basis : {"QL", "QR"}) {
+    EXPECT_TRUE(is_close(quick.slot("w", basis), on_host.slot("w", basis), 2e-5)) << basis;
+  }
+}
+
 // The other tests of the table run without these epilogues.
 TEST_F(FastPaths, LayersWithEpiloguesMatchTheReference) {
   for (const OpCase& op : op_cases()) {

@@ -11,6 +11,7 @@
 #include "runtime/tape.h"
 #include "tests/apps/workspace.h"
 #include "tests/data/shard_files.h"
+#include "tests/faults/faulty_run.h"
 #include "tests/model/small_model.h"
 #include "tests/support/optimizer_rig.h"
 #include "tests/support/random_tensor.h"
@@ -88,15 +89,17 @@ TEST(SoapRefresh, WorksFromFp32StatisticsWhateverElseIsNarrow) {
   EXPECT_TRUE(is_close(rig.slot("w", "R"), std::vector(4, 0.75f * kEntry * kEntry), 1e-6));
 }
 
-// Its square is zero in fp32, which with a zero gradient would make 0 / 0.
+// Its square is zero in fp32, which with a zero gradient would make 0 / 0. A clamp would turn that into a full step.
 TEST(TinyEps, KeepsEveryRuleFinite) {
   int rules = 0;
   for (const RuleInfo& rule : rule_catalog()) {
     for (const char* key : {"eps", "ns_eps"}) {
-      const std::string config = fmt::format("{{name: {}, {}: 1e-25}}", rule.name, key);
+      const std::string config = fmt::format("{{name: {}, {}: 1e-25, weight_decay: 0}}", rule.name, key);
       if (input_error_of([&] { parse_optimizer_config(config); }) != "no error") continue;  // it has no such key
       OptimizerRig rig(cpu(), config);
-      EXPECT_TRUE(all_finite(rig.run(3, random_gradients(0)).run(3).values())) << config;
+      const std::vector<float> start = rig.values();
+      EXPECT_TRUE(same_bits(rig.run(3, random_gradients(0)).values(), start)) << config;
+      EXPECT_TRUE(all_finite(rig.run(3).values())) << config;
       ++rules;
     }
   }
@@ -115,6 +118,29 @@ TEST(LargeFile, IsReadPast2To31Elements) {
   const Tensor end = Tensor::empty(cpu(), {2});
   SafetensorsFile(path).read_into(end, "w", kCount - 2);
   EXPECT_EQ(end.to_floats(), (std::vector<float>{0, 3}));
+}
+
+TEST(LargeTensor, IsComputedOnAndSavedPast2To31Elements) {
+  if (!wants_long_tests()) GTEST_SKIP() << "takes 4.5 GB of memory and of disk; set LATHE_LONG_TESTS";
+  constexpr int64_t kRows = int64_t{43} * 1024;
+  constexpr int64_t kVocab = 50304;
+  static_assert(kRows * kVocab > int64_t{1} << 31);
+  const TempDir dir;
+  {
+    const Tensor logits = Tensor::zeros(cpu(), {kRows, kVocab}, DType::bf16);
+    const Tensor losses = Tensor::empty(cpu(), {kRows});
+    cpu().cross_entropy(losses, logits, Tensor::zeros(cpu(), {kRows}, DType::i32), kVocab, 1);
+    EXPECT_NEAR(losses.at(kRows - 1).item(), std::log(kVocab), 1e-4);
+    const FileDigest written = write_safetensors(dir / "w", {{"w", logits}});
+    EXPECT_EQ(digest_file(dir / "w"), written);
+  }
+  cpu().allocator().release_cached();
+
+  // The last row's gradient: 1 / V, less 1 at the target.
+  const Tensor start = Tensor::empty(cpu(), {2}, DType::bf16);
+  SafetensorsFile(dir / "w").read_into(start, "w", (kRows - 1) * kVocab);
+  EXPECT_EQ(start.to_floats()[0], -1);
+  EXPECT_NEAR(start.to_floats()[1] * kVocab, 1, 1e-2);
 }
 
 using AnyRule = Workspace;

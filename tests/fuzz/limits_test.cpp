@@ -102,6 +102,9 @@ TEST_F(Limits, ASweep) {
       mentions(error_of("sweep: {arms: {a: {search: {" + numbered("k{}: 1,", 101) + "}}}}"), {"than 100 keys"}));
   EXPECT_TRUE(mentions(error_of("sweep: {arms: {a: {}, b: {}}, seeds: " + list(1000) + ", tokens: " + list(51) + "}"),
                        {"more than 100000 trials"}));
+  EXPECT_TRUE(mentions(error_of("sweep: {method: grid, arms: {a: {search: {optimizer.lr: " + list(101) +
+                                ", optimizer.weight_decay: " + list(100) + "}}}}"),
+                       {"grid has 10100 points"}));
   EXPECT_TRUE(
       mentions(error_of("train: {batch_size: 1e18}\nsweep: {arms: {a: {train.batch_size: 1}}}"), {"budget of"}));
 }
@@ -172,6 +175,35 @@ TEST_F(Limits, Tokenizers) {
                              repeated("0,", 64) + R"(0]}}, "single": [)" +
                              repeated(R"({"SpecialToken": {"id": "s"}},)", 64) + R"({"Sequence": {}}]}})";
   EXPECT_TRUE(mentions(error_of("t.json", square), {"template of more than 4096 tokens"}));
+
+  const auto error_of_steps = [&](const std::string& steps) {
+    return error_of("t.json", R"({"model": {"vocab": {"a": 0}, "merges": []}, "pre_tokenizer": )" + steps + "}");
+  };
+  const std::string open = R"({"type": "Sequence", "pretokenizers": [)";
+  const std::string step = R"({"type": "ByteLevel"})";
+  EXPECT_EQ(error_of_steps(repeated(open, 9) + step + repeated("]}", 9)), "no error");
+  EXPECT_TRUE(mentions(error_of_steps(repeated(open, 10) + step + repeated("]}", 10)), {"nested so deeply"}));
+  EXPECT_TRUE(mentions(error_of_steps(open + repeated(step + ",", 64) + step + "]}"), {"Sequence so long"}));
+}
+
+// The files are holes, which take no space.
+TEST_F(Limits, AFileOneByteTooLargeIsNotRead) {
+  const auto folder_with = [&](const std::string& name, int64_t bytes, const std::string& start = "{") {
+    const std::filesystem::path path = dir.write(std::to_string(bytes) + name + "/" + name, start);
+    std::filesystem::resize_file(path, bytes + 1);
+    return path.parent_path();
+  };
+  const std::vector<std::function<void()>> readers = {
+      [&] { load_tokenizer(folder_with("tokenizer.json", 256 << 20)); },
+      [&] { load_tokenizer(folder_with("t.bin", 256 << 20, tokenizer_file({"a"}, 0)) / "t.bin"); },
+      [&] { read_sweep_record(folder_with("sweep.json", 256 << 20)); },
+      [&] { read_manifest(folder_with("manifest.json", 1 << 30)); },
+      [&] { read_hf_config(folder_with("config.json", 32 << 20)); }};
+  for (const auto& reader : readers) EXPECT_TRUE(mentions(input_error_of(reader), {"the limit"}));
+
+  const std::string length = little_endian(100'000'001, 4) + little_endian(0, 4);
+  EXPECT_TRUE(mentions(input_error_of([&] { SafetensorsFile(folder_with("w", 200'000'000, length) / "w"); }),
+                       {"the header claims"}));
 }
 
 TEST_F(Limits, ALineOfJsonLines) {

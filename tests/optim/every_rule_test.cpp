@@ -156,6 +156,22 @@ TEST_P(EveryRule, TakesBoundedStepsWithNarrowState) {
     EXPECT_LE(largest_step(type), 3 * in_fp32) << type;
 }
 
+// The norms vary a hundredfold, so a rule that saw the raw gradients would weigh the steps otherwise.
+TEST_P(EveryRule, SeesOnlyTheClippedGradient) {
+  OptimizerRig clipped(cpu(), config());
+  OptimizerRig scaled(cpu(), config());
+  for (const float size : {1.0f, 100.0f, 3.0f, 30.0f, 1.0f}) {
+    const auto factor = static_cast<float>(clipped.step(random_gradients(size), {.grad_clip = 1}).clip_factor);
+    ASSERT_LT(factor, 0.5f);
+    scaled.step([&](const ParamInfo& param, int64_t step, const std::vector<float>& weights) {
+      std::vector<float> gradient = random_gradients(size)(param, step, weights);
+      for (float& value : gradient) value *= factor;
+      return gradient;
+    });
+  }
+  EXPECT_TRUE(is_close(clipped.values(), scaled.values(), 1e-6));
+}
+
 TEST_P(EveryRule, ResumesBitForBitInEveryStateType) {
   for (const std::string& type : kStateTypes) {
     for (const Precision precision : {Precision{}, Precision{DType::bf16, false}}) {

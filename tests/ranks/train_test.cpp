@@ -43,6 +43,20 @@ INSTANTIATE_TEST_SUITE_P(
                     Words{"optimizer={name: soap, precondition_frequency: 4, max_precond_dim: 100}",
                           "model.moe={experts: 5, bias_rate: 0.01, aux_loss: 0.01}"}));
 
+// Without dist.reproducible, on uneven shards, and with both stops between SOAP's refreshes.
+TEST_F(Together, TheSameLayoutResumesOnItsOwnBits) {
+  for (const std::string stage : {"0", "1", "2", "3"}) {
+    SCOPED_TRACE("stage " + stage);
+    const Words settings = {"dist.zero_stage=" + stage, "train.batch_size=6", "train.micro_batch_size=1",
+                            "model.hidden=70", "optimizer={name: soap, precondition_frequency: 3}"};
+    ASSERT_TRUE(succeeds(train(settings + Words{"out=unbroken" + stage}, on_ranks(3))));
+    for (const char* stop : {"train.stop_after=2", "train.stop_after=5", "train.stop_after=null"}) {
+      ASSERT_TRUE(succeeds(train(settings + Words{"out=run" + stage, stop}, on_ranks(3))));
+    }
+    expect_same_bits("run" + stage, "unbroken" + stage);
+  }
+}
+
 TEST_F(Together, RanksWithoutAMicroBatchStillTakePart) {
   const Words settings = {"dist.reproducible=true", "train.micro_batch_size=4", "dist.zero_stage=0"};
   ASSERT_TRUE(succeeds(train(settings + Words{"out=alone"})));
