@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/fetch/public_sets.h"
 #include "data/manifest.h"
 #include "data/paths.h"
 #include "data/text/encode.h"
@@ -37,6 +38,17 @@ std::optional<Paths> shards_in(const Paths& folders, bool for_validation) {
     for (const ShardRecord& record : records) shards.push_back(folder / record.file);
   }
   return shards;
+}
+
+// The shipped configurations name the folder in which `data fetch` puts a set.
+void reject_unfetched(const std::string& pattern) {
+  for (const std::string& name : public_set_names()) {
+    const std::string folder = "datasets/" + name;
+    std::error_code unreachable;
+    if (!(pattern + "/").starts_with(folder + "/") || fs::exists(folder, unreachable)) continue;
+    reject("no file matches '{}'; run `lathe data fetch {}` in {}, or give the set's path", pattern, name,
+           fs::current_path().string());
+  }
 }
 
 Vocabulary byte_vocabulary() { return vocabulary_of(*load_tokenizer(kByteTokenizer)); }
@@ -105,6 +117,7 @@ void check_manifests(const std::vector<DataManifest>& manifests, const DataConfi
 Paths list_files(const FileSet& set) {
   Paths files;
   for (const std::string& pattern : set.patterns) {
+    reject_unfetched(pattern);
     Paths matches = expand_to_files_and_folders(pattern);
     std::error_code unreachable;
     if (std::ranges::any_of(matches, [&](const fs::path& match) { return fs::is_directory(match, unreachable); })) {

@@ -19,7 +19,7 @@
 
 namespace lathe {
 
-// A parameter's fp32 gradient. Its first writer in a step overwrites it, so it never needs zeroing.
+// A parameter's fp32 gradient. Its first writer in a step overwrites it, and later ones add.
 struct GradientTarget {
   Tensor tensor;  // absent: not wanted
   bool accumulate = false;

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
+#include <limits>
 #include <optional>
 #include <string_view>
 #include <system_error>
@@ -55,20 +56,30 @@ bool is_as_written(const fs::path& path) {
   return file.seekg(-1, std::ios::end).get() != '}';
 }
 
+// Returns the line's bytes with its LF, or 0 if the file ends inside it, as when its writer was killed. Of a line past
+// the limit, `line` is only the start.
+int64_t read_line(std::istream& file, std::string& line) {
+  line.clear();
+  for (char c = 0; line.size() < kMaxLogLineBytes && file.get(c); line += c) {
+    if (c == '\n') return std::ssize(line) + 1;
+  }
+  const int64_t rest = file.ignore(std::numeric_limits<std::streamsize>::max(), '\n').gcount();
+  return file.good() ? std::ssize(line) + rest : 0;
+}
+
 // Looks only at lines that begin after byte `from`, or at all if that is 0.
 StepLog::Tail scan_from(const fs::path& path, int64_t from, int64_t step) {
   std::ifstream file(path, std::ios::binary);
   std::string line;
-  if (from > 0 && std::getline(file.seekg(from), line)) from += std::ssize(line) + 1;
+  int64_t end = from > 0 ? from + read_line(file.seekg(from), line) : 0;
 
-  // Reaching the end of the file inside a line means that its writer was killed.
   StepLog::Tail tail;
-  for (int64_t begin = from; tail.step < step && std::getline(file, line) && !file.eof();
-       begin += std::ssize(line) + 1) {
+  while (tail.step < step) {
+    const int64_t begin = end;
+    end += read_line(file, line);
     const std::optional<int64_t> line_step = step_of(line);
-    if (!line_step) continue;
-    if (*line_step > step) break;
-    tail = {*line_step, begin, begin + std::ssize(line) + 1, line};
+    if (end == begin || line_step > step) break;
+    if (line_step) tail = {*line_step, begin, end, line};
   }
   if (file.bad() || !file.is_open()) {
     throw std::system_error(errno, std::generic_category(), "cannot read " + path.string());
@@ -146,7 +157,7 @@ StepLog::~StepLog() { close(descriptor_); }
 
 void StepLog::write(int64_t step, std::string line) {
   const bool replaces = step == tail_.step;
-  if (replaces && line.size() < tail_.text.size()) line.resize(tail_.text.size(), ' ');
+  if (replaces) line.resize(std::max(std::ssize(line), tail_.end - tail_.begin - 1), ' ');
   const int64_t begin = replaces ? tail_.begin : tail_.end;
   const std::string bytes = line + "\n";
   // What makes the file longer goes first, so that a full disk leaves a line that is being replaced as it was.

@@ -70,6 +70,8 @@ TEST_F(BadInput, Data) {
   dir.write("short.txt", "sixteen bytes...");
   dir.write("tokenizer.bin", tokenizer_file(std::vector<std::string>(300, "x"), 0));
   EXPECT_TRUE(refused({"data.train=nothing_*.bin"}, {"command line: data.train", "no file matches 'nothing_*.bin'"}));
+  EXPECT_TRUE(refused({"data.train=datasets/fineweb10b/*.bin"}, {"run `lathe data fetch fineweb10b`"}));
+  EXPECT_TRUE(refused({"data.train=datasets/fineweb10b-mine"}, {"check the path"}));
   EXPECT_TRUE(refused({"data.train=null"}, {"tiny.yaml:4: data.train is missing"}));
   EXPECT_TRUE(refused({"data.train=cut.bin"}, {"cut.bin", "promises 1000", "holds 238"}));
   EXPECT_TRUE(refused({"data.train=short.txt"}, {"short.txt holds 16 tokens", "= 17"}));

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "runtime/file.h"
+#include "runtime/lines.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
 
@@ -45,6 +46,15 @@ TEST(StepLog, LosesNothingThatItCannotRead) {
     EXPECT_TRUE(mentions(input_error_of([&] { StepLog(dir.write("wide", text), 2); }), {"wide", "save it as UTF-8"}));
     EXPECT_EQ(read_file(dir / "wide", 100), text);
   }
+}
+
+TEST(StepLog, ALinePastTheLimitStaysWholeInTheFileButNotInMemory) {
+  const TempDir dir;
+  const std::string kept = lines_up_to(1) + R"({"step":2,"a":")" + std::string(kMaxLogLineBytes, 'x') + "\"}\n";
+  StepLog log(dir.write("log", kept + "{\"step\":3}\n"), 2);
+  EXPECT_EQ(log.tail().text.size(), kMaxLogLineBytes);
+  log.write(3, R"({"step":3,"a":1})");
+  EXPECT_TRUE(read_file(dir / "log", 2 * kMaxLogLineBytes) == kept + "{\"step\":3,\"a\":1}\n");
 }
 
 TEST(StepLog, ALastLineWithoutItsEndCountsOnlyIfItIsWhole) {
