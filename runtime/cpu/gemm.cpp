@@ -27,12 +27,19 @@ bool has_onednn() { return false; }
 std::string onednn_version() { return "not in this build"; }
 #endif
 
+GemmLibrary default_gemm_library(std::string_view instructions, bool with_onednn) {
+  if (instructions == "AVX2") return GemmLibrary::builtin;
+  if (with_onednn) return GemmLibrary::onednn;
+  return instructions == "AVX-512" ? GemmLibrary::builtin : GemmLibrary::cblas;
+}
+
 GemmLibrary best_gemm_library() {
   const char* const variable = std::getenv("LATHE_CPU_GEMM");
   const std::string_view wanted = variable != nullptr ? variable : "";
-  if (wanted == "builtin" || (wanted.empty() && instruction_set() == "AVX2")) return GemmLibrary::builtin;
-  if (wanted == "cblas" || (wanted.empty() && !has_onednn())) return GemmLibrary::cblas;
-  if ((wanted == "onednn" || wanted.empty()) && has_onednn()) return GemmLibrary::onednn;
+  if (wanted.empty()) return default_gemm_library(instruction_set(), has_onednn());
+  if (wanted == "builtin") return GemmLibrary::builtin;
+  if (wanted == "cblas") return GemmLibrary::cblas;
+  if (wanted == "onednn" && has_onednn()) return GemmLibrary::onednn;
   reject("the environment's LATHE_CPU_GEMM = {} is not in this build; use builtin{} or cblas, or unset it", wanted,
          has_onednn() ? ", onednn" : "");
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace lathe::cpu {
 
@@ -13,8 +14,9 @@ enum class GemmLibrary : uint8_t {
   onednn_primitive,  // oneDNN's matmul, which has the processor's bf16 instructions
 };
 
-// For fp32: what LATHE_CPU_GEMM names. Otherwise our own kernel on AVX2, where it was measured to be the fastest, and
-// elsewhere oneDNN if this build has it.
+// The fastest on an instruction_set(), by the figures in docs/performance.md.
+GemmLibrary default_gemm_library(std::string_view instructions, bool with_onednn);
+// For fp32: what LATHE_CPU_GEMM names, or else the default for this processor and build.
 GemmLibrary best_gemm_library();
 bool has_onednn();
 std::string onednn_version();

@@ -186,6 +186,16 @@ TEST(OneDnnPrimitive, TakesTransposedFactorsWithAPitch) {
   EXPECT_EQ(sums, (std::array<float, 4>{10, 14, 14, 20}));
 }
 
+TEST(DefaultGemmLibrary, IsCblasOnlyWhereOurKernelIsUnmeasuredAndOneDnnIsAbsent) {
+  for (const bool with_onednn : {false, true}) {
+    EXPECT_EQ(default_gemm_library("AVX2", with_onednn), GemmLibrary::builtin);
+  }
+  EXPECT_EQ(default_gemm_library("AVX-512", true), GemmLibrary::onednn);
+  EXPECT_EQ(default_gemm_library("AVX-512", false), GemmLibrary::builtin);
+  EXPECT_EQ(default_gemm_library("NEON", true), GemmLibrary::onednn);
+  EXPECT_EQ(default_gemm_library("NEON", false), GemmLibrary::cblas);
+}
+
 TEST(PackedProduct, IsRightOnEveryInstructionSetAndForEveryLastRow) {
   CpuDevice device(GemmLibrary::builtin);
   device.allocator().disable_caching();
