@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <set>
 #include <stdexcept>
 #include <string_view>
 
@@ -23,7 +24,8 @@ std::vector<char*> pointers_to(Words& words) {
   return pointers;
 }
 
-// The first definition of a name wins. The tests themselves may have been started by a cluster's launcher.
+// The first definition of a name wins; the others go, since a shell would take the last. The tests themselves may have
+// been started by a cluster's launcher.
 Words environment_with(Words variables) {
   variables.insert(variables.end(), {"TERM=xterm", "OMP_WAIT_POLICY=passive"});
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -32,7 +34,12 @@ Words environment_with(Words variables) {
                               variable.starts_with("PMI") || variable.starts_with("WORLD_SIZE=");
     if (!is_launchers) variables.emplace_back(variable);
   }
-  return variables;
+  std::set<std::string> names;
+  Words distinct;
+  for (const std::string& variable : variables) {
+    if (names.insert(variable.substr(0, variable.find('='))).second) distinct.push_back(variable);
+  }
+  return distinct;
 }
 
 }  // namespace
@@ -50,8 +57,8 @@ Process::Process(const std::filesystem::path& folder, Words arguments, const Lau
   if (id_ < 0) throw std::runtime_error("cannot fork");
   if (id_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  dup2(launch.stdout_to.value_or(open(out.c_str(), O_WRONLY)), STDOUT_FILENO);
-  dup2(open(err.c_str(), O_WRONLY), STDERR_FILENO);
+  dup2(launch.stdout_to.value_or(open(out.c_str(), O_WRONLY | O_CLOEXEC)), STDOUT_FILENO);
+  dup2(open(err.c_str(), O_WRONLY | O_CLOEXEC), STDERR_FILENO);
   const rlimit file_size{static_cast<rlim_t>(launch.max_file_bytes), static_cast<rlim_t>(launch.max_file_bytes)};
   if (launch.max_file_bytes > 0) setrlimit(RLIMIT_FSIZE, &file_size);
   if (chdir(folder.c_str()) == 0) execvpe(argv[0], argv.data(), envp.data());
