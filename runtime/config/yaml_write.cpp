@@ -63,6 +63,16 @@ YAML::Emitter& emit_text(YAML::Emitter& out, std::string_view text) {
   return out << with_stand_ins(text);
 }
 
+// A key that is written with more than 1,024 characters must follow "? ", and a byte takes up to four.
+YAML::Emitter& emit_key(YAML::Emitter& out, std::string_view key) {
+  constexpr size_t kMaxBareKeyBytes = 255;
+  out << YAML::Key;
+  if (key.size() <= kMaxBareKeyBytes) return emit_text(out, key) << YAML::Value;
+  emit_text(out << YAML::LongKey << YAML::Newline, key);  // yaml-cpp leaves out the space in a flow mapping
+  out.SetMapFormat(YAML::Auto);                           // and may keep LongKey for the keys that follow
+  return out << YAML::Value;
+}
+
 void emit(YAML::Emitter& out, const ConfigNode& node) {
   if (node.kind == Kind::null) {
     out << YAML::Null;
@@ -76,7 +86,7 @@ void emit(YAML::Emitter& out, const ConfigNode& node) {
   } else {
     if (node.children.empty()) out << YAML::Flow;
     out << YAML::BeginMap;
-    for (const ConfigNode& entry : node.children) emit(emit_text(out << YAML::Key, entry.key) << YAML::Value, entry);
+    for (const ConfigNode& entry : node.children) emit(emit_key(out, entry.key), entry);
     out << YAML::EndMap;
   }
 }

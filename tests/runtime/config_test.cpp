@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <map>
+
 #include "runtime/config/section.h"
 #include "runtime/config/yaml.h"
 #include "runtime/text.h"
@@ -30,6 +32,32 @@ TEST(Yaml, WritesWhatItReadsBack) {
       parse_yaml("{a: 'null', b: null, c: '*.bin', d: 'x: y', e: [], f: {}, g: [{h: é}], i: ''}", "f");
   for (const bool one_line : {false, true}) EXPECT_EQ(flat(to_yaml(node, one_line)), to_yaml(node, true));
   EXPECT_EQ(parse_yaml(to_yaml(node), "f").find("a")->text, "null");
+}
+
+void expect_key_to_survive(const std::string& spelling, const std::string& name) {
+  const ConfigNode node = parse_yaml(
+      fmt::format(R"({{? "{0}" : {{x: 1}}, a: [{{? "{0}" : [2]}}], b: [3, {{c: 4, ? "{0}" : 5}}]}})", spelling), "f");
+  for (const bool one_line : {false, true}) {
+    const ConfigNode copy = parse_yaml(to_yaml(node, one_line), "f");
+    EXPECT_EQ(copy.children.at(0).key, name);
+    EXPECT_EQ(copy.children.at(1).children.at(0).children.at(0).key, name);
+    EXPECT_EQ(copy.children.at(2).children.at(1).children.at(1).key, name);
+    EXPECT_EQ(to_yaml(copy), to_yaml(node));
+  }
+}
+
+TEST(Yaml, WritesKeysOfEveryAllowedLength) {
+  const std::map<std::string, std::string> characters = {
+      {"k", "k"}, {R"(\x01)", "\x01"}, {R"(\")", "\""}, {R"(\uffff)", "\xef\xbf\xbf"}};
+  for (const auto& [escape, character] : characters) {
+    for (const size_t bytes : {255, 256, 600, 1008}) {
+      std::string spelling;
+      std::string name;
+      for (; name.size() < bytes; name += character) spelling += escape;
+      SCOPED_TRACE(fmt::format("{} bytes of {}", bytes, escape));
+      expect_key_to_survive(spelling, name);
+    }
+  }
 }
 
 TEST(Yaml, RefusesWhatWouldBeMisread) {
