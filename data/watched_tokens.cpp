@@ -62,8 +62,14 @@ void WatchedTokens::require_same_content(const TokenFile& file, const Watch& wat
   const ShardRecord* record =
       watch.was_written && manifest != manifests_.end() ? manifest->find(file.path.filename()) : nullptr;
   const bool is_sampled = source_info.checksum_is_sampled;
-  const bool is_same = InputFile(file.path).size() == file.bytes() && checksum_of(file) == watch.checksum &&
-                       (!is_sampled || record == nullptr || digest_file(file.path).checksum == record->checksum);
+  bool is_same = false;
+  try {
+    is_same = InputFile(file.path).size() == file.bytes() && checksum_of(file) == watch.checksum &&
+              (!is_sampled || record == nullptr || digest_file(file.path).checksum == record->checksum);
+  } catch (const InputError&) {
+    if (stamp_of(file) == watch.stamp) throw;
+    return;  // it was moved or deleted just now; whatever takes its name has a new stamp, and is compared in its turn
+  }
   if (!is_same) {
     reject(
         "{} changed while it was in use{}: it now holds other tokens; restore it, or add --force to go on with those",

@@ -2,8 +2,10 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "data/file_set.h"
 #include "data/manifest.h"
@@ -73,7 +75,32 @@ TEST_P(ChangedShard, ThatKeepsItsTokensDoesNotStopTheRun) {
   kill(process_of(0), SIGUSR1);
   const Outcome outcome = process.wait();
   EXPECT_TRUE(succeeds(outcome));
-  EXPECT_EQ(outcome.err, "");
+  EXPECT_EQ(count_of(outcome.err, "warning"), 0) << outcome.err;  // MPI may have its own remarks on the machine
+}
+
+// A touch makes each read compare the file, by name, so the name is likely to go in the middle of a comparison.
+TEST(TouchedShard, MayLoseItsNameAtAnyMoment) {
+  const TempDir dir;
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    const fs::path shard = dir.write("train.bin", gpt2_shard(counting_ids(210, 29)));
+    FileSet set;
+    set.patterns = {shard};
+    const std::unique_ptr<TokenSource> source = open_file_set(set, {}, nullptr, 256).source;
+    std::vector<int32_t> before(4);
+    source->read(0, before);
+    fs::last_write_time(shard, fs::last_write_time(shard) + std::chrono::seconds(1));
+    const std::jthread remover([&] {
+      usleep(500);
+      fs::remove(shard);
+    });
+    std::vector<int32_t> ids(4);
+    const auto read_until_gone = [&] {
+      while (fs::exists(shard)) source->read(0, ids);
+      source->read(0, ids);
+    };
+    ASSERT_EQ(input_error_of(read_until_gone), "no error");
+    ASSERT_EQ(ids, before);
+  }
 }
 
 TEST_P(ChangedShard, BetweenTwoStartsIsRefused) {
