@@ -38,7 +38,10 @@ dependencies:
   - cuda-nvcc
   - cuda-cudart-dev
   - cuda-cudart-static
+  - cuda-nvrtc-dev
   - cuda-nvtx-dev
+  - cudnn>=9
   - libcublas-dev
   - libcusolver-dev
   - nccl
+  - pip  # for scripts/setup.sh, which fetches cuDNN's front end and CUTLASS

@@ -8,7 +8,7 @@ add_custom_target(lathe_version COMMAND ${write_version} BYPRODUCTS ${version_so
 lathe_library(apps
   doctor.cpp eval.cpp export.cpp plan.cpp report.cpp sample.cpp sweep.cpp train.cpp
   bench_optim.cpp bench_step.cpp bench/ceilings.cpp bench/optimizer_bench.cpp bench/step_profile.cpp bench/timing.cpp
-  optim_list.cpp optim_replay.cpp bench/step_report.cpp train/trace.cpp
+  optim_list.cpp optim_replay.cpp bench/fast_path_gains.cpp bench/step_report.cpp train/trace.cpp
   ranks.cpp saved_run.cpp self_check.cpp terminal.cpp ${version_source}
   train/branch.cpp train/config.cpp train/config_file.cpp train/event_file.cpp train/init_from.cpp train/loop.cpp
   train/memory.cpp train/metrics.cpp train/progress.cpp train/resume.cpp train/run_data.cpp train/run_folder.cpp

@@ -11,6 +11,7 @@
 #include "dist/launcher.h"
 #include "model/transformer.h"
 #include "optim/routing.h"
+#include "runtime/cuda/choices.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
 
@@ -89,6 +90,7 @@ class BenchOptimCommand final : public Command {
     RunConfig config = load_run_config(config_path_, overrides_);
     const std::vector<OptimizerConfig> optimizers = choose_optimizers(config);
     Device& device = open_configured_device(config);
+    cuda::set_choice_settings({.may_time = !config.dist.reproducible});
     const Precision precision = settle_precision(config, device.kind());
     const std::vector<Weights*> models = declare_models(config.model);
     check_room(optimizers, precision, device);

@@ -1,10 +1,11 @@
 // lathe bench: a training step's time by op, beside what the machine allows. It runs on random tokens, so it reads no
-// data, and it writes nothing.
+// data, and it writes nothing but a GPU's choices of kernels, to the user's cache.
 #include <fmt/core.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 
+#include "apps/bench/fast_path_gains.h"
 #include "apps/bench/optimizer_bench.h"
 #include "apps/bench/step_report.h"
 #include "apps/bench/timing.h"
@@ -16,8 +17,10 @@
 #include "dist/scratch.h"
 #include "model/transformer.h"
 #include "optim/optimizer.h"
+#include "runtime/cuda/fast_paths.h"
 #include "runtime/host/parallel.h"
 #include "runtime/random.h"
+#include "runtime/require.h"
 #include "runtime/tape.h"
 #include "runtime/text.h"
 
@@ -92,6 +95,7 @@ class BenchCommand final : public Command {
     arguments.positional("CONFIG", config_path_, "A YAML file, for its model, batch, optimizer, device and precision");
     arguments.overrides(overrides_, "Changes to it, as in train.seq_len=1024");
     arguments.option("--seconds", seconds_, kNonNegative, "How long to repeat the step");
+    arguments.flag("--fast-paths", fast_paths_, "On a GPU, time the step without each fast path in turn instead");
     arguments.flag("--json", json_, "Print one JSON object");
   }
 
@@ -99,6 +103,10 @@ class BenchCommand final : public Command {
     require_single_process();
     RunConfig config = load_run_config(config_path_, overrides_);
     Device& device = open_configured_device(config);
+    if (fast_paths_ && (json_ || device.kind() != DeviceKind::cuda)) {
+      reject("--fast-paths prints a table of a GPU's fast paths; set device=cuda, and leave out --json");
+    }
+    cuda::set_choice_settings({.may_time = !config.dist.reproducible});
     const Precision precision = settle_precision(config, device.kind());
     Weights weights;
     Transformer model(config.model, weights);
@@ -107,6 +115,8 @@ class BenchCommand final : public Command {
     const ShardPlan plan = plan_shards(registry, config.optimizer, {}, 1);
     check_memory(config, rank_costs(registry, plan, {precision, config.train.micro_batches()}), {0}, precision.compute,
                  device, update_scratch_bytes(registry, config.optimizer, plan, device.kind(), thread_count()));
+
+    if (fast_paths_) return compare_fast_paths(config, model, weights, device, precision);
 
     // The ceilings need memory of their own, so they come before the model's.
     OptimizerBench updates(device, precision, config.seed, registry.parameter_count());
@@ -140,6 +150,8 @@ class BenchCommand final : public Command {
     measured.product_rate = ceilings.product_rate();
     measured.bandwidth = bandwidth;
     measured.peak_flops = config.train.peak_flops ? config.train.peak_flops : device.peak_flops(precision.compute);
+    measured.products = cuda::choices_in_use();
+    measured.fast_paths = cuda::fast_paths_taken();
     print_line(json_ ? json_of(measured) : table_of(measured));
     if (!json_ && update.cycle.period > 1) {
       print_line(fmt::format("the optimizer was timed apart, as in a long run: a {} in every {} steps",
@@ -149,9 +161,21 @@ class BenchCommand final : public Command {
   }
 
  private:
+  void compare_fast_paths(const RunConfig& config, const Transformer& model, Weights& weights, Device& device,
+                          Precision precision) const {
+    weights.allocate(device, precision);
+    weights.initialize(config.seed);
+    Optimizer optimizer(config.optimizer, weights, config.seed);
+    int64_t steps = 0;
+    const auto step = [&] { take_step(config, model, optimizer, ++steps); };
+    print_line(fast_path_gains(device, config.train.deterministic_attention, step, seconds_));
+    require_output_written();
+  }
+
   std::string config_path_;
   std::vector<std::string> overrides_;
   float seconds_ = 5;
+  bool fast_paths_ = false;
   bool json_ = false;
 };
 

@@ -9,12 +9,18 @@
 #include "apps/terminal.h"
 #include "apps/version.h"
 #include "dist/launcher.h"
+#include "dist/nccl_communicator.h"
 #include "runtime/cuda/fast_paths.h"
+#include "runtime/cuda/libraries.h"
 #include "runtime/cuda/open.h"
 #include "runtime/text.h"
 
 namespace lathe {
 namespace {
+
+void list(const std::vector<Library>& libraries) {
+  for (const Library& library : libraries) print_line(fmt::format("  {} {}", library.name, library.version));
+}
 
 void describe_device(const Device& device) {
   print_line(fmt::format("\n{}: {}", name_of(device.kind()), device.description()));
@@ -24,7 +30,8 @@ void describe_device(const Device& device) {
     print_line(
         fmt::format("  {} peak: {}", name_of(type), peak ? fmt::format("{:.3g} TFLOP/s", *peak / 1e12) : "unknown"));
   }
-  for (const Library& library : device.libraries()) print_line(fmt::format("  {} {}", library.name, library.version));
+  list(device.libraries());
+  if (device.kind() == DeviceKind::cuda) list({{"NCCL", nccl_version()}});
 }
 
 bool is_healthy(Device& device) {
@@ -67,6 +74,10 @@ class DoctorCommand final : public Command {
       if (!has_no_wrong_fast_path()) problems.emplace_back("a fast path of the GPU is wrong, and runs will avoid it");
     } else {
       print_line("\ncuda: " + gpu.detail);
+      if (const std::vector<Library> libraries = cuda::library_versions(); !libraries.empty()) {
+        list(libraries);
+        list({{"NCCL", nccl_version()}});
+      }
       if (gpu.state == cuda::GpuState::unusable) problems.emplace_back("there is a GPU, but it cannot be used");
     }
     if (!problems.empty()) throw std::runtime_error(join_words(problems, "and"));

@@ -29,6 +29,7 @@ struct Forecast {
   ShardPlan plan;
   std::vector<RankCost> ranks;
   std::vector<int64_t> activation_bytes;  // by rank, with the update's temporaries
+  int64_t workspace_bytes = 0;            // the part of each that is cuDNN's
   int64_t traffic_bytes = 0;              // of a step, over all ranks
 };
 
@@ -55,11 +56,15 @@ Forecast forecast(RunConfig& config, const Registry& registry, int world_size) {
   result.ranks = rank_costs(registry, result.plan, result.options);
   const int64_t activations = rank_activation_bytes(config, result.device, result.options.precision.compute, world_size,
                                                     config.train.micro_batch_size, config.train.recompute);
+  if (result.device == DeviceKind::cuda) {
+    result.workspace_bytes =
+        attention_workspace_bytes(config, result.options.precision.compute, config.train.micro_batch_size);
+  }
   const int threads = static_cast<int>(config.train.threads.value_or(std::max(1, thread_count() / world_size)));
   const std::vector<int64_t> scratch =
       update_scratch_bytes(registry, config.optimizer, result.plan, result.device, threads);
   for (int rank = 0; rank < world_size; ++rank)
-    result.activation_bytes.push_back(activations + scratch[rank % result.plan.shard_size]);
+    result.activation_bytes.push_back(activations + result.workspace_bytes + scratch[rank % result.plan.shard_size]);
   for (const RankCost& rank : result.ranks) result.traffic_bytes += rank.received_bytes;
   return result;
 }
@@ -80,12 +85,13 @@ std::string as_json(const Forecast& forecast, const RunConfig& config, const Reg
       R"({{"world_size":{},"zero_stage":{},"shard_size":{},"device":"{}","precision":"{}","parameters":{},)"
       R"("active_parameters":{},"batch_size":{},"micro_batch_size":{},"comm_bytes_per_step":{},)"
       R"("imbalance":{{"optimizer_flops":{},"state_bytes":{}}},"largest_piece":{{"param":"{}","elements":{}}},)"
-      R"("ranks":[{}]}})",
+      R"("attention_workspace_bytes":{},"ranks":[{}]}})",
       plan.world_size(), plan.stage, plan.shard_size, name_of(forecast.device),
       name_of(forecast.options.precision.compute), registry.parameter_count(),
       registry.parameter_count() - inactive_parameters(config.model), config.train.batch_size,
       config.train.micro_batch_size, forecast.traffic_bytes, imbalance.flops, imbalance.state_bytes,
-      registry.params()[plan.largest_piece_param].name, plan.largest_piece_elements, ranks.substr(1));
+      registry.params()[plan.largest_piece_param].name, plan.largest_piece_elements, forecast.workspace_bytes,
+      ranks.substr(1));
 }
 
 constexpr std::array kColumns = {"weights", "gradients", "state", "activations", "memory", "update FLOPs", "received"};
@@ -148,6 +154,9 @@ std::string as_text(const Forecast& forecast, const RunConfig& config, const Reg
   text += labelled("batch", fmt::format("{} x {} tokens, in micro-batches of {}{}", train.batch_size, train.seq_len,
                                         train.micro_batch_size, train.recompute ? ", recomputed" : ""));
   text += "\n" + table(forecast) + "\n";
+  if (forecast.workspace_bytes > 0) {
+    text += labelled("attention", format_bytes(forecast.workspace_bytes) + " of the activations are cuDNN's workspace");
+  }
   text += labelled("traffic", format_bytes(forecast.traffic_bytes) + " a step, over all ranks");
   return text + labelled("limit", fmt::format("the largest piece that cannot be cut is {} elements of {}",
                                               format_count(plan.largest_piece_elements),

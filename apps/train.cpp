@@ -13,9 +13,12 @@
 #include "apps/train/summary.h"
 #include "dist/scratch.h"
 #include "runtime/config/yaml.h"
+#include "runtime/cuda/choices.h"
+#include "runtime/cuda/fast_paths.h"
 #include "runtime/host/parallel.h"
 #include "runtime/nan_check.h"
 #include "runtime/require.h"
+#include "runtime/text.h"
 
 namespace lathe {
 namespace {
@@ -47,6 +50,13 @@ bool awaits_validation(Communicator& world, const RunFolder& folder, int64_t ste
   bool awaits = false;
   on_first_rank(world, [&] { awaits = MetricsLog::awaits_validation(folder, step); });
   return !from_first_rank(world, awaits ? "yes" : "").empty();
+}
+
+// What the clock or a cache says can differ between two runs, so reproducible mode asks neither.
+void keep_kernel_choices(const RunConfig& config, const RunFolder& folder, const StartingPoint& from) {
+  cuda::ChoiceSettings settings{.run = folder.kernel_choices_path(), .may_time = !config.dist.reproducible};
+  if (from.parent()) settings.parent = RunFolder(run_folder_of(*from.parent())).kernel_choices_path();
+  cuda::set_choice_settings(settings);
 }
 
 void record_failure(const RunFolder& folder) {
@@ -155,6 +165,7 @@ class TrainCommand final : public Command {
     });
     try {
       folder.require_shared(world);
+      keep_kernel_choices(config, folder, from);
       if (from.parent()) {  // from here on, the branch needs nothing of its parent
         folder.checkpoints().save({position, to_yaml(config.resolved), data.checksums()}, weights, optimizer, 1,
                                   &parallel);
@@ -165,6 +176,9 @@ class TrainCommand final : public Command {
                       since_launch);
       if (owes_validation) trainer.catch_up_on_validation();
       trainer.run();
+      if (const auto paths = cuda::fast_paths_taken(); !paths.empty()) {
+        print_line("fast paths taken: " + join_words(paths, "and"));
+      }
     } catch (const std::exception&) {
       if (trace) trace->finish_after_failure();
       record_failure(folder);

@@ -1,4 +1,4 @@
-# Finds the CUDA toolkit and cuDNN, chooses the GPU architectures, and sets LATHE_WITH_CUDA and LATHE_WITH_CUDNN.
+# Finds the CUDA toolkit and NVIDIA's libraries, chooses the GPU architectures, and sets LATHE_WITH_CUDA.
 lathe_switch(CUDA cuda_wanted "Use the CUDA toolkit, for GPUs")
 
 set(LATHE_WITH_CUDA OFF)
@@ -84,7 +84,7 @@ find_package(CUDAToolkit REQUIRED)
 set(LATHE_WITH_CUDA ON)
 message(STATUS "CUDA ${CUDAToolkit_VERSION}, for architectures ${CMAKE_CUDA_ARCHITECTURES}")
 
-include(Cudnn)
+include(CudaLibraries)
 
 # CMake learned nvcc's flag for C++20 in 3.25.2.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -13,7 +13,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/lathe)
 set_target_properties(lathe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS lathe)
 
-install(FILES README.md DESTINATION ${share_dir})
+install(FILES README.md CHANGELOG.md DESTINATION ${share_dir})
 install(DIRECTORY configs docs examples DESTINATION ${share_dir})
 install(CODE "set(source_dir [[${PROJECT_SOURCE_DIR}]])
               set(share_dir [[${share_dir}]])

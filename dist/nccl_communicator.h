@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include "dist/communicator.h"
 
@@ -20,5 +21,8 @@ struct NcclLaunch {
 // a build without CUDA. A GPU's calls have no timeout, so when a peer fails or stalls from here on, nothing is thrown:
 // the process prints the cause and ends with status 1.
 std::unique_ptr<Communicator> start_nccl(const NcclLaunch& launch);
+
+// "2.28.9", or "not found" and the fix. Needs no GPU.
+std::string nccl_version();
 
 }  // namespace lathe

@@ -64,8 +64,8 @@ void Transformer::rebalance(const StepSummary& step) const {
 Tensor Transformer::logits(const Tensor& tokens) const { return project_to_vocabulary(run_blocks(embed(tokens))); }
 
 Tensor Transformer::next_token_logits(const Tensor& tokens) const {
-  const PausedTape paused;
-  return last_logits(run_blocks(embed(tokens)));
+  KvCache cache;
+  return next_token_logits(tokens, cache);
 }
 
 Tensor Transformer::next_token_logits(const Tensor& tokens, KvCache& cache) const {

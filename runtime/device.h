@@ -48,6 +48,10 @@ class Device : public Kernels {
 
   // Asks that a matrix get the same bits whatever else is in its batch, even at a cost. Host devices always do.
   virtual void set_batch_invariant(bool /*invariant*/) {}
+  // With false, attention's gradient may add its terms in any order, so that its last bits vary from run to run.
+  virtual void set_deterministic_attention(bool /*deterministic*/) {}
+  // Whether attention's gradient takes the memory of runtime/attention_workspace.h.
+  virtual bool has_attention_workspace() const { return false; }
 
  protected:
   Device(DeviceKind kind, CachingAllocator::System memory) : kind_(kind), allocator_(std::move(memory)) {}

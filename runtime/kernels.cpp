@@ -17,22 +17,19 @@ Tensor transposed_matrix(const Tensor& x) {
   return is_vector ? x.reshaped({x.size(1), x.size(0)}) : x.transposed();
 }
 
+void Kernels::prompt_attention(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
+  attention_forward(out, lse, qkv, layout);
+}
+
 void Kernels::activated_linear(const ActivatedLinear& args) {
   matmul(args.h, args.x, transposed_matrix(args.weight), {.bias = args.bias});
   activation_forward(args.y, args.h, args.activation);
 }
 
-void Kernels::activated_linear_backward(const Tensor& h, const Tensor& scratch, const Tensor& dy,
-                                        const Tensor& next_weight, Activation activation) {
-  matmul(scratch, dy, next_weight, {});
-  activation_backward(h, scratch, h, activation);
-}
-
-void Kernels::linear_gradients(const GradientTarget& dweight, const GradientTarget& dbias, const Tensor& dy,
-                               const Tensor& x) {
-  matmul(dweight.tensor, transposed_matrix(dy), x, {.beta = dweight.accumulate ? 1.0f : 0.0f});
-  if (!dbias.tensor) return;
-  reduce(dbias.tensor.reshaped({1, -1}), dy.reshaped({1, dy.size(0), dy.size(1)}), Reduction::sum, dbias.accumulate);
+SummedGradient Kernels::activated_linear_backward(const ActivatedLinearBackward& args) {
+  matmul(args.scratch, args.dy, args.next_weight, {});
+  activation_backward(args.h, args.scratch, args.h, args.activation);
+  return {args.h};
 }
 
 void Kernels::head_loss(const HeadLoss& args) {

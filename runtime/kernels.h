@@ -25,6 +25,13 @@ struct GradientTarget {
   bool accumulate = false;
 };
 
+// The gradient of an activation [..., C]. A bias's gradient is the sum of its rows, which the kernel that writes them
+// can start on without another pass.
+struct SummedGradient {
+  Tensor values{};
+  Tensor partial_sums{};  // optional: fp32 [n, C], whose rows add up to what the rows of `values` do
+};
+
 // Where a square factor may be other than zero. The diagonal belongs to both triangles.
 enum class Triangle : uint8_t { both, upper, lower };
 
@@ -81,6 +88,7 @@ struct NormBackward {
   Tensor x{};     // s, what was normalized
   Tensor stats{};
   Tensor weight{};
+  Tensor* partial_sums = nullptr;  // optional: where a back end may put those of dx (see SummedGradient)
 };
 
 // h = x weight' + bias, and y = activation(h), with activation_forward's shapes.
@@ -91,6 +99,16 @@ struct ActivatedLinear {
   Tensor weight{};  // [F, C], or [2F, C] for swiglu
   Tensor bias{};    // optional
   Activation activation = Activation::gelu;
+};
+
+// The gradient of h, where dy is that of activation(h) next_weight'. Both h and scratch may be overwritten.
+struct ActivatedLinearBackward {
+  Tensor h{};
+  Tensor scratch{};      // laid out like activation(h)
+  Tensor dy{};           // [N, C]
+  Tensor next_weight{};  // [C, F]
+  Activation activation = Activation::gelu;
+  bool wants_partial_sums = false;
 };
 
 struct HeadLoss {
@@ -145,6 +163,8 @@ class Kernels {
   // out [B, T, H D] = softmax(q k' / sqrt(D)) v over positions up to the query's own.
   // lse, fp32 [B, H, T], is the natural log of each row's sum of exp(scaled score). T x T is never stored.
   virtual void attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) = 0;
+  // The same for a prompt, whose length may never come again, so that preparing for it would not pay.
+  virtual void prompt_attention(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout);
   // Overwrites all of dqkv.
   virtual void attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
                                   const Tensor& qkv, const HeadLayout& layout) = 0;
@@ -156,13 +176,8 @@ class Kernels {
 
   // A product and the pass that follows it, which a back end may fuse. By default each is the two kernels in turn.
   virtual void activated_linear(const ActivatedLinear& args);
-  // Overwrites h with its gradient, where dy [N, C] is that of activation(h) next_weight'. scratch is laid out like
-  // activation(h), and is left with any values.
-  virtual void activated_linear_backward(const Tensor& h, const Tensor& scratch, const Tensor& dy,
-                                         const Tensor& next_weight, Activation activation);
-  // dweight [F, C] = dy' x, and dbias [F] = the sum of dy's rows, if it is wanted.
-  virtual void linear_gradients(const GradientTarget& dweight, const GradientTarget& dbias, const Tensor& dy,
-                                const Tensor& x);
+  // The result's values are in h or in scratch.
+  virtual SummedGradient activated_linear_backward(const ActivatedLinearBackward& args);
 
   // losses[i] = -log softmax(logits[i, :vocab])[targets[i]], for logits [N, Vpad]. Unless grad_scale is 0, the
   // logits are overwritten by grad_scale * (softmax - one_hot), with zeros in the padding.

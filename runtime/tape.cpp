@@ -22,31 +22,37 @@ struct InsideBackward {
 
 }  // namespace
 
-Tensor Backward::take(int output) {
-  const Tensor gradient = std::exchange(tape_.slots_[outputs_.at(output)].gradient, {});
-  return gradient ? contiguous(gradient) : gradient;
+Tensor Backward::take(int output) { return take_summed(output).values; }
+
+SummedGradient Backward::take_summed(int output) {
+  SummedGradient gradient = std::exchange(tape_.slots_[outputs_.at(output)].gradient, {});
+  if (gradient.values) gradient.values = contiguous(gradient.values);
+  return gradient;
 }
 
 bool Backward::wants(int input) const { return inputs_.at(input) >= 0; }
 
-void Backward::give(int input, Tensor gradient) {
+void Backward::give(int input, Tensor gradient) { give_summed(input, {std::move(gradient)}); }
+
+void Backward::give_summed(int input, SummedGradient gradient) {
   if (!wants(input)) return;
   Tape::Slot& slot = tape_.slots_[inputs_[input]];
-  LATHE_REQUIRE(gradient && gradient.shape() == slot.shape, "an op gave {} as the gradient of an input of shape {}",
-                describe(gradient), to_string(slot.shape));
-  if (slot.gradient) {
+  const Tensor& values = gradient.values;
+  LATHE_REQUIRE(values && values.shape() == slot.shape, "an op gave {} as the gradient of an input of shape {}",
+                describe(values), to_string(slot.shape));
+  if (const Tensor& earlier = slot.gradient.values) {
     // Gradients may be shared (add gives one tensor to both inputs), so only an unshared one is overwritten.
-    const bool in_place = slot.gradient.is_unique() && slot.gradient.is_contiguous();
-    const Tensor sum = in_place ? slot.gradient : empty_like(slot.gradient);
-    add_into(sum, slot.gradient, gradient);
-    slot.gradient = sum;
+    const Tensor sum = earlier.is_unique() && earlier.is_contiguous() ? earlier : empty_like(earlier);
+    add_into(sum, earlier, values);
+    slot.gradient = {sum};
   } else {
-    slot.gradient = gradient.dtype() == slot.dtype ? std::move(gradient) : contiguous(gradient, slot.dtype);
+    if (values.dtype() != slot.dtype) gradient.values = contiguous(values, slot.dtype);
+    slot.gradient = std::move(gradient);
   }
 }
 
 Tensor Backward::reclaim(int input) {
-  const Tensor gradient = wants(input) ? std::exchange(tape_.slots_[inputs_[input]].gradient, {}) : Tensor();
+  const Tensor gradient = wants(input) ? std::exchange(tape_.slots_[inputs_[input]].gradient, {}).values : Tensor();
   return gradient ? contiguous(gradient) : gradient;
 }
 
@@ -76,10 +82,13 @@ Tensor Tape::watch(Tensor x) {
   return x;
 }
 
-Tensor Tape::gradient(const Tensor& watched) const {
+Tensor Tape::gradient(const Tensor& watched) const { return summed_gradient(watched).values; }
+
+SummedGradient Tape::summed_gradient(const Tensor& watched) const {
   LATHE_REQUIRE(finished_ && tracks(watched), "gradient() needs a tensor returned by watch(), after backward()");
-  const Tensor& gradient = slots_[watched.variable().index].gradient;
-  return gradient ? gradient : Tensor::zeros(watched.device(), watched.shape(), watched.dtype());
+  const SummedGradient& gradient = slots_[watched.variable().index].gradient;
+  if (gradient.values) return gradient;
+  return {Tensor::zeros(watched.device(), watched.shape(), watched.dtype())};
 }
 
 void Tape::record(const std::vector<const Tensor*>& inputs, std::vector<Param> params,
@@ -125,13 +134,13 @@ void Tape::backward(const Tensor& output, Tensor gradient) {
 }
 
 void Tape::run(Op& op) {
-  const auto has_gradient = [&](int index) { return static_cast<bool>(slots_[index].gradient); };
+  const auto has_gradient = [&](int index) { return static_cast<bool>(slots_[index].gradient.values); };
   if (op.outputs.empty() || std::any_of(op.outputs.begin(), op.outputs.end(), has_gradient)) {
     const Span span({op.span.name, op.span.block, true});
     Backward pass(*this, op.inputs, op.outputs);
     op.backward(pass);
     for (const int input : op.inputs) {
-      if (input >= 0) NanCheck::expect(slots_[input].gradient, "the gradient", "an input");
+      if (input >= 0) NanCheck::expect(slots_[input].gradient.values, "the gradient", "an input");
     }
     NanCheck::verify();
   }

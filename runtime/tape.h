@@ -10,6 +10,7 @@
 #include <functional>
 #include <vector>
 
+#include "runtime/kernels.h"
 #include "runtime/profile.h"
 #include "runtime/tensor.h"
 #include "runtime/weights.h"
@@ -24,10 +25,14 @@ class Backward {
   // Hands over an output's gradient, contiguous and of the output's type. Absent only for an unused output of an op
   // with several.
   Tensor take(int output = 0);
+  // The same, with any partial sums that came with it.
+  SummedGradient take_summed(int output = 0);
   // Whether anything upstream needs this input's gradient.
   bool wants(int input) const;
   // Adds to an input's gradient.
   void give(int input, Tensor gradient);
+  // The same. The partial sums are dropped if the input is given anything else.
+  void give_summed(int input, SummedGradient gradient);
   // Removes and returns what the input has been given so far, if anything, for a kernel that can add it for free.
   Tensor reclaim(int input);
   // Whether `gradient` is the one that Tape::backward started from, unchanged.
@@ -63,6 +68,7 @@ class Tape {
   bool tracks(const Tensor& x) const;
   // Zeros if the loss does not depend on it.
   Tensor gradient(const Tensor& watched) const;
+  SummedGradient summed_gradient(const Tensor& watched) const;
 
   // Differentiates an fp32 scalar. A tape can be run once.
   void backward(const Tensor& loss);
@@ -89,7 +95,7 @@ class Tape {
   struct Slot {
     Shape shape;
     DType dtype;
-    Tensor gradient;
+    SummedGradient gradient;
   };
 
   int track(Tensor& x);

@@ -23,9 +23,11 @@ has_nvidia_gpu() {
 }
 
 # Looks where cmake/Cuda.cmake does.
-has_nvcc() {
-  PATH=$PATH:${CUDA_HOME:-}/bin:${CUDA_PATH:-}/bin:/usr/local/cuda/bin:/opt/cuda/bin have "${CUDACXX:-nvcc}"
+nvcc_path() {
+  PATH=$PATH:${CUDA_HOME:-}/bin:${CUDA_PATH:-}/bin:/usr/local/cuda/bin:/opt/cuda/bin command -v "${CUDACXX:-nvcc}"
 }
+
+has_nvcc() { nvcc_path >/dev/null; }
 
 # How many compilers to run at once: one per core, as long as each has 1.5 GiB. LATHE_JOBS overrides it.
 job_count() {

@@ -17,12 +17,11 @@ for setting in "$@"; do
   [[ $setting != out=* ]] || run=${setting#out=}
 done
 
-scripts/setup.sh build
-
 # Compiling kernels takes minutes, which only a GPU repays. Every script states both options, so that none inherits
 # another's choice from CMake's cache.
-cuda=OFF
-if has_nvidia_gpu; then cuda=AUTO; fi
+cuda=OFF packages=cpu
+if has_nvidia_gpu; then cuda=AUTO packages=build; fi
+scripts/setup.sh $packages
 say "Building build/lathe"
 configure build -DLATHE_TESTS=OFF -DLATHE_CUDA=$cuda --log-level=WARNING
 cmake --build build --target lathe --parallel "$(job_count)"

@@ -2,9 +2,11 @@
 # Usage: scripts/setup.sh [GROUP...]
 #
 # Installs the Debian or Ubuntu packages that are missing, with sudo unless run as root. On another system, or without
-# sudo, it lists them. It never installs CUDA. An active conda environment from environment.yml replaces build and test.
+# sudo, it lists them. An active conda environment from environment.yml replaces those of build and test. It never
+# installs the CUDA toolkit. Where there is one, it fetches cuDNN's front end and CUTLASS (scripts/fetch-nvidia.sh).
 #
 #   build   compilers and libraries (the default)
+#   cpu     the same without NVIDIA's
 #   test    what the tests add
 #   lint    what scripts/lint adds
 #   clang   what scripts/sanitize.sh and scripts/fuzz.sh add
@@ -16,11 +18,12 @@ source "$(dirname "$0")/common.sh"
 
 has_conda_tools() { [[ -n ${CONDA_PREFIX:-} && ${CXX:-} == "$CONDA_PREFIX"/* && -d $CONDA_PREFIX/include/hwy ]]; }
 
-wanted=()
+wanted=() from_nvidia=()
 for group in "${@:-build}"; do
-  if [[ $group == build || $group == test ]] && has_conda_tools; then continue; fi
+  if [[ $group == build || $group == test ]] && has_nvcc; then from_nvidia+=("$group"); fi
+  if [[ $group =~ ^(build|cpu|test)$ ]] && has_conda_tools; then continue; fi
   case $group in
-    build)
+    build | cpu)
       wanted+=(g++ cmake ninja-build ccache pkg-config libdnnl-dev libopenblas-dev liblapacke-dev libhwy-dev
         libcli11-dev libyaml-cpp-dev libfmt-dev nlohmann-json3-dev libxxhash-dev libopenmpi-dev openmpi-bin
         libpcre2-dev libicu-dev libcurl4-openssl-dev zlib1g-dev libzstd-dev)
@@ -35,13 +38,13 @@ for group in "${@:-build}"; do
       usage scripts/setup.sh
       exit
       ;;
-    *) die "there is no group '$group'; use build, test, lint, clang, bundle or deb" ;;
+    *) die "there is no group '$group'; use build, cpu, test, lint, clang, bundle or deb" ;;
   esac
 done
-((${#wanted[@]} > 0)) || exit 0
+if ((${#from_nvidia[@]} > 0)) && ! python3 -m pip --version &>/dev/null; then wanted+=(python3-pip); fi
 
 # lathe does without these. Debian has oneDNN for 64-bit processors only, and Ubuntu has Chromium only as a snap.
-is_optional() { [[ $1 == libdnnl-dev || $1 == ccache || $1 == chromium ]]; }
+is_optional() { [[ $1 == libdnnl-dev || $1 == ccache || $1 == chromium || $1 == python3-pip ]]; }
 
 is_installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }
 
@@ -87,11 +90,12 @@ if have apt-get && have dpkg-query; then
     warn "this system's libhwy-dev is older than 1.0, which lathe needs. Use Debian 12, Ubuntu 24.04 or later, or
   install Highway from https://github.com/google/highway and add its pkgconfig folder to PKG_CONFIG_PATH"
   fi
-else
+elif ((${#wanted[@]} > 0)); then
   warn "this is not Debian or Ubuntu, so nothing is installed. lathe needs this system's equivalents of:
   ${wanted[*]}"
 fi
 
+if ((${#from_nvidia[@]} > 0)); then scripts/fetch-nvidia.sh "${from_nvidia[@]}"; fi
 if [[ -v needs_compiler ]] && has_nvidia_gpu && ! has_nvcc; then
   warn "this machine has an NVIDIA GPU but no nvcc, so lathe is built without CUDA. To use the GPU, install the CUDA
   toolkit (https://developer.nvidia.com/cuda-downloads), put its bin/ on PATH, and run this again"

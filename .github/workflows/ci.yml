@@ -67,6 +67,7 @@ jobs:
           environment-file: environment.yml
       - name: Build, install and train
         run: |
+          scripts/setup.sh
           cmake --preset default -DLATHE_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=80
           cmake --build --preset default --target lathe
           cmake --install build-default --prefix "$CONDA_PREFIX"

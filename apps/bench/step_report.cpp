@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/json_string.h"
 #include "runtime/text.h"
 
 namespace lathe {
@@ -37,6 +38,37 @@ std::string row_of(const OpCost& op, const char* bound, double step_seconds) {
                      has_floor ? figure(op.seconds / op.floor_seconds) : "");
 }
 
+// 0 for a way that did not run.
+double rate_of(const cuda::Choice& choice, int way) {
+  return choice.seconds[way] > 0 ? choice.flops / choice.seconds[way] : 0;
+}
+
+std::string gpu_table(const StepReport& report) {
+  constexpr std::string_view kProduct = "\n{:>8}{:>11}  {:<44}{}";
+  std::string text;
+  if (!report.products.empty()) {
+    text = "\n" + fmt::format(kProduct, "TFLOP/s", "first way", "fastest way", "product, as timed when it was chosen");
+  }
+  for (const cuda::Choice& choice : report.products) {
+    const auto tera = [&](int way) { return fmt::format("{:.1f}", rate_of(choice, way) / 1e12); };
+    text += fmt::format(kProduct, tera(choice.chosen), tera(0), choice.ways[choice.chosen], choice.work);
+  }
+  return report.fast_paths.empty() ? text : text + "\n\nfast paths taken: " + join_words(report.fast_paths, "and");
+}
+
+std::string gpu_json(const StepReport& report) {
+  std::string products;
+  for (const cuda::Choice& choice : report.products) {
+    products +=
+        fmt::format(R"({}{{"name":{},"way":{},"flops_per_s":{:.6g},"first_way_flops_per_s":{:.6g}}})",
+                    products.empty() ? "" : ",", json_string(choice.work), json_string(choice.ways[choice.chosen]),
+                    rate_of(choice, choice.chosen), rate_of(choice, 0));
+  }
+  std::string paths;
+  for (const std::string& name : report.fast_paths) paths += (paths.empty() ? "" : ",") + json_string(name);
+  return fmt::format(R"("products":[{}],"fast_paths":[{}])", products, paths);
+}
+
 }  // namespace
 
 std::string table_of(const StepReport& report) {
@@ -61,7 +93,8 @@ std::string table_of(const StepReport& report) {
   return text +
          fmt::format(
              "\n{} of activations and scratch at most; {} new blocks of memory and {} page faults in those steps",
-             format_bytes(report.activation_bytes), report.system_allocations, report.page_faults);
+             format_bytes(report.activation_bytes), report.system_allocations, report.page_faults) +
+         gpu_table(report);
 }
 
 std::string json_of(const StepReport& report) {
@@ -75,11 +108,11 @@ std::string json_of(const StepReport& report) {
   const OpCost total = total_of(report);
   return fmt::format(R"({{"steps":{},"step_ms":{:.6g},"floor_ms":{:.6g},"tokens_per_s":{:.6g},"flops":{:.12g},)"
                      R"("product_flops_per_s":{:.6g},"peak_flops_per_s":{},"bytes_per_s":{:.6g},)"
-                     R"("activation_bytes":{},"system_allocations":{},"page_faults":{},"ops":[{}]}})",
+                     R"("activation_bytes":{},"system_allocations":{},"page_faults":{},"ops":[{}],{}}})",
                      report.steps, 1e3 * total.seconds, 1e3 * total.floor_seconds,
                      static_cast<double>(report.tokens_per_step) / total.seconds, total.flops, report.product_rate,
                      report.peak_flops ? fmt::format("{:.6g}", *report.peak_flops) : "null", report.bandwidth,
-                     report.activation_bytes, report.system_allocations, report.page_faults, ops);
+                     report.activation_bytes, report.system_allocations, report.page_faults, ops, gpu_json(report));
 }
 
 }  // namespace lathe

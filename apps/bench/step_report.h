@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "apps/bench/step_profile.h"
+#include "runtime/cuda/choices.h"
 
 namespace lathe {
 
@@ -20,6 +21,8 @@ struct StepReport {
   double product_rate = 0;
   double bandwidth = 0;
   std::optional<double> peak_flops;
+  std::vector<cuda::Choice> products;  // on a GPU, as are the fast paths
+  std::vector<std::string> fast_paths;
 };
 
 std::string table_of(const StepReport& report);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "runtime/random.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {
@@ -62,7 +63,10 @@ double measure_product_rate(Device& device, DType type) {
   int64_t side = 128;
   if (device.kind() == DeviceKind::cpu) side = 1536;
   if (device.kind() == DeviceKind::cuda) side = 8192;
-  const Tensor x = filled(device, {side, side}, type);
+  // A GPU draws less power on equal values, and so runs faster than on real ones. Each row is a window into the noise.
+  std::vector<float> noise(2 * side);
+  for (size_t i = 0; i < noise.size(); ++i) noise[i] = RandomStream(1, Purpose::checking).normal(i);
+  const Tensor x = cloned(Tensor::from_floats(device, {2 * side}, noise, type).strided({side, side}, {1, 1}));
   const Tensor out = empty_like(x);
   return 2 * std::pow(static_cast<double>(side), 3) / best_seconds(device, [&] { matmul_into(out, x, x); });
 }

@@ -61,6 +61,7 @@ TrainConfig read_train_config(Section& keys) {
   keys.read_enum("precision", config.precision, {"auto", "fp32", "bf16"});
   keys.read("master_weights", config.master_weights);
   keys.read("recompute", config.recompute);
+  keys.read("deterministic_attention", config.deterministic_attention);
   keys.read("threads", config.threads, between(1, 1024));
 
   keys.read("eval_every", config.eval_every, kInterval);
@@ -131,6 +132,10 @@ RunConfig read_complete_config(const ConfigNode& tree) {
   config.schedule = read_schedule(schedule, config.train.steps);
   config.optimizer = read_optimizer_config(optimizer);
   config.dist = read_dist_config(dist);
+  if (config.dist.reproducible && !config.train.deterministic_attention) {
+    train.reject("deterministic_attention",
+                 "= false gives other bits in each run, against dist.reproducible; remove one");
+  }
   if (!config.data.val.empty() && config.train.eval_tokens < config.train.seq_len) {
     train.reject("eval_tokens", fmt::format("= {} is less than one sample of train.seq_len = {}; raise it",
                                             config.train.eval_tokens, config.train.seq_len));
@@ -171,7 +176,9 @@ RunConfig reread_run_config(const ConfigNode& tree) {
 Device& open_configured_device(const RunConfig& config) {
   if (config.train.threads) set_thread_count(static_cast<int>(*config.train.threads));
   try {
-    return config.device ? open_device(*config.device) : open_best_device();
+    Device& device = config.device ? open_device(*config.device) : open_best_device();
+    device.set_deterministic_attention(config.train.deterministic_attention);
+    return device;
   } catch (const InputError& error) {
     reject("{}: {}", config.where("device"), error.what());
   }

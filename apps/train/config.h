@@ -34,6 +34,7 @@ struct TrainConfig {
   PrecisionChoice precision = PrecisionChoice::automatic;
   bool master_weights = true;
   bool recompute = false;
+  bool deterministic_attention = true;
   std::optional<int64_t> threads;
 
   int64_t eval_every = 100;
@@ -77,7 +78,7 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
 // For a configuration that has already been run, and so is complete and has given its warnings.
 RunConfig reread_run_config(const ConfigNode& tree);
 
-// Also applies train.threads.
+// Also applies train.threads and train.deterministic_attention.
 Device& open_configured_device(const RunConfig& config);
 
 // Replaces `auto` by bf16 on a GPU and fp32 elsewhere, in the resolved tree too, and returns the result.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/attention_workspace.h"
 #include "runtime/integer.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
@@ -21,9 +22,10 @@ int64_t logits_held(DeviceKind device, int64_t tokens, int64_t vocab) {
 class Estimate {
  public:
   Estimate(const RunConfig& config, const std::vector<RankCost>& costs, const std::vector<int>& ranks,
-           DeviceKind device, DType type, const std::vector<int64_t>& update_scratch)
+           const Device& device, DType type, const std::vector<int64_t>& update_scratch)
       : config_(config),
-        device_(device),
+        device_(device.kind()),
+        has_workspace_(device.has_attention_workspace()),
         type_(type),
         world_size_(static_cast<int>(costs.size())),
         ranks_(std::ssize(ranks)) {
@@ -56,6 +58,10 @@ class Estimate {
       }
     }
     if (weights_ <= available && state_ <= available - weights_) {
+      if (config_.train.deterministic_attention && 2 * workspace(1) > activations(1, true)) {
+        return fmt::format("set train.deterministic_attention=false, since cuDNN otherwise needs {} for one sequence",
+                           format_bytes(workspace(1)));
+      }
       if (scratch_ <= available - weights_ - state_) return "lower train.seq_len, or use a smaller model";
       return fmt::format(
           "{} of the last are the optimizer's temporaries, so use an element-wise rule or a smaller model",
@@ -72,14 +78,20 @@ class Estimate {
     return world_size_ > 1 ? ", for this rank" : "";
   }
 
+  int64_t workspace(int64_t micro_batch_size) const {
+    return has_workspace_ ? attention_workspace_bytes(config_, type_, micro_batch_size) : 0;
+  }
+
   // With the update's temporaries, as `lathe plan` counts them.
   int64_t activations(int64_t micro_batch_size, bool recompute) const {
-    const int64_t each = rank_activation_bytes(config_, device_, type_, world_size_, micro_batch_size, recompute);
+    const int64_t each = rank_activation_bytes(config_, device_, type_, world_size_, micro_batch_size, recompute) +
+                         workspace(micro_batch_size);
     return scratch_ + ranks_ * std::min(each, (INT64_MAX - scratch_) / ranks_);
   }
 
   const RunConfig& config_;
   DeviceKind device_;
+  bool has_workspace_;
   DType type_;
   int world_size_;
   int64_t ranks_;
@@ -98,9 +110,16 @@ int64_t rank_activation_bytes(const RunConfig& config, DeviceKind device, DType 
          logits_held(device, tokens, config.model.vocab_size) * size_of(type) + kBytesPerBatchToken * rounds * tokens;
 }
 
+int64_t attention_workspace_bytes(const RunConfig& config, DType type, int64_t micro_batch_size) {
+  const TrainConfig& train = config.train;
+  const HeadLayout layout = config.model.head_layout();
+  if (!suits_cudnn(train.seq_len, layout, type)) return 0;
+  return attention_workspace_bytes(micro_batch_size, train.seq_len, layout, train.deterministic_attention);
+}
+
 std::string check_memory(const RunConfig& config, const std::vector<RankCost>& costs, const std::vector<int>& ranks,
                          DType type, const Device& device, const std::vector<int64_t>& update_scratch) {
-  const Estimate estimate(config, costs, ranks, device.kind(), type, update_scratch);
+  const Estimate estimate(config, costs, ranks, device, type, update_scratch);
   const int64_t available = device.available_bytes();
   if (!estimate.fits(available, config.train.micro_batch_size, config.train.recompute)) {
     reject("this run is too large for the {} of memory that {} has free: it needs {}; {}", format_bytes(available),

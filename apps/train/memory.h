@@ -12,6 +12,9 @@ namespace lathe {
 int64_t rank_activation_bytes(const RunConfig& config, DeviceKind device, DType type, int world_size,
                               int64_t micro_batch_size, bool recompute);
 
+// What cuDNN's attention adds to that on a GPU: 0 if it does not take this model.
+int64_t attention_workspace_bytes(const RunConfig& config, DType type, int64_t micro_batch_size);
+
 // Estimates what training will allocate on `ranks`, which share this device's memory, and returns the breakdown as a
 // line. If the device has less, throws an InputError with the breakdown and the settings that would fit.
 // `update_scratch` is from update_scratch_bytes().

@@ -28,6 +28,7 @@ using Json = nlohmann::ordered_json;
 constexpr const char* kLock = "lathe.lock";
 constexpr const char* kCheckpoints = "checkpoints";
 constexpr const char* kConfig = "config.yaml";
+constexpr const char* kKernelChoices = "kernel_choices";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kParamMetrics = "param_metrics.jsonl";
 constexpr const char* kStarts = "starts.jsonl";
@@ -134,6 +135,7 @@ fs::path run_folder_of(const fs::path& checkpoint) {
 fs::path RunFolder::config_path() const { return path_ / kConfig; }
 fs::path RunFolder::metrics_path() const { return path_ / kMetrics; }
 fs::path RunFolder::param_metrics_path() const { return path_ / kParamMetrics; }
+fs::path RunFolder::kernel_choices_path() const { return path_ / kKernelChoices; }
 CheckpointStore RunFolder::checkpoints() const { return CheckpointStore(path_ / kCheckpoints); }
 
 std::optional<fs::path> RunFolder::working_directory() const {
@@ -175,7 +177,7 @@ bool RunFolder::holds_run() const { return is_present(path_ / kLock) || !last_st
 
 void RunFolder::require_no_foreign_files() const {
   std::vector<const char*> names(kFiles.begin(), kFiles.end());
-  names.insert(names.end(), {kTokenizer, kPartialTokenizer});
+  names.insert(names.end(), {kTokenizer, kPartialTokenizer, kKernelChoices});
   std::error_code unreachable;
   if (!fs::is_empty(path_ / kCheckpoints, unreachable)) names.push_back(kCheckpoints);  // may be a link to scratch
   for (const char* name : names) {
@@ -208,6 +210,7 @@ void RunFolder::clear() const {
   if (!lock_) return;
   checkpoints().clear();
   for (const char* name : kFiles) fs::remove(path_ / name);
+  fs::remove_all(kernel_choices_path());
 }
 
 void RunFolder::begin(const std::string& config_yaml, const StartRecord& start) {

@@ -42,6 +42,8 @@ class RunFolder {
   std::filesystem::path metrics_path() const;
   std::filesystem::path param_metrics_path() const;
   CheckpointStore checkpoints() const;
+  // Which of a GPU's kernels the run uses, where the clock chose them.
+  std::filesystem::path kernel_choices_path() const;
   // Where the run was last started from, which its relative paths refer to.
   std::optional<std::filesystem::path> working_directory() const;
   // The run's own copy of its tokenizer, as load_tokenizer takes it. Absent for none, and for bytes.

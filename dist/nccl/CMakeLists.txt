@@ -1,10 +1,6 @@
 # Only NCCL's header is needed here: the library is loaded when ranks first meet.
-if(LATHE_WITH_CUDA)
-  find_path(LATHE_NCCL_INCLUDE nccl.h HINTS ${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME ${CUDAToolkit_INCLUDE_DIRS}
-            PATH_SUFFIXES include)
-  if(NOT LATHE_NCCL_INCLUDE)
-    message(STATUS "Building for one GPU only: nccl.h was not found. Install NCCL, or set NCCL_ROOT")
-  endif()
+if(LATHE_WITH_CUDA AND NOT LATHE_NCCL_INCLUDE)
+  message(STATUS "Building for one GPU only: nccl.h was not found. Install NCCL, or set NCCL_ROOT")
 endif()
 if(NOT LATHE_WITH_CUDA OR NOT LATHE_NCCL_INCLUDE)
   target_sources(lathe_dist PRIVATE not_built.cpp)

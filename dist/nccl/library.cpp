@@ -4,6 +4,9 @@
 
 #include <stdexcept>
 
+#include "dist/nccl_communicator.h"
+#include "runtime/error.h"
+
 namespace lathe::nccl {
 
 std::string error_text(ncclResult_t status, const char* what) {
@@ -23,3 +26,11 @@ std::string version() {
 }
 
 }  // namespace lathe::nccl
+
+std::string lathe::nccl_version() {
+  try {
+    return nccl::version();
+  } catch (const InputError& error) {
+    return std::string("not found: ") + error.what();
+  }
+}

@@ -27,8 +27,7 @@ class CpuDevice final : public HostDevice {
   void activation_forward(const Tensor& y, const Tensor& x, Activation activation) override;
   void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) override;
   void activated_linear(const ActivatedLinear& args) override;
-  void activated_linear_backward(const Tensor& h, const Tensor& scratch, const Tensor& dy, const Tensor& next_weight,
-                                 Activation activation) override;
+  SummedGradient activated_linear_backward(const ActivatedLinearBackward& args) override;
   void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
                      float grad_scale) override;
   int64_t head_chunk_tokens(int64_t padded_vocab) const override;

@@ -37,21 +37,23 @@ void CpuDevice::activated_linear(const ActivatedLinear& args) {
   workspace.report();
 }
 
-void CpuDevice::activated_linear_backward(const Tensor& h, const Tensor& scratch, const Tensor& dy,
-                                          const Tensor& next_weight, Activation activation) {
-  const GemmLibrary library = library_for(dy.dtype());
-  const Tiling tiling = tiling_for(library, dy, next_weight, false);
-  if (tiling.depth.count() > 1) return Kernels::activated_linear_backward(h, scratch, dy, next_weight, activation);
+SummedGradient CpuDevice::activated_linear_backward(const ActivatedLinearBackward& args) {
+  const Tensor& h = args.h;
+  const Tensor& scratch = args.scratch;
+  const GemmLibrary library = library_for(h.dtype());
+  const Tiling tiling = tiling_for(library, args.dy, args.next_weight, false);
+  if (tiling.depth.count() > 1) return Kernels::activated_linear_backward(args);
 
   ProductWorkspace workspace(library, scratch, tiling.rows.step, tiling.cols.step);
-  const TiledProduct product(workspace, tiling, scratch, dy, next_weight, {});
+  const TiledProduct product(workspace, tiling, scratch, args.dy, args.next_weight, {});
   parallel_for(tiling.tile_count(), [&](int64_t index, int thread) {
     product.run_tile(index, thread);
     const Tile tile = tiling.tile(index);
-    differentiate_block(tile_of(h, tile), tile_of(scratch, tile), {tile_of(h, tile), scratch.size(1), activation},
+    differentiate_block(tile_of(h, tile), tile_of(scratch, tile), {tile_of(h, tile), scratch.size(1), args.activation},
                         tile.rows.size, tile.cols.size);
   });
   workspace.report();
+  return {h};
 }
 
 }  // namespace lathe::cpu

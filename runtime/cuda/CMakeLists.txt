@@ -5,10 +5,10 @@ if(NOT LATHE_WITH_CUDA)
 endif()
 
 set(sources
-    branches.cpp context.cpp cuda_device.cpp fast_path_trials.cpp fast_paths.cpp gemm.cpp libraries.cpp linear.cpp
-    nvtx.cpp peak_flops.cpp select.cpp staging.cpp time_marks.cpp
+    branches.cpp choice_folder.cpp choices.cpp context.cpp cuda_device.cpp fast_path_trials.cpp fast_paths.cpp gemm.cpp
+    libraries.cpp linear.cpp lt_plan.cpp nvtx.cpp peak_flops.cpp select.cpp shared_library.cpp staging.cpp time_marks.cpp
     activation.cu attention.cu cross_entropy.cu embedding.cu flash_backward.cu flash_forward.cu for_each.cu
-    grouped_matmul.cu linalg.cu matmul.cu mix.cu norm.cu probe.cu reduce.cu rope.cu)
+    grouped_matmul.cu grouped_problems.cu linalg.cu matmul.cu mix.cu norm.cu probe.cu reduce.cu rope.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 target_sources(lathe_runtime PRIVATE ${sources})
 # The tests compile these once more, for the emulator.
@@ -16,8 +16,8 @@ set_property(GLOBAL PROPERTY LATHE_CUDA_SOURCES ${sources})
 
 # Only the runtime is linked, and statically: the other libraries are loaded on first use (libraries.h).
 target_link_libraries(lathe_runtime PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
-set_source_files_properties(libraries.cpp TARGET_DIRECTORY lathe_runtime
-                            PROPERTIES COMPILE_DEFINITIONS LATHE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+set_source_files_properties(shared_library.cpp TARGET_DIRECTORY lathe_runtime
+                            PROPERTIES COMPILE_DEFINITIONS LATHE_CUDA_LIBRARY_FOLDERS="${LATHE_CUDA_LIBRARY_FOLDERS}")
 
 list(FILTER sources INCLUDE REGEX "\\.cu$")
 set_property(SOURCE ${sources} TARGET_DIRECTORY lathe_runtime APPEND PROPERTY COMPILE_OPTIONS ${LATHE_SPILL_FLAGS})
@@ -25,13 +25,34 @@ set_property(SOURCE ${sources} TARGET_DIRECTORY lathe_runtime APPEND PROPERTY CO
 # With an exact exp and division, GELU would take longer than its memory traffic.
 set_property(SOURCE activation.cu TARGET_DIRECTORY lathe_runtime APPEND PROPERTY COMPILE_OPTIONS --use_fast_math)
 
-# The emulator has a stand-in for this file.
-target_sources(lathe_runtime PRIVATE cudnn_attention.cpp)
+# The emulator has stand-ins for all that follows. Each part is a target of its own, for its headers and flags.
+function(lathe_vendor_part name source)
+  add_library(lathe_${name} OBJECT ${source})
+  target_include_directories(lathe_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  # These come ahead of the toolkit's folder, which may hold another cuDNN.
+  target_include_directories(lathe_${name} SYSTEM PRIVATE ${ARGN} ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(lathe_${name} PRIVATE fmt::fmt)
+  target_sources(lathe_runtime PRIVATE $<TARGET_OBJECTS:lathe_${name}>)
+endfunction()
+
 if(LATHE_WITH_CUDNN)
-  # Ahead of the toolkit's folder, which may hold another cuDNN. Naming one of the compiler's own breaks #include_next.
-  set(cudnn_folders ${LATHE_CUDNN_FRONTEND_INCLUDE} ${LATHE_CUDNN_INCLUDE})
-  list(REMOVE_ITEM cudnn_folders ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
-  set_source_files_properties(cudnn_attention.cpp TARGET_DIRECTORY lathe_runtime PROPERTIES
-    COMPILE_DEFINITIONS LATHE_WITH_CUDNN
-    COMPILE_OPTIONS "-O1;-w" INCLUDE_DIRECTORIES "${cudnn_folders}")
+  lathe_vendor_part(cudnn cudnn_attention.cpp
+                    ${LATHE_CUDNN_FRONTEND_INCLUDE} ${LATHE_CUDNN_INCLUDE} ${LATHE_NVRTC_INCLUDE})
+  target_compile_options(lathe_cudnn PRIVATE -O1)
+else()
+  target_sources(lathe_runtime PRIVATE cudnn_not_built.cpp)
+endif()
+
+if(NOT LATHE_WITH_CUTLASS)
+  target_sources(lathe_runtime PRIVATE cutlass_not_built.cpp)
+  return()
+endif()
+lathe_vendor_part(cutlass cutlass_sm80.cu ${LATHE_CUTLASS_INCLUDE})
+# wgmma exists only on sm_90a, and a kernel can change its tensor maps only from CUDA 12.3 on.
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90" AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.3)
+  lathe_vendor_part(cutlass_sm90 cutlass_sm90.cu ${LATHE_CUTLASS_INCLUDE})
+  set_target_properties(lathe_cutlass_sm90 PROPERTIES CUDA_ARCHITECTURES OFF)
+  # With assertions, ptxas would wait for each wgmma before it starts the next.
+  target_compile_options(lathe_cutlass_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a -DNDEBUG ${LATHE_SPILL_FLAGS})
+  target_compile_definitions(lathe_cutlass PRIVATE LATHE_WITH_CUTLASS_SM90)
 endif()

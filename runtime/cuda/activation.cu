@@ -1,3 +1,6 @@
+#include "runtime/cuda/activation.h"
+
+#include "runtime/cuda/columns.cuh"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/cuda/for_each.cuh"
 #include "runtime/element_math.h"
@@ -57,7 +60,37 @@ struct Backward {
   }
 };
 
+// sums is [chunks, F].
+template <class T, int N>
+__global__ void __launch_bounds__(kBlockThreads)
+    gelu_gradient_kernel(float* sums, T* dy, const T* x, int64_t rows, int64_t width) {
+  const ColumnShare<N> share(rows, width);
+  Floats<N> sum{};
+  for (int64_t row = share.first_row; row < share.end_row; row += kBlockWarps) {
+    const int64_t at = row * width + share.col;
+    const Floats<N> input = load_vector<N>(x + at);
+    Floats<N> gradient = load_vector<N>(dy + at);
+    LATHE_UNROLL
+    for (int i = 0; i < N; ++i) gradient[i] *= Gelu::derivative(input[i]);
+    store_vector(dy + at, gradient);
+    add_to(sum, gradient);
+  }
+  sum = combine_down(sum, Add{});
+  if (share.has_result) store_vector(sums + share.chunk * width + share.col, sum);
+}
+
 }  // namespace
+
+Tensor gelu_gradient_and_sums(const Tensor& dy, const Tensor& x) {
+  const int64_t rows = x.size(0);
+  const int64_t width = x.size(1);
+  Tensor sums = Tensor::empty(x.device(), {ceil_div(rows, kChunkRows), width});
+  dispatch(x.dtype(), fits_vectors(x.dtype(), {dy.raw(), x.raw()}, {width}), [&]<class T, int N>() {
+    launch("gelu_gradient", gelu_gradient_kernel<T, N>, column_grid<N>(1, rows, width), column_block(), 0,
+           sums.data<float>(), dy.data<T>(), x.data<T>(), rows, width);
+  });
+  return sums;
+}
 
 void CudaDevice::activation_forward(const Tensor& y, const Tensor& x, Activation activation) {
   const int64_t width = y.size(-1);

@@ -6,13 +6,15 @@
 
 #include "runtime/cuda/attention.h"
 
+#include "runtime/attention_workspace.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/cuda/cudnn_attention.h"
 #include "runtime/cuda/fast_paths.h"
-#include "runtime/cuda/thresholds.h"
 #include "runtime/cuda/vector.cuh"
 #include "runtime/cuda/warp.cuh"
+#include "runtime/error.h"
 #include "runtime/log.h"
+#include "runtime/tape.h"
 
 namespace lathe::cuda {
 namespace {
@@ -195,10 +197,11 @@ dim3 warp_per_row(const AttentionShape& shape, int64_t heads) {
   return grid_for(shape.batch * heads * shape.time, kWarps);
 }
 
-// These two are for bf16 tensors that suit vectors.
-bool takes_cudnn(const AttentionShape& shape) {
-  return shape.time >= kLeastCudnnTime && shape.time % kCudnnTimeMultiple == 0 && has_flash_kernels(shape.head_dim) &&
-         may_use(FastPath::cudnn_attention, {shape.batch, shape.time, shape.heads, shape.kv_heads, shape.head_dim});
+// These two are for tensors that suit vectors, and the second for bf16.
+bool takes_cudnn(const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
+  return suits_cudnn(qkv.size(1), layout, qkv.dtype()) &&
+         may_use(FastPath::cudnn_attention,
+                 {qkv.size(0), qkv.size(1), layout.heads, layout.kv_heads, layout.head_dim, static_cast<int>(pass)});
 }
 
 bool takes_flash(const AttentionShape& shape) {
@@ -207,21 +210,37 @@ bool takes_flash(const AttentionShape& shape) {
 
 }  // namespace
 
+bool CudaDevice::has_attention_workspace() const {
+  try {
+    return !is_turned_off(FastPath::cudnn_attention) && !cudnn_version().empty();
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 void CudaDevice::attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
+  static bool has_warned = false;
+  if (qkv.size(1) >= kSlowFromTime && !suits_cudnn(qkv.size(1), layout, qkv.dtype()) &&
+      !std::exchange(has_warned, true)) {
+    warn(
+        "attention runs without tensor cores, which is many times slower; they need bf16 and a head size that is a "
+        "multiple of 8, up to 256");
+  }
+  if (!fits_vectors(qkv.dtype(), {out.raw(), qkv.raw()}, {}) || !takes_cudnn(qkv, layout, AttentionPass::forward)) {
+    return prompt_attention(out, lse, qkv, layout);
+  }
+  // The backward pass is tried now, before the activations fill the memory.
+  if (Tape::active() != nullptr) takes_cudnn(qkv, layout, attention_backward_);
+  cudnn_attention_forward(out, lse, qkv, layout);
+}
+
+// By our own kernels, since cuDNN builds a plan for each length.
+void CudaDevice::prompt_attention(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
   const AttentionShape shape(qkv, layout);
   const bool wide = fits_vectors(qkv.dtype(), {out.raw(), qkv.raw()}, {layout.head_dim});
   const bool suits_tensor_cores = wide && qkv.dtype() == DType::bf16;
-  if (suits_tensor_cores && !batch_invariant_ && takes_cudnn(shape))
-    return cudnn_attention_forward(out, lse, qkv, layout);
   if (suits_tensor_cores && takes_flash(shape)) {
     return flash_forward(out.data<BFloat16>(), lse.data<float>(), qkv.data<BFloat16>(), shape);
-  }
-  static bool has_warned = false;
-  const bool lacks_kernels = !suits_tensor_cores || !has_flash_kernels(shape.head_dim);
-  if (lacks_kernels && shape.time >= kSlowFromTime && !std::exchange(has_warned, true)) {
-    warn(
-        "attention runs without tensor cores, which is many times slower; they need bf16 and a head size of 32, 64, 96 "
-        "or 128");
   }
   dispatch(qkv.dtype(), wide, [&]<class T, int N>() {
     launch("attention_forward", forward_kernel<T, N>, warp_per_row(shape, shape.heads), kThreads,
@@ -234,8 +253,8 @@ void CudaDevice::attention_backward(const Tensor& dqkv, const Tensor& dout, cons
   const AttentionShape shape(qkv, layout);
   const bool wide = fits_vectors(qkv.dtype(), {dqkv.raw(), dout.raw(), out.raw(), qkv.raw()}, {layout.head_dim});
   const bool suits_tensor_cores = wide && qkv.dtype() == DType::bf16;
-  if (suits_tensor_cores && !batch_invariant_ && takes_cudnn(shape)) {
-    return cudnn_attention_backward(dqkv, dout, out, lse, qkv, layout);
+  if (wide && takes_cudnn(qkv, layout, attention_backward_)) {
+    return cudnn_attention_backward(dqkv, dout, out, lse, qkv, layout, attention_backward_);
   }
   const int64_t padded_queries = shape.batch * shape.heads * shape.padded_time();
   const Tensor stats_memory = Tensor::empty(*this, {padded_queries, 2});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/cuda/cudnn_attention.h"
 #include "runtime/cuda/staging.h"
 #include "runtime/cuda/time_marks.h"
 #include "runtime/device.h"
@@ -24,6 +25,10 @@ class CudaDevice final : public Device {
   std::vector<double> take_time_marks() override { return time_marks_.take(); }
   // Matters to products and triangular solves (see realign.h), and keeps to the fast paths whose bits we control.
   void set_batch_invariant(bool invariant) override { batch_invariant_ = invariant; }
+  void set_deterministic_attention(bool deterministic) override {
+    attention_backward_ = deterministic ? AttentionPass::backward : AttentionPass::unordered_backward;
+  }
+  bool has_attention_workspace() const override;
 
   void matmul(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) override;
   void reduce(const Tensor& out, const Tensor& x, Reduction reduction, bool accumulate) override;
@@ -33,15 +38,13 @@ class CudaDevice final : public Device {
   void norm_backward(const NormBackward& args) override;
   void rope(const Tensor& qkv, const Tensor& table, const HeadLayout& layout, bool inverse) override;
   void attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) override;
+  void prompt_attention(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) override;
   void attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
                           const Tensor& qkv, const HeadLayout& layout) override;
   void activation_forward(const Tensor& y, const Tensor& x, Activation activation) override;
   void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) override;
   void activated_linear(const ActivatedLinear& args) override;
-  void activated_linear_backward(const Tensor& h, const Tensor& scratch, const Tensor& dy, const Tensor& next_weight,
-                                 Activation activation) override;
-  void linear_gradients(const GradientTarget& dweight, const GradientTarget& dbias, const Tensor& dy,
-                        const Tensor& x) override;
+  SummedGradient activated_linear_backward(const ActivatedLinearBackward& args) override;
   void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
                      float grad_scale) override;
   int64_t head_chunk_tokens(int64_t padded_vocab) const override;
@@ -59,6 +62,7 @@ class CudaDevice final : public Device {
   StagingRing staging_;
   TimeMarks time_marks_;
   bool batch_invariant_ = false;
+  AttentionPass attention_backward_ = AttentionPass::backward;
 };
 
 }  // namespace lathe::cuda

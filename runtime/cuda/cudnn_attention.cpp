@@ -1,19 +1,18 @@
 // The only file that sees cuDNN's front end, which is slow to compile.
 #include "runtime/cuda/cudnn_attention.h"
 
-#include <stdexcept>
-
-#ifdef LATHE_WITH_CUDNN
-
 #define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 #include <fmt/core.h>
+#include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
 #include <memory>
+#include <stdexcept>
 #include <unordered_map>
 
 #include "runtime/cuda/context.h"
@@ -33,26 +32,53 @@ using Operand = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct Cudnn : SharedLibrary {
-  Cudnn() : SharedLibrary("cudnn", CUDNN_MAJOR, "cuDNN 9") { fe::cudnn_dlhandle = handle(); }
+  Cudnn() : SharedLibrary("cudnn", CUDNN_MAJOR, "cuDNN 9 (scripts/setup.sh fetches it)") {
+    fe::cudnn_dlhandle = handle();
+  }
   LATHE_IMPORT(cudnnCreate);
   LATHE_IMPORT(cudnnGetErrorString);
   LATHE_IMPORT(cudnnGetVersion);
   LATHE_IMPORT(cudnnSetStream);
 };
+
+struct Nvrtc : SharedLibrary {
+  Nvrtc() : SharedLibrary("nvrtc", CUDART_VERSION / 1000, "the CUDA toolkit's NVRTC, which cuDNN needs") {
+    preload_neighbour("libnvrtc-builtins.so." + version());
+  }
+  LATHE_IMPORT(nvrtcVersion);
+
+  std::string version() const {
+    int major = 0;
+    int minor = 0;
+    nvrtcVersion(&major, &minor);
+    return fmt::format("{}.{}", major, minor);
+  }
+};
 // NOLINTEND(readability-identifier-naming)
+
+// cuDNN and its front end ask for the others by name, which finds those that are already loaded.
+void load_libraries() {
+  imported<Cudnn>();
+  imported<Nvrtc>();
+  static const SharedLibrary runtime("cudart", CUDART_VERSION / 1000);
+}
 
 void check(cudnnStatus_t status, const char* what) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   throw std::runtime_error(fmt::format("cuDNN error in {}: {}", what, imported<Cudnn>().cudnnGetErrorString(status)));
 }
 
+// The message goes on for every kernel that was considered.
 void check(fe::error_t status, const char* what) {
-  if (status.is_bad()) throw std::runtime_error(fmt::format("cuDNN error in {}: {}", what, status.get_message()));
+  if (status.is_good()) return;
+  std::string message = status.get_message().substr(0, 400);
+  std::ranges::replace(message, '\n', ' ');
+  throw std::runtime_error(fmt::format("cuDNN error in {}: {}", what, message));
 }
 
 cudnnHandle_t cudnn_handle() {
   static cudnnHandle_t handle = [] {
-    const SharedLibrary runtime("cudart", CUDART_VERSION / 1000);  // the front end looks only on the loader's path
+    load_libraries();
     cudnnHandle_t created = nullptr;
     check(imported<Cudnn>().cudnnCreate(&created), "starting");
     check(imported<Cudnn>().cudnnSetStream(created, stream()), "starting");
@@ -64,12 +90,16 @@ cudnnHandle_t cudnn_handle() {
 // The operands' numbers in a graph. Those of a packed projection are consecutive.
 enum Id : int64_t { q = 1, k, v, o, stats, dq, dk, dv, d_o };
 
-// cuDNN's dimensions are always [B, heads, T, D]. The strides find them in our rows. Without an architecture, the
-// graph is for the GPU in use.
-std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& layout, bool backward,
-                                int architecture = 0) {
+// cuDNN's dimensions are always [B, heads, T, D]. The strides find them in our rows. Without a card, the graph is for
+// the GPU in use.
+std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
+                                const DescribedCard* card) {
   auto graph = std::make_unique<Graph>();
-  if (architecture != 0) graph->set_sm_version(architecture);  // first, as each node copies it
+  if (card != nullptr) {
+    const auto properties = std::make_shared<fe::DeviceProperties>();
+    check(properties->deserialize({card->properties.begin(), card->properties.end()}), "describing a card");
+    graph->set_sm_version(card->architecture).set_device_properties(properties);  // first, as each node copies these
+  }
   graph->set_io_data_type(fe::DataType_t::BFLOAT16)
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -89,12 +119,12 @@ std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& l
 
   const float scale = 1 / std::sqrt(static_cast<float>(layout.head_dim));
   const std::array qkv{input(q), input(k), input(v)};
-  if (backward) {
+  if (pass != AttentionPass::forward) {
     const std::array saved{input(o), input(d_o), input(stats)};
     const auto gradients = graph->sdpa_backward(
         qkv[0], qkv[1], qkv[2], saved[0], saved[1], saved[2],
         fe::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale).set_deterministic_algorithm(
-            true));
+            pass == AttentionPass::backward));
     output(gradients[0], dq);
     output(gradients[1], dk);
     output(gradients[2], dv);
@@ -108,22 +138,32 @@ std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& l
   return graph;
 }
 
-// Takes the heuristic's first choice that runs. Timing the candidates would make two runs differ in their bits.
-Graph& prepared_graph(const Tensor& qkv, const HeadLayout& layout, bool backward) {
-  using Key = std::array<int64_t, 6>;
-  static auto* const graphs = new std::map<Key, std::unique_ptr<Graph>>;  // live as long as the device
-  std::unique_ptr<Graph>& known =
-      (*graphs)[{qkv.size(0), qkv.size(1), layout.heads, layout.kv_heads, layout.head_dim, backward ? 1 : 0}];
-  if (known) return *known;
-  cudnnHandle_t handle = cudnn_handle();
-  std::unique_ptr<Graph> graph = graph_of(qkv.size(0), qkv.size(1), layout, backward);
+// Takes the heuristic's first choice that runs.
+std::unique_ptr<Graph> built_graph(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
+                                   const DescribedCard* card = nullptr) {
+  load_libraries();
+  std::unique_ptr<Graph> graph = graph_of(batch, time, layout, pass, card);
   check(graph->validate(), "describing attention");
-  check(graph->build_operation_graph(handle), "describing attention");
+  check(graph->build_operation_graph(card != nullptr ? nullptr : cudnn_handle()), "describing attention");
   check(graph->create_execution_plans({fe::HeurMode_t::A}), "choosing attention's kernels");
   check(graph->check_support(), "choosing attention's kernels");
   check(graph->build_plans(), "building attention's kernels");
-  known = std::move(graph);
+  return graph;
+}
+
+Graph& prepared_graph(const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
+  using Key = std::array<int64_t, 6>;
+  static auto* const graphs = new std::map<Key, std::unique_ptr<Graph>>;  // live as long as the device
+  std::unique_ptr<Graph>& known =
+      (*graphs)[{qkv.size(0), qkv.size(1), layout.heads, layout.kv_heads, layout.head_dim, static_cast<int>(pass)}];
+  if (!known) known = built_graph(qkv.size(0), qkv.size(1), layout, pass);
   return *known;
+}
+
+int64_t workspace_bytes(const Graph& graph) {
+  int64_t bytes = 0;
+  check(graph.get_workspace_size(bytes), "sizing attention's workspace");
+  return bytes;
 }
 
 using Addresses = std::unordered_map<int64_t, void*>;
@@ -134,16 +174,15 @@ void add_packed(Addresses& addresses, Id first, const Tensor& packed, const Head
   addresses[first + 2] = packed.data<BFloat16>() + layout.value_offset();
 }
 
-void execute(Addresses addresses, const Tensor& qkv, const HeadLayout& layout, bool backward) {
-  Graph& graph = prepared_graph(qkv, layout, backward);
-  int64_t bytes = 0;
-  check(graph.get_workspace_size(bytes), "sizing attention's workspace");
+void execute(Addresses addresses, const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
+  Graph& graph = prepared_graph(qkv, layout, pass);
   Tensor workspace;
   try {
-    workspace = Tensor::empty(qkv.device(), {std::max<int64_t>(bytes, 1)}, DType::u8);
+    workspace = Tensor::empty(qkv.device(), {std::max<int64_t>(workspace_bytes(graph), 1)}, DType::u8);
   } catch (const OutOfMemory& error) {
-    throw OutOfMemory(fmt::format(
-        "{}. That was cuDNN's workspace, which LATHE_DISABLE_FAST_PATHS=cudnn_attention avoids", error.what()));
+    if (pass != AttentionPass::backward) throw;
+    throw OutOfMemory(
+        fmt::format("{}. That was cuDNN's workspace, which train.deterministic_attention=false shrinks", error.what()));
   }
   add_packed(addresses, q, qkv, layout);
   check(graph.execute(cudnn_handle(), addresses, workspace.raw()), "attention");
@@ -151,7 +190,12 @@ void execute(Addresses addresses, const Tensor& qkv, const HeadLayout& layout, b
 
 }  // namespace
 
-bool has_cudnn_attention() { return true; }
+std::string cudnn_front_end_version() {
+  return fmt::format("{}.{}.{}", CUDNN_FRONTEND_MAJOR_VERSION, CUDNN_FRONTEND_MINOR_VERSION,
+                     CUDNN_FRONTEND_PATCH_VERSION);
+}
+
+std::string nvrtc_version() { return imported<Nvrtc>().version(); }
 
 std::string cudnn_version() {
   const size_t code = imported<Cudnn>().cudnnGetVersion();
@@ -159,43 +203,19 @@ std::string cudnn_version() {
 }
 
 void cudnn_attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
-  execute({{o, out.raw()}, {stats, lse.raw()}}, qkv, layout, false);
+  execute({{o, out.raw()}, {stats, lse.raw()}}, qkv, layout, AttentionPass::forward);
 }
 
 void cudnn_attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                              const Tensor& qkv, const HeadLayout& layout) {
+                              const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
   Addresses addresses{{o, out.raw()}, {d_o, dout.raw()}, {stats, lse.raw()}};
   add_packed(addresses, dq, dqkv, layout);
-  execute(std::move(addresses), qkv, layout, true);
+  execute(std::move(addresses), qkv, layout, pass);
 }
 
-void validate_cudnn_attention(int64_t batch, int64_t time, const HeadLayout& layout, int architecture) {
-  imported<Cudnn>();  // the rules depend on its version
-  for (const bool backward : {false, true}) {
-    check(graph_of(batch, time, layout, backward, architecture)->validate(), "describing attention");
-  }
+int64_t build_cudnn_plan(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
+                         const DescribedCard& card) {
+  return workspace_bytes(*built_graph(batch, time, layout, pass, &card));
 }
 
 }  // namespace lathe::cuda
-
-#else
-
-namespace lathe::cuda {
-namespace {
-
-[[noreturn]] void not_built() { throw std::logic_error("this build has no cuDNN"); }
-
-}  // namespace
-
-bool has_cudnn_attention() { return false; }
-std::string cudnn_version() { not_built(); }
-void cudnn_attention_forward(const Tensor&, const Tensor&, const Tensor&, const HeadLayout&) { not_built(); }
-void cudnn_attention_backward(const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor&,
-                              const HeadLayout&) {
-  not_built();
-}
-void validate_cudnn_attention(int64_t, int64_t, const HeadLayout&, int) { not_built(); }
-
-}  // namespace lathe::cuda
-
-#endif

@@ -1,4 +1,5 @@
-// Attention by cuDNN, whose kernels use what is particular to each card. The library is loaded on first use.
+// Attention by cuDNN, whose kernels use what is particular to each card. The library is loaded on first use, and
+// compiles them with NVRTC. All of these throw InputError, with the fix, if this build or the machine lacks a part.
 #pragma once
 
 #include <cstdint>
@@ -8,19 +9,29 @@
 
 namespace lathe::cuda {
 
-// Whether this build found cuDNN's front end. If not, nothing else here may be called.
-bool has_cudnn_attention();
-
-// Loads the library: "9.19.0". Throws InputError if it is missing.
+// "1.35.1", "9.19.0" and "13.0".
+std::string cudnn_front_end_version();
 std::string cudnn_version();
+std::string nvrtc_version();
 
-// The kernels of these names, for bf16 tensors aligned to 16 bytes. The first call for a shape prepares a graph, which
-// is slow, and throws if the library is missing or has no kernel for it.
+// The second backward pass needs less memory, but adds with atomics, so its last bits vary.
+enum class AttentionPass : uint8_t { forward, backward, unordered_backward };
+
+// The kernels of these names, for bf16 tensors aligned to 16 bytes. The first call for a shape builds a plan, which
+// takes a second or two, and throws if the library has no kernel for it.
 void cudnn_attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout);
 void cudnn_attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                              const Tensor& qkv, const HeadLayout& layout);
+                              const Tensor& qkv, const HeadLayout& layout, AttentionPass pass);
 
-// Throws unless the front end accepts both graphs for qkv [B, T, width] on an architecture such as 90. Needs no GPU.
-void validate_cudnn_attention(int64_t batch, int64_t time, const HeadLayout& layout, int architecture);
+// A card that need not be here.
+struct DescribedCard {
+  int architecture;        // such as 90
+  std::string properties;  // in cuDNN's JSON
+};
+
+// Builds the same plan for qkv [B, T, width] on that card, and returns its workspace in bytes. The library hands the
+// compiled kernels to whatever libcuda.so.1 it finds.
+int64_t build_cudnn_plan(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
+                         const DescribedCard& card);
 
 }  // namespace lathe::cuda

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
-#include "runtime/cuda/context.h"
 #include "runtime/cuda/cudnn_attention.h"
+#include "runtime/cuda/imports.h"
 #include "runtime/cuda/thresholds.h"
 #include "runtime/random.h"
 #include "runtime/tensor_math.h"
@@ -45,7 +46,10 @@ class Noise {
 
 DType type_of(int64_t element_bytes) { return element_bytes == 2 ? DType::bf16 : DType::f32; }
 
-// {B, T, H, Hkv, D}. cuDNN chooses its kernels by the whole shape, so that is what it is tried on.
+AttentionPass pass_of(const Variant& variant) { return static_cast<AttentionPass>(variant[5]); }
+
+// {B, T, H, Hkv, D, the AttentionPass}. cuDNN chooses its kernels by the whole shape, so that is what it is tried on.
+// A backward variant is asked about only by a device that is set to it.
 Tensors attention(Device& gpu, const Variant& variant) {
   const int64_t batch = variant[0];
   const int64_t time = variant[1];
@@ -54,28 +58,53 @@ Tensors attention(Device& gpu, const Variant& variant) {
   const Tensor qkv = noise({batch, time, layout.width()});
   const Tensor out = noise({batch, time, layout.key_offset()});
   const Tensor lse = Noise(gpu, DType::f32)({batch, layout.heads, time});
-  const Tensor dqkv = noise(qkv.shape());
   gpu.attention_forward(out, lse, qkv, layout);
+  if (pass_of(variant) == AttentionPass::forward) return {out.at(batch - 1), lse.at(batch - 1)};
+  const Tensor dqkv = noise(qkv.shape());
   gpu.attention_backward(dqkv, noise(out.shape()), out, lse, qkv, layout);
   return {out.at(batch - 1), lse.at(batch - 1), dqkv.at(batch - 1)};
 }
 
-// {D}. A third tile of keys takes the place of the first.
-Tensors flash_attention(Device& gpu, const Variant& variant) { return attention(gpu, {1, 133, 2, 1, variant[0]}); }
+// {D}. A third tile of keys takes the place of the first. cuDNN would take the sample itself.
+Tensors flash_attention(Device& gpu, const Variant& variant) {
+  Tensors results;
+  without_fast_paths({"cudnn_attention"}, [&] {
+    results = attention(gpu, {1, 133, 2, 1, variant[0], static_cast<int>(AttentionPass::backward)});
+  });
+  return results;
+}
 
-// One group is empty, and one needs two tiles of rows.
-Tensors grouped_products(Device& gpu, const Variant& /*variant*/) {
+// Each product once over its result and once in addition to it.
+Tensors experts(Device& gpu, const std::vector<int32_t>& starts, int64_t in, int64_t out) {
   Noise noise(gpu);
-  const Tensor offsets = Tensor::from_ints(gpu, {4}, std::vector<int32_t>{0, 9, 9, 140});
-  const Tensor x = noise({140, 72});
-  const Tensor weights = noise({3, 24, 72});
-  const Tensor y = noise({140, 24});
-  const Tensor dx = noise(x.shape(), 4);
-  const Tensor dweights = Noise(gpu, DType::f32)(weights.shape(), 4);
-  gpu.grouped_matmul(dx, y, weights, offsets, true);
-  gpu.grouped_outer_product({dweights, true}, y, x, offsets);
-  gpu.grouped_matmul(y, x, weights.transposed(), offsets, false);
-  return {y, dx, dweights};
+  const int64_t groups = std::ssize(starts) - 1;
+  const Tensor offsets = Tensor::from_ints(gpu, {groups + 1}, starts);
+  const Tensor x = noise({starts.back(), in});
+  const Tensor weights = noise({groups, out, in});
+  const Tensor dy = noise({starts.back(), out});
+  Tensors results;
+  for (const bool accumulate : {false, true}) {
+    const Tensor y = noise(dy.shape(), 4);
+    const Tensor dx = noise(x.shape(), 4);
+    const Tensor dweights = Noise(gpu, DType::f32)(weights.shape(), 4);
+    gpu.grouped_matmul(y, x, weights.transposed(), offsets, accumulate);
+    gpu.grouped_matmul(dx, dy, weights, offsets, accumulate);
+    gpu.grouped_outer_product({dweights, accumulate}, dy, x, offsets);
+    results.insert(results.end(), {y, dx, dweights});
+  }
+  return results;
+}
+
+// One group is empty, and one needs two tiles of rows. CUTLASS would take the sample itself.
+Tensors grouped_products(Device& gpu, const Variant& /*variant*/) {
+  Tensors results;
+  without_fast_paths({"cutlass_products"}, [&] { results = experts(gpu, {0, 9, 9, 140}, 72, 24); });
+  return results;
+}
+
+// Empty groups come first, last and between. The others have odd counts, from one row to more than a cluster's tiles.
+Tensors cutlass_products(Device& gpu, const Variant& /*variant*/) {
+  return experts(gpu, {0, 0, 1, 1, 10, 269, 269}, 264, 24);
 }
 
 // {bytes of a factor's element, and of the result's}
@@ -101,27 +130,10 @@ Tensors gelu_epilogue(Device& gpu, const Variant& variant) {
   return {args.y, args.h};
 }
 
-// {N, F, C}. The result replaces the epilogue's own input. The manual does not promise that this works, and an
-// algorithm that stores the product first would break it, so every shape is tried.
-Tensors gelu_gradient_epilogue(Device& gpu, const Variant& variant) {
-  const int64_t tokens = variant[0];
+Tensors gelu_gradient_epilogue(Device& gpu, const Variant& /*variant*/) {
   Noise noise(gpu);
-  const Tensor h = noise({tokens, variant[1]});
-  const Tensor dy = noise({tokens, variant[2]});
-  gpu.activated_linear_backward(h, empty_like(h), dy, noise({variant[2], variant[1]}), Activation::gelu);
-  const int64_t rows = std::min<int64_t>(tokens, 256);
-  return {h.sliced(0, 0, rows), h.sliced(0, tokens - rows, tokens)};
-}
-
-// {whether the weight's gradient accumulates}. So many tokens invite the library to split the sum.
-Tensors bias_gradient_epilogue(Device& gpu, const Variant& variant) {
-  Noise noise(gpu);
-  Noise gradients(gpu, DType::f32);
-  const Tensor dy = noise({2056, 24});
-  const Tensor dweight = gradients({24, 16}, 32);
-  const Tensor dbias = gradients({24}, 32);
-  gpu.linear_gradients({dweight, variant[0] != 0}, {dbias, variant[0] != 0}, dy, noise({2056, 16}));
-  return {dweight, dbias};
+  return {
+      gpu.activated_linear_backward({noise({136, 200}), noise({136, 200}), noise({136, 64}), noise({64, 200})}).values};
 }
 
 Tensors tf32(Device& gpu, const Variant& /*variant*/) {
@@ -155,8 +167,11 @@ Tensors one_pass_norm_gradient(Device& gpu, const Variant& variant) {
   args.x = noise(rows);
   args.stats = floats({rows[0], 2});  // the formulas hold for any
   args.weight = noise({width});
+  Tensor partial_sums;
+  args.partial_sums = &partial_sums;
   gpu.norm_backward(args);
-  return {args.dx, args.dweight.tensor, args.dbias.tensor};
+  const Tensor sums = reduced(partial_sums ? partial_sums : args.dx.rows(), Reduction::sum, 0);
+  return {args.dx, args.dweight.tensor, args.dbias.tensor, sums};
 }
 
 // More matrices than streams.
@@ -167,32 +182,43 @@ Tensors concurrent_qr(Device& gpu, const Variant& /*variant*/) {
   return {q};
 }
 
-// Elsewhere cuBLASLt is reported to run these epilogues as kernels of their own, or in slower products.
-std::string obstacle_to_epilogues() {
-  int major = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu_index()), "reading the architecture");
-  return major == 9 || major == 10 ? "" : "it is for sm_9x and sm_10x";
+// Eigenvalues 1 / k apart under a little noise, so that the vectors are well defined. Squaring drops their signs.
+Tensors batched_eigenvectors(Device& gpu, const Variant& /*variant*/) {
+  constexpr int64_t kSide = 41;
+  const Tensor s = Noise(gpu, DType::f32)({3, kSide, kSide}, 0.1f / kSide);
+  add_into(s, s, cloned(s.transposed()));
+  std::vector<float> diagonal(kSide * kSide);
+  for (int64_t i = 0; i < kSide; ++i) diagonal[i * kSide + i] = static_cast<float>(i) / kSide;
+  add_into(s, s, Tensor::from_floats(gpu, {kSide, kSide}, diagonal));
+  const Tensor q = cloned(s);
+  const std::vector<Factorized> outcomes = gpu.eigenvectors(q, s);
+  if (outcomes != std::vector(3, Factorized::in_fp32)) throw std::runtime_error("it fails on an easy matrix");
+  multiply_into(q, q, q);
+  return {q};
 }
+
+#ifdef LATHE_HAS_BATCHED_SOLVER
+constexpr const char* kObstacleToBatchedSolver = "";
+#else
+constexpr const char* kObstacleToBatchedSolver = "it needs a build with CUDA 12.6.2 or newer";
+#endif
 
 }  // namespace
 
 std::vector<Trial> fast_path_trials() {
   constexpr double kBf16 = 2e-2;  // two results that each went through a few roundings to 8 bits
-  const std::string card = obstacle_to_epilogues();
-  const std::string build = has_cudnn_attention() ? "" : "this build was made without cuDNN's front end";
+  const auto is_unordered = [](const Variant& variant) {
+    return pass_of(variant) == AttentionPass::unordered_backward;
+  };
+  const Variant usual_attention{2, 256, 2, 1, 64, static_cast<int>(AttentionPass::backward)};
   return {
       {FastPath::flash_attention, "flash_attention", flash_attention, {{32}, {64}, {96}, {128}}, kBf16},
-      {FastPath::cudnn_attention, "cudnn_attention", attention, {{2, kLeastCudnnTime, 2, 1, 64}}, kBf16, build},
+      {FastPath::cudnn_attention, "cudnn_attention", attention, {usual_attention}, kBf16, "", is_unordered},
       {FastPath::grouped_products, "grouped_products", grouped_products, {{}}, kBf16},
+      {FastPath::cutlass_products, "cutlass_products", cutlass_products, {{}}, kBf16},
       {FastPath::bias_epilogue, "bias_epilogue", bias_epilogue, {{2, 2}, {4, 4}}, kBf16},
-      {FastPath::gelu_epilogue, "gelu_epilogue", gelu_epilogue, {{0}, {1}}, kBf16, card},
-      {FastPath::gelu_gradient_epilogue,
-       "gelu_gradient_epilogue",
-       gelu_gradient_epilogue,
-       {{136, 200, 64}},
-       kBf16,
-       card},
-      {FastPath::bias_gradient_epilogue, "bias_gradient_epilogue", bias_gradient_epilogue, {{0}, {1}}, 1e-3, card},
+      {FastPath::gelu_epilogue, "gelu_epilogue", gelu_epilogue, {{0}, {1}}, kBf16},
+      {FastPath::gelu_gradient_epilogue, "gelu_gradient_epilogue", gelu_gradient_epilogue, {{}}, kBf16},
       {FastPath::tf32, "tf32", tf32, {{}}, 3e-3},
       {FastPath::symmetric_panels, "symmetric_panels", symmetric_panels, {{2}, {4}}, kBf16},
       {FastPath::one_pass_norm_gradient,
@@ -201,6 +227,12 @@ std::vector<Trial> fast_path_trials() {
        {{2, 0}, {2, 1}, {4, 0}, {4, 1}},
        kBf16},
       {FastPath::concurrent_qr, "concurrent_qr", concurrent_qr, {{}}, 1e-4},
+      {FastPath::batched_eigenvectors,
+       "batched_eigenvectors",
+       batched_eigenvectors,
+       {{}},
+       1e-3,
+       kObstacleToBatchedSolver},
   };
 }
 

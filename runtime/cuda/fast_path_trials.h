@@ -15,8 +15,9 @@ struct Trial {
   // Computes a sample that reaches the path, through the device's ordinary interface.
   std::vector<Tensor> (*compute)(Device& gpu, const Variant& variant);
   std::vector<Variant> usual_variants;
-  double tolerance;        // of the relative error
-  std::string obstacle{};  // why the path is not for this card or build
+  double tolerance;                                    // of the relative error
+  std::string obstacle{};                              // why the path is turned off
+  bool (*may_vary)(const Variant& variant) = nullptr;  // whether the user has let this variant's bits vary
 };
 
 std::vector<Trial> fast_path_trials();

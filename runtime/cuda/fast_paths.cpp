@@ -7,15 +7,18 @@
 #include <cstdlib>
 #include <map>
 #include <optional>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/cuda/choices.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/fast_path_trials.h"
 #include "runtime/cuda/open.h"
 #include "runtime/log.h"
 #include "runtime/require.h"
+#include "runtime/tape.h"
 #include "runtime/text.h"
 
 namespace lathe::cuda {
@@ -33,13 +36,18 @@ struct PathState {
   std::map<Variant, Outcome> outcomes{};
   std::optional<bool> forced{};  // during a trial, what may_use answers
   bool was_asked = false;        // during a trial
-  bool has_warned = false;
+  bool was_taken = false;
+  int64_t suspensions = 0;  // by without_fast_paths
+  bool has_declined = false;
+  std::set<std::string> announced{};  // causes
 };
 
 std::map<FastPath, PathState>& paths() {
   static std::map<FastPath, PathState> all;
   return all;
 }
+
+int running_trials = 0;
 
 using Results = std::vector<std::vector<float>>;
 
@@ -70,6 +78,7 @@ double relative_error(const std::vector<float>& got, const std::vector<float>& e
 }
 
 Outcome compare_with_plain(PathState& path, const Variant& variant) {
+  const PausedTape paused;
   const Results fast = compute(path, variant, true);
   const Results plain = compute(path, variant, false);
   double error = 0;
@@ -78,28 +87,44 @@ Outcome compare_with_plain(PathState& path, const Variant& variant) {
     return {Verdict::wrong, fmt::format("it differs from the plain path by {:.1e}, and the limit is {:.0e}", error,
                                         path.trial.tolerance)};
   }
-  if (compute(path, variant, true) != fast) return {Verdict::wrong, "it gives other bits each time"};
+  const bool may_vary = path.trial.may_vary != nullptr && path.trial.may_vary(variant);
+  if (!may_vary && compute(path, variant, true) != fast) return {Verdict::wrong, "it gives other bits each time"};
   return {Verdict::passed};
 }
 
-void announce(const PathState& path, const std::string& what, const std::string& cause) {
+void announce(PathState& path, const std::string& what, const std::string& cause) {
+  if (!path.announced.insert(cause).second) return;
   warn(fmt::format("GPU FAST PATH {} {}: {}. The plain path is used instead, which is slower. {}={} skips the attempt",
                    path.trial.name, what, cause, kSwitch, path.trial.name));
 }
 
+class RunningTrial {
+ public:
+  explicit RunningTrial(PathState& path) : path_(path) { ++running_trials; }
+  ~RunningTrial() {
+    --running_trials;
+    path_.forced.reset();
+  }
+  RunningTrial(const RunningTrial&) = delete;
+  RunningTrial& operator=(const RunningTrial&) = delete;
+
+ private:
+  PathState& path_;
+  Untimed untimed_;
+};
+
 Outcome run_trial(PathState& path, const Variant& variant) {
   Outcome outcome{Verdict::refused};
   try {
+    const RunningTrial running(path);
     outcome = compare_with_plain(path, variant);
   } catch (const OutOfMemory& error) {  // as a verdict, it could differ between ranks and across a resume
-    path.forced.reset();
     throw OutOfMemory(fmt::format("{}. That was in the trial of a fast path, which {}={} skips", error.what(), kSwitch,
                                   path.trial.name));
   } catch (const std::exception& error) {
     cudaGetLastError();  // clears it, unless it has broken the GPU for good
     outcome.detail = error.what();
   }
-  path.forced.reset();
   if (outcome.verdict != Verdict::passed) {
     announce(path, outcome.verdict == Verdict::wrong ? "IS WRONG" : "CANNOT RUN", outcome.detail);
   }
@@ -124,17 +149,50 @@ void turn_off(const std::string& name) {
 
 }  // namespace
 
-bool may_use(FastPath path, const Variant& variant) {
+bool is_turned_off(FastPath path) {
+  return paths().at(path).suspensions > 0 || !paths().at(path).trial.obstacle.empty();
+}
+
+bool passes_trial(FastPath path, const Variant& variant) {
   PathState& state = paths().at(path);
-  if (!state.forced) return state.trial.obstacle.empty() && outcome_of(state, variant).verdict == Verdict::passed;
+  if (is_turned_off(path)) return false;
+  if (!state.forced) return outcome_of(state, variant).verdict == Verdict::passed;
   state.was_asked = true;
   return *state.forced;
+}
+
+bool may_use(FastPath path, const Variant& variant) {
+  const bool may = passes_trial(path, variant);
+  paths().at(path).was_taken |= may && running_trials == 0;
+  return may;
+}
+
+std::vector<std::string> fast_paths_taken() {
+  std::vector<std::string> names;
+  for (const auto& [id, path] : paths()) {
+    if (path.was_taken) names.emplace_back(path.trial.name);
+  }
+  return names;
+}
+
+void without_fast_paths(const std::vector<std::string>& names, FunctionRef<void()> work) {
+  const auto suspend = [&](int change) {
+    for (auto& [id, path] : paths()) path.suspensions += change * std::ranges::count(names, path.trial.name);
+  };
+  suspend(1);
+  try {
+    work();
+  } catch (...) {
+    suspend(-1);
+    throw;
+  }
+  suspend(-1);
 }
 
 void report_refusal(FastPath path, const std::string& reason) {
   PathState& state = paths().at(path);
   if (state.forced) throw std::runtime_error(reason);
-  if (!std::exchange(state.has_warned, true)) announce(state, "CANNOT RUN FOR SOME SHAPES", reason);
+  if (!std::exchange(state.has_declined, true)) announce(state, "CANNOT RUN FOR SOME SHAPES", reason);
 }
 
 void reset_fast_paths() {

@@ -14,9 +14,8 @@ void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptio
 //   bias_epilogue            out = p
 //   gelu_epilogue            out = gelu(p), and operand = p
 //   gelu_gradient_epilogue   out = p gelu'(operand)
-//   bias_gradient_epilogue   out = p, and operand[i] = the sum of row i of a, which must be a transposed view
 //
-// For GELU the operand is laid out like out.
+// For GELU the operand is laid out like out, in other memory.
 struct Epilogue {
   FastPath kind;
   Tensor operand{};
@@ -25,5 +24,10 @@ struct Epilogue {
 // If the library declines, this reports that, does nothing and returns false.
 bool fused_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options,
                 const Epilogue& epilogue);
+
+// Does the product of `a` into `out`, and the pass of that name: `fused` if the path is sound and, for a large product,
+// faster by the clock (choices.h); otherwise `apart`. Both must bear being repeated.
+void fuse_if_faster(FastPath path, const Variant& variant, const Tensor& out, const Tensor& a, const char* pass,
+                    FunctionRef<bool()> fused, FunctionRef<void()> apart);
 
 }  // namespace lathe::cuda

@@ -1,8 +1,11 @@
 // Products over groups of rows. In bf16 one launch serves all groups, and its blocks read the groups' bounds on the
-// device, so the host never waits. fp32, and sizes that are not multiples of 8, take the loop over cuBLASLt.
+// device, so the host never waits. That is CUTLASS's kernel, or else ours. fp32, and sizes that are not multiples of 8,
+// take the loop over cuBLASLt.
 #include <initializer_list>
 
+#include "runtime/cuda/choices.h"
 #include "runtime/cuda/cuda_device.h"
+#include "runtime/cuda/cutlass_products.h"
 #include "runtime/cuda/fast_paths.h"
 #include "runtime/cuda/tile_product.cuh"
 
@@ -26,14 +29,14 @@ Matrices matrices_of(const Tensor& x) {
   return {x.raw(), x.stride(is_transposed(x) ? -1 : -2), x.dims() == 3 ? x.stride(0) : 0};
 }
 
-bool takes_tensor_cores(const Tensor& out, const Tensor& a, const Tensor& b) {
+bool suits_tensor_cores(const Tensor& out, const Tensor& a, const Tensor& b) {
   bool suits = a.dtype() == DType::bf16;
   for (const Tensor* x : {&out, &a, &b}) {
     const Matrices stored = matrices_of(*x);
     const int64_t row_length = x->size(is_transposed(*x) ? -2 : -1);
     suits = suits && fits_vectors(DType::bf16, {stored.data}, {stored.pitch, stored.group_stride, row_length});
   }
-  return suits && may_use(FastPath::grouped_products);
+  return suits;
 }
 
 // The host knows only R, so it launches R / 128 + E rows of tiles. Group e starts at this one, which leaves each group
@@ -108,7 +111,10 @@ void launch_grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, 
 
 void CudaDevice::grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
                                 bool accumulate) {
-  if (out.dtype() != DType::bf16 || !takes_tensor_cores(out, a, b)) {
+  const bool suits = out.dtype() == DType::bf16 && suits_tensor_cores(out, a, b);
+  if (suits && may_use(FastPath::cutlass_products)) return cutlass_grouped_matmul(out, a, b, offsets, accumulate);
+  if (!suits || !may_use(FastPath::grouped_products)) {
+    const Untimed untimed;
     return Device::grouped_matmul(out, a, b, offsets, accumulate);
   }
   if (is_transposed(b)) return launch_grouped_matmul<Along::depth>(out, a, b, offsets, accumulate);
@@ -117,7 +123,12 @@ void CudaDevice::grouped_matmul(const Tensor& out, const Tensor& a, const Tensor
 
 void CudaDevice::grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
                                        const Tensor& offsets) {
-  if (!takes_tensor_cores(out.tensor, a, b)) return Device::grouped_outer_product(out, a, b, offsets);
+  const bool suits = suits_tensor_cores(out.tensor, a, b);
+  if (suits && may_use(FastPath::cutlass_products)) return cutlass_grouped_outer_product(out, a, b, offsets);
+  if (!suits || !may_use(FastPath::grouped_products)) {
+    const Untimed untimed;
+    return Device::grouped_outer_product(out, a, b, offsets);
+  }
   const int64_t m = a.size(1);
   const int64_t n = b.size(1);
   launch("grouped_outer_product", grouped_outer_kernel,

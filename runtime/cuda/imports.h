@@ -16,6 +16,7 @@ struct BlasLt : SharedLibrary {
   LATHE_IMPORT(cublasLtGetProperty);
   LATHE_IMPORT(cublasLtGetStatusString);
   LATHE_IMPORT(cublasLtMatmul);
+  LATHE_IMPORT(cublasLtMatmulAlgoConfigGetAttribute);
   LATHE_IMPORT(cublasLtMatmulAlgoGetHeuristic);
   LATHE_IMPORT(cublasLtMatmulDescCreate);
   LATHE_IMPORT(cublasLtMatmulDescDestroy);
@@ -54,6 +55,17 @@ struct Solver : SharedLibrary {
   LATHE_IMPORT(cusolverDnDorgqr_bufferSize);
   LATHE_IMPORT(cusolverDnDorgqr);
 };
+
+// cuSOLVER has this from CUDA 12.6.2 on. It is apart, so that an older library loses nothing else.
+#if CUSOLVER_VERSION >= 11701
+#define LATHE_HAS_BATCHED_SOLVER
+struct BatchedSolver : SharedLibrary {
+  BatchedSolver() : SharedLibrary("cusolver", CUSOLVER_VER_MAJOR) {}
+  LATHE_IMPORT(cusolverDnCreateParams);
+  LATHE_IMPORT(cusolverDnXsyevBatched_bufferSize);
+  LATHE_IMPORT(cusolverDnXsyevBatched);
+};
+#endif
 // NOLINTEND(readability-identifier-naming)
 
 // These throw unless the status is success.

@@ -2,6 +2,7 @@
 // stop a CUDA build from running on a machine without them.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "runtime/device.h"
@@ -11,7 +12,9 @@ namespace lathe::cuda {
 // Throws InputError if a library that every run needs is missing.
 void check_required_libraries();
 
-// Loads them all. One that is missing has the version "not found".
+std::string blas_lt_version();
+
+// Loads them all, and needs no GPU. The version of one that is missing starts with "not found". Empty without CUDA.
 std::vector<Library> library_versions();
 
 }  // namespace lathe::cuda

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "runtime/cuda/imports.h"
 #include "runtime/cuda/open.h"
 #include "runtime/cuda/realign.h"
+#include "runtime/cuda/thresholds.h"
 #include "runtime/error.h"
 
 namespace lathe::cuda {
@@ -188,36 +190,42 @@ struct PublishUnlessTrouble : LibraryBatch<T> {
   }
 };
 
-// Factorizes a batch in precision T, taking the branches in turn, and reads back how each matrix fared.
+// Replaces each matrix by its factor, on the branches in turn. Returns those that the library gave up on.
 template <class Method, class T>
-std::vector<Trouble> attempt(const Tensor& q, const Tensor& a, int branches) {
+std::vector<int64_t> one_by_one(const LibraryBatch<T>& batch, int64_t count, int branches) {
+  std::vector<Workspace> spaces;
+  for (int branch = 0; branch < branches; ++branch) {
+    Workspace space{solver_handle(branch), static_cast<int>(batch.k), scratch<T>(open_gpu(), batch.k)};
+    space.size = Method::work_size(space, batch.matrices);
+    space.work = scratch<T>(open_gpu(), space.size);
+    spaces.push_back(space);
+  }
+  std::vector<int64_t> given_up;
+  const Branches side_by_side(branches);
+  for (int64_t i = 0; i < count; ++i) {
+    if (!Method::run(spaces[i % branches], batch.matrices + i * batch.stride, batch.troubles[i].info)) {
+      given_up.push_back(i);
+    }
+  }
+  return given_up;
+}
+
+// Factorizes a batch in precision T with `factorize_all`, and reads back how each matrix fared. The library's copies
+// start at multiples of `alignment` elements.
+template <class Method, class T, class FactorizeAll>
+std::vector<Trouble> attempt(const Tensor& q, const Tensor& a, int64_t alignment, const FactorizeAll& factorize_all) {
   Device& device = q.device();
   const int64_t count = a.size(0);
   const int64_t k = a.size(-1);
-  const int64_t stride = round_up(k * k, 64);
+  const int64_t stride = round_up(k * k, alignment);
   const Tensor matrices = scratch<T>(device, count * stride);
   const Tensor troubles = scratch<Trouble>(device, count);
   const LibraryBatch<T> batch{matrices.data<T>(), troubles.data<Trouble>(), k, stride};
-  std::vector<Workspace> spaces;
-  for (int branch = 0; branch < branches; ++branch) {
-    Workspace space{solver_handle(branch), static_cast<int>(k), scratch<T>(device, k)};
-    space.size = Method::work_size(space, batch.matrices);
-    space.work = scratch<T>(device, space.size);
-    spaces.push_back(space);
-  }
 
   device.zero(troubles.raw(), troubles.bytes());
   for_each_index(count * k, k, CopyIn<T>{batch, a.data<float>()});
-  std::vector<int64_t> given_up;
-  {
-    const Branches side_by_side(branches);
-    for (int64_t i = 0; i < count; ++i) {
-      if (!Method::run(spaces[i % branches], batch.matrices + i * stride, batch.troubles[i].info))
-        given_up.push_back(i);
-    }
-  }
   const Trouble failure{.info = {1, 1}, .non_finite = 0};
-  for (const int64_t i : given_up) device.upload(batch.troubles + i, &failure, sizeof failure);
+  for (const int64_t i : factorize_all(batch)) device.upload(batch.troubles + i, &failure, sizeof failure);
   for_each_index(count * k, k, FindNonFinite<T>{batch});
   for_each_index(count * k, k, PublishUnlessTrouble<T>{batch, q.data<float>(), Method::kReversed});
   std::vector<Trouble> on_host(count);
@@ -225,17 +233,59 @@ std::vector<Trouble> attempt(const Tensor& q, const Tensor& a, int branches) {
   return on_host;
 }
 
+template <class Method, class T>
+std::vector<Trouble> attempt_each(const Tensor& q, const Tensor& a, int branches) {
+  return attempt<Method, T>(
+      q, a, 64, [&](const LibraryBatch<T>& batch) { return one_by_one<Method>(batch, a.size(0), branches); });
+}
+
+// Tries again in fp64 where fp32 had trouble.
 template <class Method>
-std::vector<Factorized> factorize(const Tensor& q, const Tensor& a, int branches) {
-  const std::vector<Trouble> troubles = attempt<Method, float>(q, a, branches);
+std::vector<Factorized> retried(const Tensor& q, const Tensor& a, const std::vector<Trouble>& troubles) {
   std::vector<Factorized> outcomes(troubles.size(), Factorized::in_fp32);
   for (int64_t i = 0; i < a.size(0); ++i) {
     if (!troubles[i].any()) continue;
-    const Trouble again = attempt<Method, double>(q.sliced(0, i, i + 1), a.sliced(0, i, i + 1), 1)[0];
+    const Trouble again = attempt_each<Method, double>(q.sliced(0, i, i + 1), a.sliced(0, i, i + 1), 1)[0];
     outcomes[i] = again.any() ? Factorized::failed : Factorized::in_fp64;
   }
   return outcomes;
 }
+
+#ifdef LATHE_HAS_BATCHED_SOLVER
+// The eigenvectors of matrices that lie one after another, in one call. Returns those that failed.
+std::vector<int64_t> all_at_once(const LibraryBatch<float>& batch, int64_t count) {
+  const auto& library = imported<BatchedSolver>();
+  static cusolverDnParams_t params = nullptr;
+  if (params == nullptr) check(library.cusolverDnCreateParams(&params), "starting cuSOLVER");
+  Device& device = open_gpu();
+  const int64_t k = batch.k;
+  const Tensor values = scratch<float>(device, count * k);
+  const Tensor infos = Tensor::zeros(device, {count}, DType::i32);
+  size_t device_bytes = 0;
+  size_t host_bytes = 0;
+  check(library.cusolverDnXsyevBatched_bufferSize(solver_handle(0), params, CUSOLVER_EIG_MODE_VECTOR,
+                                                  CUBLAS_FILL_MODE_LOWER, k, CUDA_R_32F, batch.matrices, k, CUDA_R_32F,
+                                                  values.raw(), CUDA_R_32F, &device_bytes, &host_bytes, count),
+        "sizing a batch of eigenproblems");
+  const Tensor work = scratch<char>(device, static_cast<int64_t>(device_bytes));
+  std::vector<char> host_work(host_bytes);
+  const bool has_run = ran(
+      library.cusolverDnXsyevBatched(solver_handle(0), params, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, k,
+                                     CUDA_R_32F, batch.matrices, k, CUDA_R_32F, values.raw(), CUDA_R_32F, work.raw(),
+                                     device_bytes, host_work.data(), host_bytes, infos.data<int>(), count),
+      "syevBatched");
+  const std::vector<int32_t> codes = infos.to_ints();  // waits, so host_work is no longer in use
+  std::vector<int64_t> failed;
+  for (int64_t i = 0; i < count; ++i) {
+    if (!has_run || codes[i] != 0) failed.push_back(i);
+  }
+  return failed;
+}
+#else
+std::vector<int64_t> all_at_once(const LibraryBatch<float>& /*batch*/, int64_t /*count*/) {
+  throw std::logic_error("this toolkit has no batched eigensolver");
+}
+#endif
 
 // The address of each matrix of a batch, in device memory.
 Tensor addresses_of(const Tensor& batch) {
@@ -266,14 +316,27 @@ void solve_batch(const Tensor& x, const Tensor& u, Side side) {
 
 // syevd makes the host wait, so branches would not overlap.
 std::vector<Factorized> CudaDevice::eigenvectors(const Tensor& q, const Tensor& s) {
-  return factorize<Eigenvectors>(q, s, 1);
+  const int64_t count = s.size(0);
+  const int64_t at_once = std::min(kMostBatchedEigenproblems, kMostBatchedEigenElements / (s.size(1) * s.size(2)));
+  if (std::min(count, at_once) < 2 || batch_invariant_ || !may_use(FastPath::batched_eigenvectors)) {
+    return retried<Eigenvectors>(q, s, attempt_each<Eigenvectors, float>(q, s, 1));
+  }
+  std::vector<Trouble> troubles;
+  for (int64_t first = 0; first < count; first += at_once) {
+    const int64_t end = std::min(first + at_once, count);
+    const std::vector<Trouble> some =
+        attempt<Eigenvectors, float>(q.sliced(0, first, end), s.sliced(0, first, end), 1,
+                                     [&](const LibraryBatch<float>& batch) { return all_at_once(batch, end - first); });
+    troubles.insert(troubles.end(), some.begin(), some.end());
+  }
+  return retried<Eigenvectors>(q, s, troubles);
 }
 
 // cuSOLVER has no batched QR, and one matrix keeps few multiprocessors busy.
 std::vector<Factorized> CudaDevice::orthogonal_factor(const Tensor& q, const Tensor& a) {
   const bool concurrent = a.size(0) > 1 && !batch_invariant_ && may_use(FastPath::concurrent_qr);
-  return factorize<OrthogonalFactor>(q, a,
-                                     concurrent ? static_cast<int>(std::min<int64_t>(a.size(0), Branches::kMost)) : 1);
+  const int branches = concurrent ? static_cast<int>(std::min<int64_t>(a.size(0), Branches::kMost)) : 1;
+  return retried<OrthogonalFactor>(q, a, attempt_each<OrthogonalFactor, float>(q, a, branches));
 }
 
 void CudaDevice::solve_triangular(const Tensor& x, const Tensor& u, Side side) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "runtime/cuda/activation.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/cuda/fast_paths.h"
 #include "runtime/cuda/gemm.h"
@@ -25,34 +26,43 @@ bool suit_epilogues(std::initializer_list<const Tensor*> operands) {
 // None of these is used on a batch-invariant GPU, where the choice must not depend on where a shard puts the weights.
 
 void CudaDevice::activated_linear(const ActivatedLinear& args) {
-  const bool fused =
-      args.activation == Activation::gelu && !batch_invariant_ &&
-      suit_epilogues({&args.x, &args.weight, &args.bias, &args.y, &args.h}) &&
-      may_use(FastPath::gelu_epilogue, {args.bias ? 1 : 0}) &&
-      fused_gemm(args.y, args.x, args.weight.transposed(), {.bias = args.bias}, {FastPath::gelu_epilogue, args.h});
-  if (!fused) Device::activated_linear(args);
-}
-
-void CudaDevice::activated_linear_backward(const Tensor& h, const Tensor& scratch, const Tensor& dy,
-                                           const Tensor& next_weight, Activation activation) {
-  const bool fused = activation == Activation::gelu && !batch_invariant_ && suit_epilogues({&dy, &next_weight, &h}) &&
-                     may_use(FastPath::gelu_gradient_epilogue, {h.size(0), h.size(1), dy.size(1)}) &&
-                     fused_gemm(h, dy, next_weight, {}, {FastPath::gelu_gradient_epilogue, h});
-  if (!fused) Device::activated_linear_backward(h, scratch, dy, next_weight, activation);
-}
-
-void CudaDevice::linear_gradients(const GradientTarget& dweight, const GradientTarget& dbias, const Tensor& dy,
-                                  const Tensor& x) {
-  if (dbias.tensor && !batch_invariant_ && suit_epilogues({&dy, &x, &dweight.tensor, &dbias.tensor}) &&
-      may_use(FastPath::bias_gradient_epilogue, {dweight.accumulate ? 1 : 0})) {
-    const Tensor sums = dbias.accumulate ? empty_like(dbias.tensor) : dbias.tensor;  // the epilogue overwrites
-    if (fused_gemm(dweight.tensor, dy.transposed(), x, {.beta = dweight.accumulate ? 1.0f : 0.0f},
-                   {FastPath::bias_gradient_epilogue, sums})) {
-      if (dbias.accumulate) add_into(dbias.tensor, dbias.tensor, sums);
-      return;
-    }
+  const auto apart = [&] { Device::activated_linear(args); };
+  if (args.activation != Activation::gelu || batch_invariant_ ||
+      !suit_epilogues({&args.x, &args.weight, &args.bias, &args.y, &args.h})) {
+    return apart();
   }
-  Device::linear_gradients(dweight, dbias, dy, x);
+  const auto fused = [&] {
+    return fused_gemm(args.y, args.x, args.weight.transposed(), {.bias = args.bias}, {FastPath::gelu_epilogue, args.h});
+  };
+  fuse_if_faster(FastPath::gelu_epilogue, {args.bias ? 1 : 0}, args.y, args.x, args.bias ? "bias and GELU" : "GELU",
+                 fused, apart);
+}
+
+// GELU's gradient goes to scratch, and h stays as it is. The epilogue may not write over its input, and timing repeats.
+SummedGradient CudaDevice::activated_linear_backward(const ActivatedLinearBackward& args) {
+  if (args.activation != Activation::gelu) return Device::activated_linear_backward(args);
+  SummedGradient dh{args.scratch};
+  const auto apart = [&] {
+    matmul(dh.values, args.dy, args.next_weight, {});
+    if (args.wants_partial_sums) {
+      dh.partial_sums = gelu_gradient_and_sums(dh.values, args.h);
+    } else {
+      activation_backward(dh.values, dh.values, args.h, Activation::gelu);
+    }
+  };
+  // The sums take a pass of their own here, which the clock must see.
+  const auto fused = [&] {
+    if (!fused_gemm(dh.values, args.dy, args.next_weight, {}, {FastPath::gelu_gradient_epilogue, args.h})) return false;
+    if (args.wants_partial_sums) dh.partial_sums = reduced(dh.values, Reduction::sum, 0);
+    return true;
+  };
+  if (batch_invariant_ || !suit_epilogues({&args.dy, &args.next_weight, &args.h, &args.scratch})) {
+    apart();
+  } else {
+    fuse_if_faster(FastPath::gelu_gradient_epilogue, {}, dh.values, args.dy,
+                   args.wants_partial_sums ? "GELU's gradient and its sums" : "GELU's gradient", fused, apart);
+  }
+  return dh;
 }
 
 }  // namespace lathe::cuda

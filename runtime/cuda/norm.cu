@@ -182,9 +182,11 @@ constexpr int kMostRowLanes = 768;
 
 // The work of both kernels above, reading dy and x once. A group of lanes goes down a chunk of rows, and each lane
 // keeps to one vector of columns, whose sums stay in its registers. A group is part of a warp, or the whole block.
-template <class T, int N>
+// With SumsDx, dx_sums gets the chunks' sums of dx too. No registers are left for those, so each lane keeps its own in
+// shared memory.
+template <class T, int N, bool SumsDx>
 __global__ void __launch_bounds__(kMostRowLanes)
-    norm_one_pass_kernel(T* dx, float* dweight, float* dbias, const T* dy, const T* dsum, const T* x,
+    norm_one_pass_kernel(T* dx, float* dweight, float* dbias, float* dx_sums, const T* dy, const T* dsum, const T* x,
                          const float* stats, const T* weight, Rows rows, int lanes, int chunk_rows, bool centered) {
   const int64_t chunk = grid_thread() / lanes;
   const int col = block_thread() % lanes * N;
@@ -200,6 +202,8 @@ __global__ void __launch_bounds__(kMostRowLanes)
   };
   Floats<N> sum_dy_n{};
   Floats<N> sum_dy{};
+  const auto sum_dx = [](int i) -> float& { return dynamic_shared<float>()[i * block_threads() + block_thread()]; };
+  for (int i = 0; SumsDx && i < N; ++i) sum_dx(i) = 0;
   RowWalk walk(rows, first_row);
   LATHE_NO_UNROLL
   for (int step = 0; step < warp_steps; ++step, walk.advance(rows)) {
@@ -232,10 +236,15 @@ __global__ void __launch_bounds__(kMostRowLanes)
     LATHE_UNROLL
     for (int i = 0; i < N; ++i) result[i] += rstd * (g[i] - mean_g - n[i] * mean_gn);
     store_vector(dx + at, result);
+    if constexpr (SumsDx) {
+      LATHE_UNROLL
+      for (int i = 0; i < N; ++i) sum_dx(i) += result[i];
+    }
   }
   if (own_steps <= 0) return;
   store_vector(dweight + chunk * rows.width + col, sum_dy_n);
   if (dbias != nullptr) store_vector(dbias + chunk * rows.width + col, sum_dy);
+  for (int i = 0; SumsDx && i < N; ++i) dx_sums[chunk * rows.width + col + i] = sum_dx(i);
 }
 
 // The gradients of the weight and the bias, for each chunk of rows.
@@ -268,12 +277,16 @@ ChunkSums backward_in_one_pass(const NormBackward& args, const Rows& rows, int64
   const int64_t chunks = ceil_div(rows.count, chunk_rows);
   const Tensor dweight = Tensor::empty(args.x.device(), {1, chunks, rows.width});
   const Tensor dbias = args.dbias.tensor ? empty_like(dweight) : Tensor();
+  const Tensor dx_sums = args.partial_sums != nullptr ? Tensor::empty(args.x.device(), {chunks, rows.width}) : Tensor();
+  if (dx_sums) *args.partial_sums = dx_sums;
   const int threads = lanes > kWarpSize ? lanes : kBlockThreads;
   dispatch(args.x.dtype(), [&]<class T>() {
-    launch("norm_one_pass", norm_one_pass_kernel<T, kVectorWidth<T>>, grid_for(chunks * lanes, threads), threads, 0,
-           args.dx.data<T>(), dweight.data<float>(), dbias.data<float>(), args.dy.data<T>(), args.dsum.data<T>(),
-           args.x.data<T>(), args.stats.data<float>(), args.weight.data<T>(), rows, lanes, static_cast<int>(chunk_rows),
-           args.kind == NormKind::layer);
+    constexpr int kWidth = kVectorWidth<T>;
+    launch("norm_one_pass", dx_sums ? &norm_one_pass_kernel<T, kWidth, true> : &norm_one_pass_kernel<T, kWidth, false>,
+           grid_for(chunks * lanes, threads), threads, dx_sums ? sizeof(float) * kWidth * threads : 0,
+           args.dx.data<T>(), dweight.data<float>(), dbias.data<float>(), dx_sums.data<float>(), args.dy.data<T>(),
+           args.dsum.data<T>(), args.x.data<T>(), args.stats.data<float>(), args.weight.data<T>(), rows, lanes,
+           static_cast<int>(chunk_rows), args.kind == NormKind::layer);
   });
   return {dweight, dbias};
 }

@@ -1,7 +1,9 @@
 // The CUDA back end's entry points in a build without it.
 #include <stdexcept>
 
+#include "runtime/cuda/choices.h"
 #include "runtime/cuda/fast_paths.h"
+#include "runtime/cuda/libraries.h"
 #include "runtime/cuda/machine.h"
 #include "runtime/cuda/nvtx.h"
 #include "runtime/cuda/open.h"
@@ -18,7 +20,18 @@ GpuStatus probe_gpu(GpuSign sign) {
 
 Device& open_gpu() { throw std::logic_error("this build has no CUDA"); }
 
+std::vector<Library> library_versions() { return {}; }
+
 std::vector<FastPathReport> check_fast_paths() { return {}; }
+
+std::vector<std::string> fast_paths_taken() { return {}; }
+
+void without_fast_paths(const std::vector<std::string>& /*names*/, FunctionRef<void()> work) { work(); }
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+void set_choice_settings(ChoiceSettings /*settings*/) {}
+
+std::vector<Choice> choices_in_use() { return {}; }
 
 void push_nvtx_range(std::string_view /*name*/, bool /*backward*/) {}
 

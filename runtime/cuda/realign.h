@@ -9,12 +9,16 @@
 
 namespace lathe::cuda {
 
+inline Tensor empty_with_strides_of(const Tensor& x) {
+  int64_t span = 1;
+  for (int dim = 0; dim < x.dims(); ++dim) span += (x.size(dim) - 1) * x.stride(dim);
+  return Tensor::empty(x.device(), {span}, x.dtype()).strided(x.shape(), x.strides());
+}
+
 // x if it is absent or starts at a multiple of 256 bytes; else a copy that does, with the same strides.
 inline Tensor realigned(const Tensor& x) {
   if (reinterpret_cast<uintptr_t>(x.raw()) % 256 == 0) return x;
-  int64_t span = 1;
-  for (int dim = 0; dim < x.dims(); ++dim) span += (x.size(dim) - 1) * x.stride(dim);
-  Tensor copy = Tensor::empty(x.device(), {span}, x.dtype()).strided(x.shape(), x.strides());
+  Tensor copy = empty_with_strides_of(x);
   copy_into(copy, x);
   return copy;
 }

@@ -5,13 +5,15 @@
 
 namespace lathe::cuda {
 
-// lib<name>.so.<major>, from the loader's search path or else the toolkit's folder. It is never unloaded.
-// A missing file or symbol is an InputError, which says to install `package`: by default, CUDA's libraries.
+// lib<name>.so.<major>, from the loader's search path or else from beside the headers that the build found. It is never
+// unloaded. A missing file or symbol is an InputError, which says to install `package`: by default, CUDA's libraries.
 class SharedLibrary {
  public:
   SharedLibrary(const std::string& name, int major, const std::string& package = "");
   void* find(const char* symbol) const;
   void* handle() const { return handle_; }  // as from dlopen
+  // Loads a file from this library's folder, if it is there, so that a later dlopen of its bare name finds it.
+  void preload_neighbour(const std::string& file) const;
 
  private:
   std::string file_;

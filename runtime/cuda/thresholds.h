@@ -7,10 +7,13 @@
 
 namespace lathe::cuda {
 
-// cuDNN takes long to prepare a shape, and sampling brings a new length with every prompt. So it gets only the lengths
-// that training uses: long ones, in multiples of its tiles.
-inline constexpr int64_t kLeastCudnnTime = 256;
-inline constexpr int64_t kCudnnTimeMultiple = 64;
+// A product is timed from about 15 microseconds on an H100. A shorter one would time its launch.
+inline double least_flops_for_timing() { return 0x1p26 * properties().multiProcessorCount; }
+
+// One call takes the eigenproblems of up to this many elements and matrices. The library's workspace grows with both,
+// and larger matrices keep the GPU busy alone.
+inline constexpr int64_t kMostBatchedEigenElements = 1 << 24;
+inline constexpr int64_t kMostBatchedEigenproblems = 256;
 
 // Each panel of a symmetric product must still have work for the whole GPU, in the library's tiles of about 128 x 128.
 inline int64_t least_tiles_for_panels() { return 4 * int64_t{properties().multiProcessorCount}; }

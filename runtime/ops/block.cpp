@@ -39,12 +39,12 @@ void differentiate_again(const BranchingBlockFunction& body, const Tensor& input
     const std::vector<Tensor*> outputs = present(results);
     record({outputs.begin(), outputs.end()}, {}, {&root}, [&outer, count = std::ssize(outputs)](Backward& pass) {
       for (int i = 0; i < count; ++i) {
-        if (Tensor gradient = outer.take(i)) pass.give(i, std::move(gradient));
+        if (SummedGradient gradient = outer.take_summed(i); gradient.values) pass.give_summed(i, std::move(gradient));
       }
     });
   }
   again.backward(root, root);
-  outer.give(0, again.gradient(watched));
+  outer.give_summed(0, again.summed_gradient(watched));
 }
 
 std::vector<Tensor> run_and_forget(const ParamBlock& block, const BranchingBlockFunction& body, const Tensor& x) {

@@ -42,9 +42,12 @@ Tensor cached_attention(const Tensor& qkv, const HeadLayout& layout, AttentionCa
   LATHE_REQUIRE(past == 0 || cache.rows.size(0) == qkv.size(0), "cached_attention: {} does not continue a cache of {}",
                 describe(qkv), describe(cache.rows));
   append(cache, input.sliced(2, layout.key_offset(), layout.width()));
-  if (past == 0) return causal_attention(input, layout);
-
   Tensor y = Tensor::empty(qkv.device(), qkv.shape().with(2, layout.key_offset()), qkv.dtype());
+  if (past == 0) {
+    const Tensor log_sums = Tensor::empty(qkv.device(), {qkv.size(0), layout.heads, qkv.size(1)});
+    qkv.device().prompt_attention(y, log_sums, input, layout);
+    return y;
+  }
   for (int64_t b = 0; b < qkv.size(0); ++b) {
     const Tensor queries = contiguous(input.at(b).sliced(1, 0, layout.key_offset()), DType::f32);
     const Tensor seen = contiguous(cache.rows.at(b).sliced(0, 0, cache.length), DType::f32);

@@ -37,14 +37,15 @@ Tensor feed_forward(const Tensor& x, const LinearParams& up, Activation activati
   matmul_into(y.rows(), a, down.weight.value().transposed(), plus);
 
   record({&x, &residual}, {up.weight, up.bias, down.weight, down.bias}, {&y}, [=](Backward& pass) {
-    const Tensor dy = pass.take();
-    differentiate_params(down, dy.rows(), a);
+    const SummedGradient dy = pass.take_summed();
+    differentiate_params(down, dy, a);
     const Tensor down_weight = down.weight.value();
-    count_work(product_flops(dy, a.size(1)), {&h, &h, &dy, &down_weight});
-    dy.device().activated_linear_backward(h, a, dy.rows(), down_weight, activation);  // h is now its gradient
-    differentiate_params(up, h, input.rows());
-    if (pass.wants(0)) pass.give(0, product(h, up.weight.value()).reshaped(input.shape()));
-    pass.give(1, dy);
+    count_work(product_flops(dy.values, a.size(1)), {&h, &h, &dy.values, &down_weight});
+    const SummedGradient dh = h.device().activated_linear_backward(
+        {h, a, dy.values.rows(), down_weight, activation, static_cast<bool>(up.bias)});
+    differentiate_params(up, dh, input);
+    if (pass.wants(0)) pass.give(0, product(dh.values, up.weight.value()).reshaped(input.shape()));
+    pass.give(1, dy.values);
   });
   return y;
 }

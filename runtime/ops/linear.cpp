@@ -10,10 +10,17 @@ Tensor linear_input(std::string_view op, const Tensor& x, const Param& weight) {
 }
 
 // dW = dy' x        db = the sum of dy's rows
-void differentiate_params(const LinearParams& params, const Tensor& dy, const Tensor& x) {
+void differentiate_params(const LinearParams& params, const SummedGradient& dy, const Tensor& x) {
+  Device& device = x.device();
   const GradientTarget dweight = params.weight.gradient();
-  count_work(product_flops(dy, x.size(1)), {&dweight.tensor, &dy, &x});
-  x.device().linear_gradients(dweight, params.bias.gradient(), dy, x);
+  count_work(product_flops(dy.values, x.size(-1)), {&dweight.tensor, &dy.values, &x});
+  device.matmul(dweight.tensor, transposed_matrix(dy.values.rows()), x.rows(),
+                {.beta = dweight.accumulate ? 1.0f : 0.0f});
+  const GradientTarget dbias = params.bias.gradient();
+  if (!dbias.tensor) return;
+  const Tensor& terms = dy.partial_sums ? dy.partial_sums : dy.values;
+  device.reduce(dbias.tensor.reshaped({1, -1}), terms.reshaped({1, -1, terms.size(-1)}), Reduction::sum,
+                dbias.accumulate);
 }
 
 namespace {
@@ -26,9 +33,10 @@ Tensor linear_to(DType type, const Tensor& x, const LinearParams& params) {
   matmul_into(y.rows(), input.rows(), params.weight.value().transposed(), {.bias = params.bias.value()});
 
   record({&x}, {params.weight, params.bias}, {&y}, [input, params](Backward& pass) {
-    const Tensor dy = contiguous(pass.take(), input.dtype()).rows();
-    differentiate_params(params, dy, input.rows());
-    if (pass.wants(0)) pass.give(0, product(dy, params.weight.value()).reshaped(input.shape()));
+    SummedGradient dy = pass.take_summed();
+    dy.values = contiguous(dy.values, input.dtype()).rows();
+    differentiate_params(params, dy, input);
+    if (pass.wants(0)) pass.give(0, product(dy.values, params.weight.value()).reshaped(input.shape()));
   });
   return y;
 }

@@ -10,7 +10,7 @@ namespace lathe {
 // Checks x [..., in] against a weight [out, in], and returns it contiguous.
 Tensor linear_input(std::string_view op, const Tensor& x, const Param& weight);
 
-// Writes the gradients of the weight and the bias, from the rows of the output's gradient and of the input.
-void differentiate_params(const LinearParams& params, const Tensor& dy, const Tensor& x);
+// Writes the gradients of the weight and the bias, from the output's gradient and the input. Both are contiguous.
+void differentiate_params(const LinearParams& params, const SummedGradient& dy, const Tensor& x);
 
 }  // namespace lathe

@@ -39,11 +39,17 @@ void run_backward(const NormParams& params, NormBackward args) {
   args.x.device().norm_backward(args);
 }
 
-// The gradient of x: through the norm from dy, plus dsum if that is present.
-Tensor input_gradient(const NormParams& params, const Tensor& x, const Tensor& stats, const Tensor& dy,
-                      const Tensor& dsum) {
-  Tensor dx = is_reusable(dy) ? dy : empty_like(dy);
-  run_backward(params, {.dx = as_rows(dx), .dy = as_rows(dy), .dsum = as_rows(dsum), .x = as_rows(x), .stats = stats});
+// The gradient of x: through the norm from dy, plus dsum if that is present. Where norms have a bias, so do the
+// projections that wrote x, and their gradients are the sum of this one's rows.
+SummedGradient input_gradient(const NormParams& params, const Tensor& x, const Tensor& stats, const Tensor& dy,
+                              const Tensor& dsum) {
+  SummedGradient dx{is_reusable(dy) ? dy : empty_like(dy)};
+  run_backward(params, {.dx = as_rows(dx.values),
+                        .dy = as_rows(dy),
+                        .dsum = as_rows(dsum),
+                        .x = as_rows(x),
+                        .stats = stats,
+                        .partial_sums = params.bias ? &dx.partial_sums : nullptr});
   return dx;
 }
 
@@ -58,7 +64,7 @@ Tensor norm(const Tensor& x, const NormParams& params) {
 
   record({&x}, {params.weight, params.bias}, {&y}, [input, stats, params](Backward& pass) {
     // In a pre-norm block x has already been given the residual stream's gradient.
-    pass.give(0, input_gradient(params, input, stats, pass.take(), pass.reclaim(0)));
+    pass.give_summed(0, input_gradient(params, input, stats, pass.take(), pass.reclaim(0)));
   });
   return y;
 }
@@ -77,9 +83,9 @@ SumAndNorm add_and_norm(const Tensor& x, const Tensor& residual, const NormParam
   record({&x, &residual}, {params.weight, params.bias}, {&sum, &y}, [sum, stats, params](Backward& pass) {
     const Tensor dsum = pass.take(0);
     const Tensor dy = pass.take(1);
-    const Tensor dx = dy ? input_gradient(params, sum, stats, dy, dsum) : dsum;
-    pass.give(0, dx);
-    pass.give(1, dx);
+    const SummedGradient dx = dy ? input_gradient(params, sum, stats, dy, dsum) : SummedGradient{dsum};
+    pass.give_summed(0, dx);
+    pass.give_summed(1, dx);
   });
   return {sum, y};
 }

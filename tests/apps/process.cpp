@@ -45,7 +45,7 @@ Words environment_with(Words variables) {
 }  // namespace
 
 Process::Process(const std::filesystem::path& folder, Words arguments, const Launch& launch) {
-  arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe").parent_path() / "lathe");
+  arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe").parent_path() / launch.program);
   arguments.insert(arguments.begin(), launch.launcher.begin(), launch.launcher.end());
   Words environment = environment_with(launch.environment);
   const std::vector<char*> argv = pointers_to(arguments);

@@ -26,6 +26,7 @@ struct Launch {
   int64_t max_file_bytes = 0;      // stands in for a full disk
   std::optional<int> stdout_to{};  // a descriptor, in place of capturing
   Words launcher{};                // a program and its arguments, to which the command line is added
+  std::string program = "lathe";   // beside the test executable
 };
 
 // The lathe command, started in a folder. It is killed at the end of the scope.

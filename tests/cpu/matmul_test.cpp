@@ -143,9 +143,9 @@ TEST_P(CpuMatmul, FusesTheActivationIntoEveryTile) {
       where.activated_linear({y, h, random_tensor(where, {tokens, dim}, 1), random_tensor(where, {wide, dim}, 2),
                               random_tensor(where, {wide}, 3), activation});
       const std::vector<float> forward = y.to_floats();
-      where.activated_linear_backward(h, y, random_tensor(where, {tokens, dim}, 4),
-                                      random_tensor(where, {dim, width}, 5), activation);
-      return std::pair{forward, h.to_floats()};
+      const SummedGradient dh = where.activated_linear_backward(
+          {h, y, random_tensor(where, {tokens, dim}, 4), random_tensor(where, {dim, width}, 5), activation});
+      return std::pair{forward, dh.values.to_floats()};
     };
     const auto [y, dh] = on(device);
     const auto [expected_y, expected_dh] = on(reference());

@@ -49,10 +49,37 @@ TEST_P(FullSize, AttentionMatchesTheCpuInEverySequenceOfABatch) {
 }
 
 // Other tests would pass on the plain paths, with only a warning.
-TEST_P(FullSize, NoFastPathIsWrong) {
-  device();
+TEST_P(FullSize, NoFastPathIsWrongAndOnHopperNvidiasRun) {
+  const bool is_hopper = device().description().ends_with("sm_90");
   for (const auto& [name, verdict, detail] : cuda::check_fast_paths()) {
-    EXPECT_NE(verdict, cuda::Verdict::wrong) << name << ": " << detail;
+    const bool is_required = is_hopper && (name == "cudnn_attention" || name == "cutlass_products");
+    EXPECT_TRUE(is_required ? verdict == cuda::Verdict::passed : verdict != cuda::Verdict::wrong)
+        << name << ": " << detail;
+  }
+}
+
+// The sizes of moe-1b, with an uneven load that leaves some experts idle.
+TEST_P(FullSize, GroupedProductsMatchOneProductForEachExpert) {
+  Device& gpu = device();
+  std::vector<int32_t> starts{0};
+  for (int e = 0; e < 40; ++e) starts.push_back(starts.back() + e % 5 * (37 * e + 1));
+  const Tensor offsets = Tensor::from_ints(gpu, {41}, starts);
+  const Tensor x = random_tensor(gpu, {starts.back(), 1024}, 1, DType::bf16);
+  const Tensor weights = random_tensor(gpu, {40, 512, 1024}, 2, DType::bf16, 0.03f);
+  const auto run = [&](const std::vector<std::string>& off) {
+    const Tensor y = Tensor::empty(gpu, {x.size(0), 512}, DType::bf16);
+    const Tensor dx = cloned(x);
+    const Tensor dweights = contiguous(weights, DType::f32);
+    cuda::without_fast_paths(off, [&] {
+      gpu.grouped_matmul(y, x, weights.transposed(), offsets, false);
+      gpu.grouped_matmul(dx, y, weights, offsets, true);
+      for (const bool accumulate : {false, true}) gpu.grouped_outer_product({dweights, accumulate}, y, x, offsets);
+    });
+    return std::vector{y.to_floats(), dx.to_floats(), dweights.to_floats()};
+  };
+  const auto expected = run({"cutlass_products", "grouped_products"});
+  for (const auto& got : {run({}), run({"cutlass_products"})}) {
+    for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(is_close(got[i], expected[i], 8e-3)) << "result " << i;
   }
 }
 
@@ -65,13 +92,11 @@ TEST_P(FullSize, TheEpiloguesOfAnMlpMatchTheSeparateKernels) {
     const Tensor weight = random_tensor(gpu, {3072, 768}, 2, DType::bf16, 0.04f);
     const Tensor h = Tensor::empty(gpu, {kTokens, 3072}, DType::bf16);
     const Tensor y = empty_like(h);
-    const Tensor dweight = Tensor::zeros(gpu, weight.shape());
-    const Tensor dbias = Tensor::zeros(gpu, {3072});
     gpu.activated_linear({y, h, x, weight, random_tensor(gpu, {3072}, 3, DType::bf16)});
-    gpu.activated_linear_backward(h, empty_like(h), x, weight.reshaped({768, 3072}), Activation::gelu);
-    gpu.linear_gradients({dweight, true}, {dbias, true}, h, x);
-    return std::vector{y.at(kTokens - 1).to_floats(), h.at(kTokens - 1).to_floats(), dweight.to_floats(),
-                       dbias.to_floats()};
+    const SummedGradient dh =
+        gpu.activated_linear_backward({h, empty_like(h), x, weight.reshaped({768, 3072}), Activation::gelu, true});
+    return std::vector{y.at(kTokens - 1).to_floats(), dh.values.at(kTokens - 1).to_floats(),
+                       reduced(dh.partial_sums, Reduction::sum, 0).to_floats()};
   };
   const auto expected = run(true);
   const auto got = run(false);

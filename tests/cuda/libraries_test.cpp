@@ -2,30 +2,16 @@
 
 #include <gtest/gtest.h>
 
-#include <stdexcept>
-
-#include "runtime/cuda/cudnn_attention.h"
 #include "runtime/cuda/peak_flops.h"
 
 namespace lathe::cuda {
 namespace {
 
-// Needs the toolkit's libraries, but no GPU.
+// Needs the libraries, but no GPU.
 TEST(CudaLibraries, LoadAndHaveEveryFunctionThatWeCall) {
-  for (const Library& library : library_versions()) EXPECT_NE(library.version, "not found") << library.name;
-}
-
-// Needs cuDNN, but no GPU. check-gpu counts a skip as a failure, so a build without the front end is not one.
-TEST(CudaLibraries, CudnnAcceptsOurAttentionGraphsIfItIsBuiltIn) {
-  if (!has_cudnn_attention()) {
-    EXPECT_THROW(validate_cudnn_attention(1, 256, {1, 1, 64}, 90), std::logic_error);
-    return;
-  }
-  for (const int architecture : {80, 90}) {
-    for (const HeadLayout layout : {HeadLayout{12, 12, 64}, {16, 4, 64}, {32, 8, 128}, {2, 1, 32}, {3, 3, 96}}) {
-      EXPECT_NO_THROW(validate_cudnn_attention(16, 2048, layout, architecture)) << layout.head_dim;
-    }
-    EXPECT_THROW(validate_cudnn_attention(16, 2048, {2, 2, 12}, architecture), std::runtime_error);
+  for (const auto& [name, version] : library_versions()) {
+    if (name == "CUDA driver" || version.starts_with("not found: this build lacks")) continue;
+    EXPECT_FALSE(version.starts_with("not found")) << name << " " << version;
   }
 }
 

@@ -98,6 +98,31 @@ TEST_P(Training, RecomputationChangesNoBit) {
   EXPECT_TRUE(same_bits(run(true).changes, run(false).changes));
 }
 
+// With rows enough to fill a GPU, its norm and GELU kernels start on the biases' gradients.
+TEST_P(Training, BiasesGetTheirGradientsInALargeBatchWithOrWithoutRecomputation) {
+  const int64_t sequences = emulated() || GetParam() != DeviceKind::cuda ? 65 : 5000;
+  const auto bias_gradients = [&](Device& on, bool recompute) {
+    Weights weights;
+    Transformer model(small_config("arch: gpt2, heads: 1"), weights);
+    model.set_recompute(recompute);
+    weights.allocate(on);
+    weights.initialize(1);
+    for (const int seed : {1, 2}) {
+      Tape tape;
+      tape.backward(model.loss(random_ids(on, {sequences, 4}, 50, seed), random_ids(on, {sequences, 4}, 10, 9)));
+    }
+    std::vector<float> all;
+    for (const Shard& shard : weights.store().shards()) {
+      if (weights.registry().params()[shard.param].role != Role::bias) continue;
+      std::ranges::copy(shard.grad.to_floats(), std::back_inserter(all));
+    }
+    return all;
+  };
+  const std::vector<float> got = bias_gradients(device(), false);
+  EXPECT_TRUE(is_close(got, bias_gradients(reference(), false), 2e-5));
+  EXPECT_TRUE(same_bits(bias_gradients(device(), true), got));
+}
+
 TEST_P(Training, TheKvCacheGivesTheLogitsOfAFullPass) {
   for (const DType type : {DType::f32, DType::bf16}) {
     for (const char* arch : {"arch: gpt2", "arch: qwen3_moe, kv_heads: 2, moe: {experts: 2, top_k: 2}"}) {

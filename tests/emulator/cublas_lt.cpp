@@ -34,7 +34,7 @@ struct Operation {
   int32_t transpose_a = CUBLAS_OP_N;
   int32_t transpose_b = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
-  void* bias = nullptr;  // or its gradient
+  void* bias = nullptr;
   void* aux = nullptr;
   int64_t aux_pitch = 0;
 };
@@ -50,12 +50,18 @@ struct Algorithm {
   Preference promised;
   uintptr_t bias_alignment;
   uintptr_t aux_alignment;
+  int32_t number;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
 Layout& open(cublasLtMatrixLayout_t handle) { return *reinterpret_cast<Layout*>(handle); }
 Operation& open(cublasLtMatmulDesc_t handle) { return *reinterpret_cast<Operation*>(handle); }
 Preference& open(cublasLtMatmulPreference_t handle) { return *reinterpret_cast<Preference*>(handle); }
+Algorithm open(const cublasLtMatmulAlgo_t* chosen) {
+  Algorithm algorithm{};
+  std::memcpy(static_cast<void*>(&algorithm), chosen, sizeof algorithm);
+  return algorithm;
+}
 
 template <class Handle, class T>
 cublasStatus_t create(Handle* handle, const T& object) {
@@ -95,9 +101,7 @@ struct Product {
   }
   bool has_gelu() const { return (operation.epilogue & ~CUBLASLT_EPILOGUE_BIAS) == CUBLASLT_EPILOGUE_GELU_AUX; }
   bool has_gelu_gradient() const { return operation.epilogue == CUBLASLT_EPILOGUE_DGELU; }
-  bool has_bias_gradient() const { return operation.epilogue == CUBLASLT_EPILOGUE_BGRADB; }
   bool has_aux() const { return has_gelu() || has_gelu_gradient(); }
-  int64_t bias_length() const { return has_bias_gradient() ? d.cols : (has_bias() ? d.rows : 0); }
   Layout aux() const { return {d.type, d.rows, d.cols, operation.aux_pitch}; }
   int64_t depth() const { return a_is_transposed() ? a.rows : a.cols; }
 
@@ -122,9 +126,8 @@ struct Product {
   }
 
   const char* broken_epilogue_rule() const {
-    if (d.batch > 1 || (bias_length() == 0 && !has_aux())) return "cuBLASLt: an epilogue that the stand-in lacks";
-    if (bias_length() > 0 && operation.bias == nullptr) return "cuBLASLt: a bias epilogue without a bias";
-    if (has_bias_gradient() && !b_is_transposed()) return "cuBLASLt: BGRADB needs a transposed B";
+    if (d.batch > 1 || (!has_bias() && !has_aux())) return "cuBLASLt: an epilogue that the stand-in lacks";
+    if (has_bias() && operation.bias == nullptr) return "cuBLASLt: a bias epilogue without a bias";
     if (has_aux() && (operation.aux == nullptr || operation.aux_pitch % 8 != 0 || operation.aux_pitch < d.rows)) {
       return "cuBLASLt: GELU needs an auxiliary matrix, with a leading dimension that is a multiple of 8";
     }
@@ -163,7 +166,6 @@ float planted_factor(const Product& p) { return p.operation.epilogue == planted(
 
 void store_element(const Product& p, void* d, int64_t matrix, int64_t row, int64_t col, float x) {
   const DType type = p.d.dtype();
-  if (planted().stores_before_epilogue && p.d.cols >= 1000) store_from_float(d, type, p.d.at(matrix, row, col), x);
   if (p.has_bias()) x += load_as_float(p.operation.bias, type, row);
   if (p.has_gelu()) {
     store_from_float(p.operation.aux, type, p.aux().at(0, row, col), x);
@@ -171,15 +173,7 @@ void store_element(const Product& p, void* d, int64_t matrix, int64_t row, int64
   }
   if (p.has_gelu_gradient())
     x *= static_cast<float>(gelu_slope(load_as_float(p.operation.aux, type, p.aux().at(0, row, col))));
-  store_from_float(d, type, p.d.at(matrix, row, col), p.has_bias_gradient() ? x : x * planted_factor(p));
-}
-
-void store_bias_gradient(const Product& p, const void* b) {
-  for (int64_t i = 0; i < p.b.rows; ++i) {
-    float sum = 0;
-    for (int64_t k = 0; k < p.b.cols; ++k) sum += load_as_float(b, p.b.dtype(), p.b.at(0, i, k));
-    store_from_float(p.operation.bias, p.d.dtype(), i, sum * planted_factor(p));
-  }
+  store_from_float(d, type, p.d.at(matrix, row, col), x * planted_factor(p));
 }
 
 void compute(const Product& p, float alpha, const void* a, const void* b, float beta, const void* c, void* d) {
@@ -198,7 +192,6 @@ void compute(const Product& p, float alpha, const void* a, const void* b, float 
       for (int64_t row = 0; row < p.d.rows; ++row) store_element(p, d, matrix, row, col, result[col * p.d.rows + row]);
     }
   }
-  if (p.has_bias_gradient()) store_bias_gradient(p, b);
 }
 
 }  // namespace
@@ -276,12 +269,22 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (handle == nullptr || wanted < 1) return invalid("cuBLASLt: no handle, or no result wanted");
   if (const char* rule = product.broken_rule()) return invalid(rule);
   ++counters().heuristic_queries;
-  *found = product.has_bias() && !settings().has_bias_epilogue ? 0 : 1;
-  if (*found == 0) return CUBLAS_STATUS_SUCCESS;
-  const Algorithm algorithm{open(preference), alignment_of(product.operation.bias),
-                            alignment_of(product.operation.aux)};
-  results[0] = {};
-  std::memcpy(&results[0].algo, &algorithm, sizeof algorithm);
+  *found = product.has_bias() && !settings().has_bias_epilogue ? 0 : std::min(wanted, 4);
+  for (int number = 0; number < *found; ++number) {
+    const Algorithm algorithm{open(preference), alignment_of(product.operation.bias),
+                              alignment_of(product.operation.aux), number};
+    results[number] = {};
+    std::memcpy(&results[number].algo, &algorithm, sizeof algorithm);
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* chosen,
+                                                    cublasLtMatmulAlgoConfigAttributes_t name, void* value,
+                                                    size_t bytes, size_t* written) {
+  if (bytes != sizeof(int32_t)) return invalid("cuBLASLt: an attribute of the wrong size");
+  *static_cast<int32_t*>(value) = name == CUBLASLT_ALGO_CONFIG_ID ? open(chosen).number : 0;
+  *written = bytes;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -294,10 +297,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   if (handle == nullptr || !is_own_stream(stream)) return invalid("cuBLASLt: no handle, or the wrong stream");
   if (const char* rule = p.broken_rule()) return invalid(rule);
   if (is_device_memory(alpha, 1) || is_device_memory(beta, 1)) return invalid("cuBLASLt: alpha or beta on the device");
-  if (d == a || d == b || (d == c && p.c != p.d)) return invalid("cuBLASLt: the result overlaps an input");
+  if (d == a || d == b || d == p.operation.aux || (d == c && p.c != p.d)) {
+    return invalid("cuBLASLt: the result overlaps an input");
+  }
 
-  Algorithm algorithm{};
-  std::memcpy(static_cast<void*>(&algorithm), chosen, sizeof algorithm);
+  const Algorithm algorithm = open(chosen);
   const std::pair<const void*, const Layout&> matrices[] = {{a, p.a}, {b, p.b}, {c, p.c}, {d, p.d}};
   for (int i = 0; i < 4; ++i) {
     const auto& [data, layout] = matrices[i];
@@ -308,18 +312,22 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                       alignment_of(p.operation.aux) < algorithm.aux_alignment)) {
     return invalid("cuBLASLt: an auxiliary matrix outside device memory, or less aligned than promised");
   }
-  if (p.bias_length() > 0 && (!is_device_memory(p.operation.bias, p.bias_length() * size_of(p.d.dtype())) ||
-                              alignment_of(p.operation.bias) < algorithm.bias_alignment)) {
+  if (p.has_bias() && (!is_device_memory(p.operation.bias, p.d.rows * size_of(p.d.dtype())) ||
+                       alignment_of(p.operation.bias) < algorithm.bias_alignment)) {
     return invalid("cuBLASLt: a bias outside device memory, or less aligned than promised");
   }
   if (workspace_bytes < algorithm.promised.workspace_bytes || alignment_of(workspace) < 256 ||
       (workspace_bytes > 0 && !is_device_memory(workspace, static_cast<int64_t>(workspace_bytes)))) {
     return invalid("cuBLASLt: a workspace that is too small, misaligned or not on the device");
   }
-  if (p.operation.epilogue == planted().declined_epilogue || (p.operation.in_tf32 && planted().declines_tf32)) {
+  if (p.operation.epilogue == planted().declined_epilogue || (p.operation.in_tf32 && planted().declines_tf32) ||
+      algorithm.number == planted().declined_algorithm) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  const float rounding = rounding_of(p.d.batch, {a, b, c, d, p.operation.bias});
+  counters().extra_microseconds += (algorithm.number == settings().fastest_algorithm ? 0 : 10) +
+                                   (p.has_bias() || p.has_aux() ? settings().epilogue_microseconds : 0);
+  const float rounding =
+      rounding_of(p.d.batch, {a, b, c, d, p.operation.bias}) * (1 + 0x1p-20f * static_cast<float>(algorithm.number));
   compute(p, rounding * *static_cast<const float*>(alpha), a, b, *static_cast<const float*>(beta), c, d);
   return CUBLAS_STATUS_SUCCESS;
 }

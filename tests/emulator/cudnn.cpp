@@ -5,7 +5,6 @@
 #include "runtime/cuda/cudnn_attention.h"
 #include "runtime/device.h"
 #include "runtime/error.h"
-#include "runtime/tensor_math.h"
 #include "tests/emulator/gpu.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/planted.h"
@@ -29,11 +28,15 @@ void write_back(const Tensor& x, const Tensor& copy) { std::memcpy(x.raw(), copy
 void count_launch() {
   cudnn_version();
   ++emulator::counters().launches;
+  ++emulator::counters().cudnn_calls;
 }
+
+int calls = 0;  // whose last bits vary
 
 }  // namespace
 
-bool has_cudnn_attention() { return planted().cudnn != Cudnn::not_built; }
+std::string cudnn_front_end_version() { return "0.0.0"; }
+std::string nvrtc_version() { return "0.0"; }
 
 std::string cudnn_version() {
   if (planted().cudnn == Cudnn::not_installed) throw InputError("cannot load libcudnn.so.9");
@@ -45,21 +48,20 @@ void cudnn_attention_forward(const Tensor& out, const Tensor& lse, const Tensor&
   const emulator::DeviceAccess access;
   const Tensor results[] = {on_host(out), on_host(lse)};
   reference().attention_forward(results[0], results[1], on_host(qkv), layout);
-  if (planted().cudnn == Cudnn::fickle) {
-    static float drift = 1;
-    scale_into(results[1], results[1], drift += 1e-6f);
-  }
   write_back(out, results[0]);
   write_back(lse, results[1]);
 }
 
 void cudnn_attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                              const Tensor& qkv, const HeadLayout& layout) {
+                              const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
   count_launch();
   if (planted().cudnn == Cudnn::ignores_the_gradient) return;
   const emulator::DeviceAccess access;
   const Tensor result = on_host(dqkv);
   reference().attention_backward(result, on_host(dout), on_host(out), on_host(lse), on_host(qkv), layout);
+  if (planted().cudnn == Cudnn::fickle || pass == AttentionPass::unordered_backward) {
+    result.data<BFloat16>()[result.numel() - 1].bits ^= ++calls % 4;
+  }
   write_back(dqkv, result);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -8,14 +9,42 @@
 #include "runtime/log.h"
 #include "tests/emulator/emulator_test.h"
 #include "tests/emulator/planted.h"
+#include "tests/support/compare.h"
+#include "tests/support/random_tensor.h"
 
 namespace lathe::emulator {
 
-// A test on an sm_90 card on which no fast path has been tried yet. Other tests see an sm_80.
+using Work = std::function<Tensor(Device&)>;
+
+inline Tensor narrow(Device& on, const Shape& shape, uint64_t seed) {
+  return random_tensor(on, shape, seed, DType::bf16);
+}
+
+// The gradient of attention.
+inline Work attention(int64_t time, int64_t head_dim = 32) {
+  return [time, head_dim](Device& on) {
+    const HeadLayout layout{1, 1, head_dim};
+    const Tensor qkv = narrow(on, {1, time, layout.width()}, 1);
+    const Tensor out = Tensor::empty(on, {1, time, head_dim}, DType::bf16);
+    const Tensor lse = Tensor::empty(on, {1, 1, time});
+    Tensor dqkv = empty_like(qkv);
+    on.attention_forward(out, lse, qkv, layout);
+    on.attention_backward(dqkv, narrow(on, out.shape(), 2), out, lse, qkv, layout);
+    return dqkv;
+  };
+}
+
+inline Tensor grouped_product(Device& on) {
+  Tensor y = Tensor::empty(on, {9, 8}, DType::bf16);
+  on.grouped_matmul(y, narrow(on, {9, 16}, 1), narrow(on, {2, 16, 8}, 2),
+                    Tensor::from_ints(on, {3}, std::vector<int32_t>{0, 1, 9}), false);
+  return y;
+}
+
+// A test on a card on which no fast path has been tried yet.
 class FastPathTest : public EmulatorTest {
  protected:
   void SetUp() override {
-    settings().architecture = 90;
     previous_handler_ = set_warning_handler([this](const std::string& message) { warnings.push_back(message); });
     reopen();
   }
@@ -23,15 +52,18 @@ class FastPathTest : public EmulatorTest {
   void TearDown() override {
     set_warning_handler(previous_handler_);
     gpu.set_batch_invariant(false);
+    gpu.set_deterministic_attention(true);
     EmulatorTest::TearDown();
     planted() = {};
     reopen();
   }
 
   // As a new process would find the GPU, with these paths disabled.
-  void reopen(const char* disabled = "") {
+  void reopen(const std::string& disabled = "") {
     warnings.clear();
-    setenv("LATHE_DISABLE_FAST_PATHS", disabled, 1);
+    std::string all = planted().cudnn == Cudnn::turned_off ? "cudnn_attention," : "";
+    if (planted().cutlass == Cutlass::turned_off) all += "cutlass_products,";
+    setenv("LATHE_DISABLE_FAST_PATHS", (all + disabled).c_str(), 1);
     cuda::reset_fast_paths();
   }
 
@@ -40,6 +72,24 @@ class FastPathTest : public EmulatorTest {
   static int64_t launches_of(const Action& action) {
     action();
     return count(&Counters::launches, action);
+  }
+
+  void expect_right(const Work& work, double tolerance = 8e-3) {
+    EXPECT_TRUE(is_close(work(gpu).to_floats(), work(open_device(DeviceKind::reference)).to_floats(), tolerance));
+  }
+
+  // The right result, with the bits that it has when the path is turned off, and one warning.
+  void expect_fall_back(const char* path, const Planted& faults, const Work& work, const char* announcement) {
+    SCOPED_TRACE(path);
+    planted() = faults;
+    reopen();
+    expect_right(work);
+    const std::vector<float> got = work(gpu).to_floats();
+    ASSERT_EQ(warnings.size(), 1);
+    EXPECT_TRUE(mentions(warnings[0], {"GPU FAST PATH", path, announcement, "plain path is used"}));
+    reopen(path);
+    EXPECT_TRUE(same_bits(got, work(gpu).to_floats()));
+    EXPECT_TRUE(warnings.empty());
   }
 
   std::vector<std::string> warnings;

@@ -1,8 +1,6 @@
 // A fast path is used if it passes its trial. If not, that is announced, and the results are the plain path's.
 #include <cublasLt.h>
 
-#include <functional>
-
 #include "runtime/tensor_math.h"
 #include "tests/device/op_cases.h"
 #include "tests/emulator/fast_path_test.h"
@@ -14,29 +12,6 @@ namespace lathe::emulator {
 namespace {
 
 using cuda::Verdict;
-using Work = std::function<Tensor(Device&)>;
-
-Tensor narrow(Device& on, const Shape& shape, uint64_t seed) { return random_tensor(on, shape, seed, DType::bf16); }
-
-Work attention(int64_t time) {
-  return [time](Device& on) {
-    const HeadLayout layout{1, 1, 32};
-    const Tensor qkv = narrow(on, {1, time, layout.width()}, 1);
-    const Tensor out = Tensor::empty(on, {1, time, 32}, DType::bf16);
-    const Tensor lse = Tensor::empty(on, {1, 1, time});
-    Tensor dqkv = empty_like(qkv);
-    on.attention_forward(out, lse, qkv, layout);
-    on.attention_backward(dqkv, narrow(on, out.shape(), 2), out, lse, qkv, layout);
-    return dqkv;
-  };
-}
-
-Tensor grouped_product(Device& on) {
-  Tensor y = Tensor::empty(on, {9, 8}, DType::bf16);
-  on.grouped_matmul(y, narrow(on, {9, 16}, 1), narrow(on, {2, 16, 8}, 2),
-                    Tensor::from_ints(on, {3}, std::vector<int32_t>{0, 4, 9}), false);
-  return y;
-}
 
 Tensor biased_product(Device& on) {
   return product(random_tensor(on, {3, 8}, 1), random_tensor(on, {8, 8}, 2), {.bias = random_tensor(on, {8}, 3)});
@@ -48,19 +23,9 @@ Tensor gelu_layer(Device& on) {
   return y;
 }
 
-Work gelu_gradient(int64_t tokens) {
-  return [tokens](Device& on) {
-    Tensor h = narrow(on, {tokens, 16}, 1);
-    on.activated_linear_backward(h, empty_like(h), narrow(on, {tokens, 8}, 2), narrow(on, {8, 16}, 3),
-                                 Activation::gelu);
-    return h;
-  };
-}
-
-Tensor bias_gradient(Device& on) {
-  Tensor dbias = Tensor::empty(on, {16});
-  on.linear_gradients({Tensor::empty(on, {16, 8})}, {dbias}, narrow(on, {5, 16}, 1), narrow(on, {5, 8}, 2));
-  return dbias;
+Tensor gelu_gradient(Device& on) {
+  const Tensor h = narrow(on, {5, 16}, 1);
+  return on.activated_linear_backward({h, empty_like(h), narrow(on, {5, 8}, 2), narrow(on, {8, 16}, 3)}).values;
 }
 
 Tensor tf32_product(Device& on) {
@@ -90,26 +55,17 @@ Tensor orthogonal_factors(Device& on) {
   return q;
 }
 
+// Squared, since signs are free.
+Tensor eigenvectors(Device& on) {
+  const Tensor x = random_tensor(on, {3, 5, 5}, 1, DType::f32, 0.2f);
+  Tensor q = empty_like(x);
+  on.eigenvectors(q, product(x, x.transposed()));
+  multiply_into(q, q, q);
+  return q;
+}
+
 class FastPaths : public FastPathTest {
  protected:
-  void expect_right(const Work& work, double tolerance = 8e-3) {
-    EXPECT_TRUE(is_close(work(gpu).to_floats(), work(open_device(DeviceKind::reference)).to_floats(), tolerance));
-  }
-
-  // The right result, with the bits that it has when the path is turned off, and one warning.
-  void expect_fall_back(const char* path, const Planted& faults, const Work& work, const char* announcement) {
-    SCOPED_TRACE(path);
-    planted() = faults;
-    reopen();
-    expect_right(work);
-    const std::vector<float> got = work(gpu).to_floats();
-    ASSERT_EQ(warnings.size(), 1);
-    EXPECT_TRUE(mentions(warnings[0], {"GPU FAST PATH", path, announcement, "plain path is used"}));
-    reopen(path);
-    EXPECT_TRUE(same_bits(got, work(gpu).to_floats()));
-    EXPECT_TRUE(warnings.empty());
-  }
-
   static cuda::FastPathReport report_on(const std::string& path) {
     for (const cuda::FastPathReport& report : cuda::check_fast_paths()) {
       if (report.name == path) return report;
@@ -119,13 +75,35 @@ class FastPaths : public FastPathTest {
 };
 
 TEST_F(FastPaths, AllPassOnASoundGpuAndAreTriedOnce) {
-  planted().cudnn = Cudnn::working;
+  planted() = {.cudnn = Cudnn::working, .cutlass = Cutlass::working};
   reopen();
   for (const auto& [name, verdict, detail] : cuda::check_fast_paths()) {
+    if (detail.starts_with("it needs a build with CUDA")) continue;
     EXPECT_EQ(verdict, Verdict::passed) << name << ": " << detail;
   }
   EXPECT_TRUE(warnings.empty());
   EXPECT_EQ(count(&Counters::launches, cuda::check_fast_paths), 0);
+}
+
+TEST_F(FastPaths, ThoseThatWorkTookAreListedAndCanBeSuspended) {
+  planted().cudnn = Cudnn::working;
+  reopen();
+  attention(9)(gpu);  // whose trial runs flash_attention
+  gelu_gradient(gpu);
+  EXPECT_EQ(cuda::fast_paths_taken(), (std::vector<std::string>{"cudnn_attention", "gelu_gradient_epilogue"}));
+  const auto work = [&] { attention(9)(gpu); };
+  EXPECT_EQ(count(&Counters::cudnn_calls, [&] { cuda::without_fast_paths({"cudnn_attention"}, work); }), 0);
+  EXPECT_EQ(count(&Counters::cudnn_calls, work), 2);
+}
+
+TEST_F(FastPaths, ABatchOfEigenproblemsTakesOneCallUnlessThatIsWrongOrBitsMustRepeat) {
+  if (cuda::is_turned_off(cuda::FastPath::batched_eigenvectors)) GTEST_SKIP() << "this cuSOLVER has no batched solver";
+  expect_right(eigenvectors, 1e-4);
+  const int64_t batched = count(&Counters::host_syncs, [&] { eigenvectors(gpu); });
+  gpu.set_batch_invariant(true);
+  EXPECT_EQ(count(&Counters::host_syncs, [&] { eigenvectors(gpu); }), batched + 2);  // one for each of three
+  gpu.set_batch_invariant(false);
+  expect_fall_back("batched_eigenvectors", {.batched_solver_skips_one = true}, eigenvectors, "IS WRONG");
 }
 
 TEST_F(FastPaths, AWrongKernelOfOursIsNotUsed) {
@@ -137,8 +115,7 @@ TEST_F(FastPaths, AWrongKernelOfOursIsNotUsed) {
 TEST_F(FastPaths, NorIsWhatALibraryGetsWrong) {
   expect_fall_back("bias_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_BIAS}, biased_product, "IS WRONG");
   expect_fall_back("gelu_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_GELU_AUX_BIAS}, gelu_layer, "IS WRONG");
-  expect_fall_back("gelu_gradient_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_DGELU}, gelu_gradient(5), "IS WRONG");
-  expect_fall_back("bias_gradient_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_BGRADB}, bias_gradient, "IS WRONG");
+  expect_fall_back("gelu_gradient_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_DGELU}, gelu_gradient, "IS WRONG");
   expect_fall_back("tf32", {.tf32_has_5_bits = true}, tf32_product, "IS WRONG");
   expect_fall_back("symmetric_panels", {.skips_part_of_a_matrix = true}, gram_matrix, "IS WRONG");
   expect_fall_back("concurrent_qr", {.branches_skip_orgqr = true}, orthogonal_factors, "IS WRONG");
@@ -147,32 +124,15 @@ TEST_F(FastPaths, NorIsWhatALibraryGetsWrong) {
 TEST_F(FastPaths, NorWhatALibraryDeclines) {
   expect_fall_back("bias_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_BIAS}, biased_product, "no algorithm");
   expect_fall_back("gelu_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_GELU_AUX_BIAS}, gelu_layer, "CANNOT RUN");
-  expect_fall_back("bias_gradient_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_BGRADB}, bias_gradient,
-                   "CANNOT RUN");
   expect_fall_back("tf32", {.declines_tf32 = true}, tf32_product, "CANNOT RUN");
 }
 
-TEST_F(FastPaths, NorACudnnThatIsMissingWrongOrFickle) {
-  expect_fall_back("cudnn_attention", {.cudnn = Cudnn::not_installed}, attention(256), "libcudnn.so.9");
-  expect_fall_back("cudnn_attention", {.cudnn = Cudnn::ignores_the_gradient}, attention(256), "differs");
-  expect_fall_back("cudnn_attention", {.cudnn = Cudnn::fickle}, attention(256), "other bits");
-}
-
 TEST_F(FastPaths, AShapeThatIsDeclinedAfterTheTrialIsAnnouncedOnce) {
-  const int64_t fused = launches_of([&] { bias_gradient(gpu); });
-  planted().declined_epilogue = CUBLASLT_EPILOGUE_BGRADB;
-  EXPECT_EQ(launches_of([&] { expect_right(bias_gradient); }), fused + 1);
+  const int64_t fused = launches_of([&] { expect_right(gelu_gradient); });
+  planted().declined_epilogue = CUBLASLT_EPILOGUE_DGELU;
+  EXPECT_EQ(launches_of([&] { expect_right(gelu_gradient); }), fused + 1);
   ASSERT_EQ(warnings.size(), 1);
-  EXPECT_TRUE(mentions(warnings[0], {"bias_gradient_epilogue", "SOME SHAPES", "fp32 [16, 8]"}));
-}
-
-TEST_F(FastPaths, TheGeluGradientIsTriedAtEveryShapeSinceItWorksInPlace) {
-  planted().stores_before_epilogue = true;
-  expect_right(gelu_gradient(999));
-  EXPECT_TRUE(warnings.empty());
-  expect_right(gelu_gradient(1000));
-  EXPECT_EQ(warnings.size(), 1);
-  EXPECT_EQ(launches_of([&] { gelu_gradient(999)(gpu); }) + 1, launches_of([&] { gelu_gradient(1000)(gpu); }));
+  EXPECT_TRUE(mentions(warnings[0], {"gelu_gradient_epilogue", "SOME SHAPES", "bf16 [5, 16]"}));
 }
 
 TEST_F(FastPaths, TheReportTellsWrongFromRefusedFromOff) {
@@ -181,7 +141,6 @@ TEST_F(FastPaths, TheReportTellsWrongFromRefusedFromOff) {
   EXPECT_EQ(report_on("gelu_epilogue").verdict, Verdict::wrong);
   EXPECT_EQ(report_on("gelu_gradient_epilogue").verdict, Verdict::refused);
   EXPECT_EQ(report_on("grouped_products").verdict, Verdict::off);
-  EXPECT_TRUE(mentions(report_on("cudnn_attention").detail, {"front end"}));
   EXPECT_EQ(report_on("tf32").verdict, Verdict::passed);
 }
 
@@ -192,29 +151,13 @@ TEST_F(FastPaths, AllCanBeTurnedOffAndAMisspeltNameIsAnError) {
                        {"LATHE_DISABLE_FAST_PATHS", "'flash'", "flash_attention"}));
 }
 
-TEST_F(FastPaths, EpiloguesSaveALaunchButNotOnAmpereNorInReproducibleMode) {
-  for (const Work& work : {Work(gelu_layer), gelu_gradient(5), Work(bias_gradient)}) {
-    const auto launches_on = [&](int architecture, bool invariant) {
-      settings().architecture = architecture;
-      gpu.set_batch_invariant(invariant);
-      reopen();
-      return launches_of([&] { work(gpu); });
-    };
-    const int64_t fused = launches_on(90, false);
-    EXPECT_EQ(launches_on(80, false), fused + 1);
-    EXPECT_EQ(launches_on(90, true), fused + 1);
+TEST_F(FastPaths, EpiloguesSaveALaunchButNotInReproducibleMode) {
+  for (const Work& work : {Work(gelu_layer), Work(gelu_gradient)}) {
+    gpu.set_batch_invariant(false);
+    const int64_t fused = launches_of([&] { work(gpu); });
+    gpu.set_batch_invariant(true);
+    EXPECT_EQ(launches_of([&] { work(gpu); }), fused + 1);
   }
-}
-
-TEST_F(FastPaths, CudnnTakesOnlyTrainingLengthsAndNotReproducibleMode) {
-  planted().cudnn = Cudnn::working;
-  reopen();
-  const int64_t ours = launches_of([&] { attention(64)(gpu); });
-  expect_right(attention(256));
-  EXPECT_EQ(launches_of([&] { attention(256)(gpu); }), ours - 2);
-  EXPECT_EQ(launches_of([&] { attention(257)(gpu); }), ours);
-  gpu.set_batch_invariant(true);
-  EXPECT_EQ(launches_of([&] { attention(256)(gpu); }), ours);
 }
 
 TEST_F(FastPaths, Tf32RoundsOnlyWhereItIsAllowed) {
@@ -246,8 +189,9 @@ TEST_F(FastPaths, SoapRefreshesItsBasesInFp32) {
   }
 }
 
-// The other tests of the table run without these epilogues.
-TEST_F(FastPaths, LayersWithEpiloguesMatchTheReference) {
+// The other tests of the table run with these epilogues.
+TEST_F(FastPaths, LayersWithoutEpiloguesMatchTheReference) {
+  reopen("bias_epilogue,gelu_epilogue,gelu_gradient_epilogue");
   for (const OpCase& op : op_cases()) {
     if (!op.name.starts_with("feed_forward gelu") && !op.name.starts_with("linear with bias")) continue;
     OpInstance fast(op, gpu, DType::bf16);

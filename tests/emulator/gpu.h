@@ -24,6 +24,8 @@ struct Settings {
   bool has_bias_epilogue = true;   // in cuBLASLt's heuristic
   bool fickle_rounding = false;    // cuBLAS's results vary with a batch's size and alignment, as real ones may
   int failing_factorizations = 0;  // cuSOLVER spoils this many of its next results
+  int fastest_algorithm = 0;       // cuBLASLt's others take 10 microseconds more, and each rounds in its own way
+  int epilogue_microseconds = 0;   // that any epilogue adds
 };
 
 struct Counters {
@@ -31,6 +33,9 @@ struct Counters {
   int64_t host_syncs = 0;     // waits for the stream or for an unfinished event; not the wait before freeing memory
   int64_t multiply_adds = 0;  // by cuBLASLt
   int64_t heuristic_queries = 0;
+  int64_t extra_microseconds = 0;  // beyond the one that each launch and upload takes
+  int64_t cudnn_calls = 0;
+  int64_t cutlass_calls = 0;
 };
 
 Settings& settings();

@@ -107,13 +107,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  if (attribute != cudaDevAttrComputeCapabilityMajor)
-    return refuse(cudaErrorInvalidValue, "an attribute that the stand-in lacks");
-  *value = settings().architecture / 10;
-  return cudaSuccess;
-}
-
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
   return settings().kernel_image_status;
 }
@@ -152,6 +145,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return refuse(cudaErrorInvalidResourceHandle, "event: wrong stream");
   *event = {.uploads_before = uploads_queued(),
             .compute_work_before = compute_work_issued(),
+            .microseconds = compute_work_issued() + counters().extra_microseconds,
             .stream = stream,
             .has_timing = event->has_timing};
   return cudaSuccess;
@@ -165,7 +159,6 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return cudaSuccess;
 }
 
-// Each launch and each upload takes a microsecond.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   for (cudaEvent_t event : {start, end}) {
     if (!event->has_timing || event->stream == nullptr) {
@@ -173,7 +166,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
     }
     if (event->compute_work_before > finished_work) return cudaErrorNotReady;
   }
-  *milliseconds = 1e-3f * static_cast<float>(end->compute_work_before - start->compute_work_before);
+  *milliseconds = 1e-3f * static_cast<float>(end->microseconds - start->microseconds);
   return cudaSuccess;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

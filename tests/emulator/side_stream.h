@@ -13,6 +13,7 @@ struct CUevent_st {
   int64_t uploads_before = 0;
   int64_t compute_work_before = 0;
   int64_t side_work_before = 0;
+  int64_t microseconds = 0;
   cudaStream_t stream = nullptr;
   bool has_timing = false;
 };

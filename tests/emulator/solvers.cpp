@@ -131,6 +131,46 @@ cusolverStatus_t cusolverDnSetStream(cusolverDnHandle_t handle, cudaStream_t str
 LATHE_SOLVER_ROUTINES(float, S, s)
 LATHE_SOLVER_ROUTINES(double, D, d)
 
+#if CUSOLVER_VERSION >= 11701
+cusolverStatus_t cusolverDnCreateParams(cusolverDnParams_t* params) {
+  static char defaults = 0;
+  *params = reinterpret_cast<cusolverDnParams_t>(&defaults);
+  return CUSOLVER_STATUS_SUCCESS;
+}
+
+cusolverStatus_t cusolverDnXsyevBatched_bufferSize(cusolverDnHandle_t, cusolverDnParams_t, cusolverEigMode_t,
+                                                   cublasFillMode_t, int64_t n, cudaDataType, const void*, int64_t,
+                                                   cudaDataType, const void*, cudaDataType, size_t* device_bytes,
+                                                   size_t* host_bytes, int64_t /*batch*/) {
+  *device_bytes = sizeof(float) * work_size(Routine::syevd, static_cast<int>(n));
+  *host_bytes = 3;
+  return CUSOLVER_STATUS_SUCCESS;
+}
+
+// The matrices lie pitch x n apart. It counts as one launch.
+cusolverStatus_t cusolverDnXsyevBatched(cusolverDnHandle_t handle, cusolverDnParams_t params, cusolverEigMode_t mode,
+                                        cublasFillMode_t fill, int64_t n, cudaDataType a_type, void* a, int64_t pitch,
+                                        cudaDataType values_type, void* values, cudaDataType compute_type, void* work,
+                                        size_t device_bytes, void* host_work, size_t host_bytes, int* info,
+                                        int64_t batch) {
+  if (params == nullptr || a_type != CUDA_R_32F || values_type != a_type || compute_type != a_type || host_bytes < 3 ||
+      host_work == nullptr || is_device_memory(host_work, 1)) {
+    return refuse(CUSOLVER_STATUS_INVALID_VALUE, "syevBatched: bad types, or a bad workspace on the host");
+  }
+  const Counters before = counters();
+  for (int64_t i = planted().batched_solver_skips_one ? 1 : 0; i < batch; ++i) {
+    const cusolverStatus_t status =
+        cusolverDnSsyevd(handle, mode, fill, static_cast<int>(n), static_cast<float*>(a) + i * pitch * n,
+                         static_cast<int>(pitch), static_cast<float*>(values) + i * n, static_cast<float*>(work),
+                         static_cast<int>(device_bytes / sizeof(float)), info + i);
+    if (status != CUSOLVER_STATUS_SUCCESS) return status;
+  }
+  counters() = before;
+  ++counters().launches;
+  return CUSOLVER_STATUS_SUCCESS;
+}
+#endif
+
 cublasStatus_t cublasGetProperty(libraryPropertyType /*type*/, int* value) {
   *value = 0;
   return CUBLAS_STATUS_SUCCESS;

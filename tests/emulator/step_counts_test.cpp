@@ -23,7 +23,7 @@ constexpr const char* kGpt2 = "arch: gpt2, heads: 4";
 constexpr const char* kMixture =
     "arch: qwen3_moe, heads: 4, kv_heads: 1, head_dim: 32, hidden: 64, moe: {experts: 4, top_k: 4, z_loss: 1e-3}";
 // Those that only save passes over memory.
-constexpr const char* kFusions = "gelu_epilogue,gelu_gradient_epilogue,bias_gradient_epilogue,one_pass_norm_gradient";
+constexpr const char* kFusions = "gelu_epilogue,gelu_gradient_epilogue,one_pass_norm_gradient";
 
 ModelConfig config_of(const char* structure) {
   Section keys(parse_yaml(fmt::format("{{vocab_size: 64, layers: 1, dim: {}, {}}}", kWidth, structure), "test"));
@@ -56,7 +56,7 @@ class StepCounts : public FastPathTest {
         tape.backward(run_block(block.params(), body, tape.watch(x)), dy);
         weights.store().finish_gradients();
       };
-      if (!config.moe || sequences == kSequences) run();  // the trials, of which one is for each shape of a GELU
+      if (sequences == kSequences) run();  // the trials
       return traffic_of([&] { counts.launches = count(&Counters::launches, run); });
     };
     const int64_t few = traffic_for(kSequences);
@@ -86,12 +86,12 @@ TEST_F(StepCounts, TrafficIsWhatALaunchReadsAndWrites) {
   EXPECT_EQ(traffic_of([&] { product(product(a, a), b); }), 5 * a.bytes());
 }
 
-TEST_F(StepCounts, OfAGpt2Layer) { expect_layer_within(kGpt2, {24, 93}, 24); }
+TEST_F(StepCounts, OfAGpt2Layer) { expect_layer_within(kGpt2, {29, 101}, 12); }
 
 TEST_F(StepCounts, OfALayerOfExperts) { expect_layer_within(kMixture, {74, 192}, 9); }
 
 TEST_F(StepCounts, OfAWholeStepWithOneLayer) {
-  for (const auto& [structure, limit] : {std::pair{kGpt2, 51}, {kMixture, 119}}) {
+  for (const auto& [structure, limit] : {std::pair{kGpt2, 56}, {kMixture, 119}}) {
     Weights weights;
     const Transformer model(config_of(structure), weights);
     weights.allocate(gpu, {.compute = DType::bf16});

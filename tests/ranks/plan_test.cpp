@@ -37,6 +37,21 @@ TEST_F(Plan, TrainChecksTheMemoryThatItCounts) {
   }
 }
 
+TEST_F(Plan, CountsCudnnsWorkspaceOnAGpu) {
+  const auto gpt2 = [&](const Words& settings) {
+    return plan(source_dir() / "configs/bench/gpt2-gpu.yaml", 1, settings);
+  };
+  const Record ordered = gpt2({"device=cuda"});
+  const Record unordered = gpt2({"device=cuda", "train.deterministic_attention=false"});
+  // Each of 64 x 12 x 1024 queries has 1024 scores in bf16, or a gradient of 64 in fp32.
+  EXPECT_NEAR(ordered["attention_workspace_bytes"], 64 * 12 * 1024 * 2048.0, 1e7);
+  EXPECT_EQ(total(ordered, "activation_bytes") - total(unordered, "activation_bytes"), 64 * 12 * 1024 * (2048.0 - 256));
+  EXPECT_EQ(gpt2({"device=cpu"})["attention_workspace_bytes"], 0);
+  EXPECT_EQ(gpt2({"device=cuda", "train.precision=fp32"})["attention_workspace_bytes"], 0);
+  EXPECT_TRUE(fails(2, lathe({"plan", "tiny.yaml", "train.deterministic_attention=false", "dist.reproducible=true"}),
+                    {"train.deterministic_attention", "dist.reproducible"}));
+}
+
 TEST_F(Plan, CountsAdamsStateOnceWhenShardedAndOnEachRankWhenNot) {
   const double parameters = 2 * 256 * 16 + 4 * 16 * 16 + 3 * 16 * 32 + 3 * 16;
   const Record alone = plan("tiny.yaml", 1);

@@ -65,6 +65,20 @@ std::string events(bool recompute) {
   return log;
 }
 
+TEST(Tape, PartialSumsReachTheNextOpUnlessTheGradientIsAddedTo) {
+  for (const int uses : {1, 2}) {
+    Tape tape;
+    const Tensor x = tape.watch(Tensor::zeros(cpu(), {3, 2}));
+    Tensor y = empty_like(x);
+    record({&x}, {}, {&y}, [uses](Backward& pass) {
+      const Tensor dy = pass.take();
+      for (int use = 0; use < uses; ++use) pass.give_summed(0, {dy, reduced(dy, Reduction::sum, 0)});
+    });
+    tape.backward(y, random_tensor(cpu(), {3, 2}, 1));
+    EXPECT_EQ(static_cast<bool>(tape.summed_gradient(x).partial_sums), uses == 1);
+  }
+}
+
 TEST(Tape, AcquiresBlocksBothWaysAndReportsEachGradientAfterItsLastUse) {
   EXPECT_EQ(events(false), "[1> ] [2> ] | [2< b ] [1< a ] tied ");
   EXPECT_EQ(events(true), events(false));

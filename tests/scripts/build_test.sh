@@ -28,9 +28,11 @@ test_quickstart_compiles_cuda_only_for_a_gpu() {
   if compgen -G '/dev/nvidia[0-9]*'; then skip "this machine's GPU cannot be hidden"; fi
   run 0 checkout/scripts/quickstart.sh
   expect calls 'DLATHE_CUDA=OFF'
+  expect calls '^setup.sh cpu$'
   fake nvidia-smi 'echo "GPU 0: NVIDIA H100"'
   run 0 checkout/scripts/quickstart.sh
   expect calls 'DLATHE_CUDA=AUTO'
+  expect calls '^setup.sh build$'
 }
 
 test_the_tests_undo_the_choices_of_quickstart() {

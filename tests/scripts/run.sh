@@ -2,7 +2,7 @@
 # Usage: tests/scripts/run.sh FILE FUNCTION
 #
 # Runs one test of the scripts: the file's set_up, then the function. They start in a scratch folder whose name has a
-# space, next to checkout/, which holds a copy of scripts/.
+# space, next to checkout/, which holds a copy of scripts/ and cmake/.
 set -euo pipefail
 
 source_dir=$(realpath "$(dirname "$0")/../..")
@@ -11,8 +11,10 @@ scratch=$(mktemp -d --tmpdir 'lathe test.XXXXXX')
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 mkdir checkout bin
-cp -r "$source_dir/scripts" checkout/
+cp -r "$source_dir"/{scripts,cmake} checkout/
 touch calls output
+export XDG_CACHE_HOME=$scratch/cache
+unset CUDNN_FRONTEND_ROOT CUDNN_ROOT CUTLASS_ROOT
 unset CONDA_PREFIX CUDACXX CUDA_HOME CUDA_PATH LATHE_JOBS LD_LIBRARY_PATH
 
 fail() {
@@ -39,7 +41,7 @@ fake() {
 run() {
   local expected=$1 status=0 tool
   shift
-  for tool in awk bash cat date dirname env grep mkdir nproc readlink realpath sed sleep tail timeout true uname; do
+  for tool in awk bash cat date dirname env grep mkdir mktemp mv nproc readlink realpath rm sed sleep tail timeout true uname; do
     [[ -e $scratch/bin/$tool ]] || ln -s "$(type -P "$tool")" "$scratch/bin/$tool"
   done
   PATH=$scratch/bin "$@" >"$scratch/output" 2>&1 || status=$?

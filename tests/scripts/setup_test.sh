@@ -8,6 +8,7 @@ set_up() {
   fake apt-cache '[[ $2 == "${UNKNOWN:-}" ]] || echo "  Candidate: 1.0"'
   fake apt-get '[[ $1 == update || $DEBIAN_FRONTEND == noninteractive ]]'
   fake sudo 'exec "$@"'
+  export CUDACXX=nvcc-of-the-test
 }
 
 test_installs_only_what_is_missing() {
@@ -103,12 +104,42 @@ test_points_out_an_old_highway() {
 
 test_points_out_a_gpu_without_nvcc() {
   fake nvidia-smi 'echo "GPU 0: NVIDIA H100"'
-  CUDACXX=no-such-nvcc run 0 checkout/scripts/setup.sh
+  run 0 checkout/scripts/setup.sh
   expect output 'GPU but no nvcc'
   expect_no calls '^apt-get .*cuda'
-  fake nvcc
+  fake_toolkit
   run 0 checkout/scripts/setup.sh
   expect_no output nvcc
+}
+
+# CUDA 13 with cuDNN's headers, unless NO_CUDNN is set. pip logs its pin, and fails if OFFLINE is set.
+fake_toolkit() {
+  fake nvcc-of-the-test '[[ $1 == --version ]] && echo "release 13.0" || [[ -z ${NO_CUDNN:-} ]]'
+  fake python3 '[[ $1 != -c ]] || exit 1
+    [[ $3 == install ]] || exit 0
+    mkdir -p "${!#}/include"
+    cat "${*: -3:1}"
+    [[ -z ${OFFLINE:-} ]]'
+}
+
+test_fetches_nvidias_headers_once_and_by_their_checksums() {
+  fake_toolkit
+  run 0 checkout/scripts/setup.sh cpu
+  expect_no calls 'pip install'
+  run 0 checkout/scripts/setup.sh
+  expect calls 'pip install .* --require-hashes'
+  expect output '^nvidia-cudnn-frontend==[0-9.]+ --hash=sha256:'
+  [[ $(echo cache/lathe/nvidia/*/include) == *cudnn-frontend-1*nvidia-cutlass-4* ]] || fail "a package is missing"
+  NO_CUDNN=1 run 0 checkout/scripts/setup.sh
+  expect output '^nvidia-cudnn-cu13=='
+  expect_no output 'frontend|cutlass'
+}
+
+test_a_failed_fetch_is_a_warning_and_leaves_nothing() {
+  fake_toolkit
+  OFFLINE=1 run 0 checkout/scripts/setup.sh
+  expect output 'warning: pip could not fetch nvidia-cutlass'
+  [[ -z $(ls -A cache/lathe/nvidia) ]] || fail "something was left behind"
 }
 
 test_rejects_an_unknown_group() {
