@@ -63,8 +63,10 @@ def main() -> None:
         refuse(f"--json: there is no folder {args.json.parent}; create it first")
 
     modes = ["eager", "compiled"] if args.both else ["compiled" if args.compile else "eager"]
-    empty_runs = bench.run_all(shape_config("tiny"), EMPTY_RUN, [mode == "compiled" for mode in modes])
-    empty = {side: peak_memory(run, args.device) for side, run in zip(("lathe", *modes), empty_runs, strict=True)}
+    empty = dict.fromkeys(("lathe", *modes), 0)
+    if args.device == "cpu":  # on a GPU only tensors count
+        empty_runs = bench.run_all(shape_config("tiny"), EMPTY_RUN, [mode == "compiled" for mode in modes])
+        empty = {side: run.peak_rss_bytes for side, run in zip(empty, empty_runs, strict=True)}
     report = {"device": args.device, "compile": args.compile, "empty_run_bytes": empty, "shapes": {}}
     ratios = []
     speed_titles = (f"{side} tok/s" for side in empty)
@@ -91,7 +93,8 @@ def main() -> None:
             args.json.write_text(json.dumps(report, indent=2) + "\n")
     empties = ", ".join(f"{side} {size / 1e6:,.0f} MB" for side, size in empty.items())
     print("in brackets, the working memory: all but weights, gradients and optimizer state")
-    print(f"of that, an empty run takes: {empties}")
+    if args.device == "cpu":
+        print(f"of that, an empty run takes: {empties}")
     if len(ratios) > 1:
         print(f"geometric mean of the speed ratios: {statistics.geometric_mean(ratios):.2f}")
 

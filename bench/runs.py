@@ -41,9 +41,10 @@ def run_process(command: Sequence[str | Path], metrics: Path) -> Run:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
+        log.seek(0)
         if process.returncode != 0:
-            log.seek(0)
             sys.exit(f"{log.read()}\nerror: `{' '.join(map(str, command))}` ended with status {process.returncode}")
+        sys.stderr.writelines(line for line in log if line.startswith("warning: "))  # such as of a slower path
     steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     if len(steps) <= WARM_UP_STEPS:
         refuse(f"train.steps = {len(steps)} leaves nothing to time; use more than {WARM_UP_STEPS}")
@@ -66,6 +67,8 @@ class Bench:
             out, peer_metrics = Path(folder) / "run", Path(folder) / "peer.jsonl"
             settings = [*overrides, f"device={self.device}", f"out={json.dumps(str(out))}"]
             runs = [run_process([self.lathe, "train", config, *settings], out / "metrics.jsonl")]
+            if self.device == "cuda":  # PyTorch may take minutes to compile, or fail
+                print(f"{config.stem}: lathe makes {runs[0].median('tokens_per_s'):,.0f} tokens/s", flush=True)
             peer: list[str | Path] = [sys.executable, BENCH / "torch_train.py", out / "config.yaml", peer_metrics]
             for is_compiled in compiled:
                 options = ["--device", self.device, *(["--compile"] if is_compiled else [])]

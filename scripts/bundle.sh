@@ -11,9 +11,8 @@ set -euo pipefail
 readonly max_bytes=50000000
 readonly programs=(lathe lathe_tests
   lathe_{command,compatibility,cuda,data,hugging_face,input,ranks,report,sweep,tokenizer}_tests)
-readonly cudnn_front_end=nvidia-cudnn-frontend==1.35.1
 # glibc must match the node's kernel and loader, and CUDA its driver.
-readonly node_libraries='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|cuda|cudart|cublas|cublasLt|cusolver|cusparse|nvJitLink|cudnn|nccl))\.so'
+readonly node_libraries='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|cuda|cudart|cublas|cublasLt|cusolver|cusparse|nvJitLink|cudnn|nvrtc|nccl))\.so'
 
 caller=$PWD
 # shellcheck source=scripts/common.sh
@@ -40,18 +39,8 @@ while (($# > 0)); do
   shift
 done
 
-# Only its headers are used.
-fetch_cudnn_front_end() {
-  [[ -z ${CUDNN_FRONTEND_ROOT:-} ]] || return 0
-  export CUDNN_FRONTEND_ROOT=$PWD/$build/cudnn-frontend
-  [[ -d $CUDNN_FRONTEND_ROOT/include ]] ||
-    python3 -m pip install --quiet --no-deps --no-compile --target "$CUDNN_FRONTEND_ROOT" "$cudnn_front_end" ||
-    warn "pip could not fetch $cudnn_front_end"
-}
-
 build_programs() {
   scripts/setup.sh build test
-  fetch_cudnn_front_end
   say "Building"
   configure "$build" -DLATHE_TESTS=ON -DLATHE_MPI=OFF -DLATHE_CUDA=ON \
     -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-80-real;90}"
@@ -100,12 +89,13 @@ copy_programs() {
 
 copy_files() {
   install scripts/bundle/check-gpu.sh "$root/check-gpu"
-  install scripts/bundle/check-ranks.sh "$root/libexec/check-ranks"
+  install scripts/bundle/check-losses.sh "$root/libexec/check-losses"
   install scripts/bundle/lathe.sh "$root/bin/lathe"
   install scripts/bundle/measure.sh "$root/libexec/measure"
+  install -m 644 scripts/bundle/steps.sh "$root/libexec/steps"
   install scripts/bundle/with-cuda.sh "$root/libexec/with-cuda"
   install -m 644 docs/bundle.md "$root/README.md"
-  tar --create --exclude=__pycache__ bench configs tests/{data_files,fuzz/findings,hugging_face/fixtures} |
+  tar --create --exclude=__pycache__ bench configs docs/*.md tests/{data_files,fuzz/findings,hugging_face/fixtures} |
     tar --extract --directory "$root"
 }
 
@@ -118,18 +108,19 @@ cuda_major() {
   sed -n 's/^set(CMAKE_CUDA_COMPILER_VERSION "\([0-9]*\).*/\1/p' "$build"/CMakeFiles/*/CMakeCUDACompiler.cmake | tail -1
 }
 
-# The front end is compiled into the programs. cuDNN itself is the node's.
-note_cudnn() {
-  local include
-  if ! grep -q -- -DLATHE_WITH_CUDNN "$build/compile_commands.json"; then
-    warn "$build was built without cuDNN's front end, so this bundle has only lathe's own attention; see docs/cuda.md"
+# note_headers NAME CACHE_ENTRY SOURCE: of a library whose headers that source compiles into the programs.
+note_headers() {
+  local name=$1 root_of_headers
+  if ! grep -q "\"file\": .*/$3\"" "$build/compile_commands.json"; then
+    warn "$build was built without $name, so this bundle is slower on a GPU; see docs/cuda.md"
     return
   fi
-  echo 'cudnn 9' >>"$root/MANIFEST"
-  include=$(sed -n 's/^LATHE_CUDNN_FRONTEND_INCLUDE:PATH=//p' "$build/CMakeCache.txt")
-  find "$include/.." -maxdepth 3 \( -path '*/nvidia_cudnn_frontend-*/licenses/*' -o -path "$include/../LICENSE*" \) \
-    -type f -exec cat {} + >"$root/licenses/cudnn-frontend"
-  [[ -s $root/licenses/cudnn-frontend ]] || warn "found no licence text for cuDNN's front end"
+  echo "with $name" >>"$root/MANIFEST"
+  root_of_headers=$(sed -n "s/^$2:PATH=//p" "$build/CMakeCache.txt")/..
+  root_of_headers=${root_of_headers/%cutlass_library\/source\/include\/../.}
+  find "$root_of_headers" -maxdepth 3 -type f \( -path "*/nvidia_${name/-/_}-*/licenses/*" -o -path "$root_of_headers/LICENSE*" \) \
+    -exec cat {} + >"$root/licenses/$name"
+  [[ -s $root/licenses/$name ]] || warn "found no licence text for $name"
 }
 
 write_manifest() {
@@ -157,7 +148,8 @@ mkdir -p "$root"/{bin,lib,libexec,licenses} "$(dirname "$archive")"
 copy_programs
 copy_files
 write_manifest
-note_cudnn
+note_headers cudnn-frontend LATHE_CUDNN_FRONTEND_INCLUDE cudnn_attention.cpp
+note_headers cutlass LATHE_CUTLASS_INCLUDE cutlass_sm80.cu
 # The programs hold the same kernels, which a dictionary longer than a program stores once for each of xz's blocks.
 tar --create --sort=name --owner=0 --group=0 --numeric-owner --mode=a+rX,go-w --directory "$stage" lathe |
   xz --threads="$(job_count)" --lzma2=preset=4,dict=32MiB >"$archive.partial"

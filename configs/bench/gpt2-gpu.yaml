@@ -3,5 +3,5 @@
 extends: gpt2.yaml
 out: runs/bench/gpt2-gpu
 model: {vocab_size: 50304}
-data: {synthetic_tokens: 4000000}
-train: {steps: 30, batch_size: 32, micro_batch_size: 32, seq_len: 1024, precision: bf16}
+data: {synthetic_tokens: 6000000}
+train: {steps: 10, batch_size: 512, micro_batch_size: 64, seq_len: 1024, precision: bf16}  # 524,288 tokens a step

@@ -1,102 +1,73 @@
 #!/usr/bin/env bash
-# Usage: check-gpu FOLDER [tests|speed|all]
+# Usage: check-gpu FOLDER [PART...]
 #
-# Checks lathe on this node's GPU, by default with the tests and the benchmark beside PyTorch, in under 8 minutes.
-# Each of these parts takes under 10, and `all` runs both.
+# Checks lathe on this node, and prints each result at once. `first` takes under two minutes and any other part under
+# ten. `all` runs them in this order.
 #
-#   tests  `lathe doctor`, the GPU tests, sharded training on all its GPUs, and compute-sanitizer if it is installed
-#   speed  GPT-2 beside PyTorch and by op, the cost of Muon and SOAP, the 1B mixture of experts, and each fast path
+#   first       the default: `lathe doctor`, GPT-2's tokens/s, its time by op, and a run on text against the CPU's
+#   tests       the GPU tests, and sharded training if there are several GPUs
+#   sanitizers  op tests under compute-sanitizer
+#   speed       GPT-2 without each fast path in turn, and beside torch.compile
+#   optimizers  what Muon and SOAP add to a step
+#   experts     the 1B mixture of experts
+#   cpu         speed on this node's cores, and beside PyTorch
 #
-# Writes FOLDER/report.md and a log for each step. Exits 0 only if no step failed; a test that is skipped, as all are
-# without a GPU, counts as a failure.
-#
-# LATHE_CHECK_SECONDS sets another limit for the whole, and each step's share grows with it.
+# Adds to FOLDER/report.md and FOLDER/logs.tar.gz. Exits 0 only if no step failed; a test that is skipped, as all are
+# without a GPU, counts as a failure. LATHE_CHECK_SECONDS sets another limit for each part.
 set -uo pipefail
 
-parts=("${2:-brief}")
-if [[ ${2:-} == all ]]; then parts=(tests speed); fi
-readonly total=${LATHE_CHECK_SECONDS:-$(($# == 1 ? 460 : 570 * ${#parts[@]}))}
-if (($# < 1 || $# > 2)) || [[ $1 == -* || ! ${2-all} =~ ^(tests|speed|all)$ || ! $total =~ ^[1-9][0-9]*$ ]]; then
+readonly all_parts=(first tests sanitizers speed optimizers experts cpu)
+
+refuse_arguments() {
   sed -n '2,/^[^#]/s/^# \?//p' "$0"
-  [[ ${1:-} == -h || ${1:-} == --help ]] && exit 0
-  exit 2
-fi
-mkdir -p -- "$1" && out=$(realpath -- "$1") && : >"$out/report.md" || exit 2
+  exit "$1"
+}
+
+[[ ${1:-} != -h && ${1:-} != --help ]] || refuse_arguments 0
+[[ ${1:--} != -* && ${LATHE_CHECK_SECONDS:-1} =~ ^[1-9][0-9]*$ ]] || refuse_arguments 2
+parts=("${@:2}")
+if [[ $# == 1 ]]; then parts=(first); elif [[ ${parts[*]} == all ]]; then parts=("${all_parts[@]}"); fi
+for part in "${parts[@]}"; do
+  [[ $part =~ ^[a-z]+$ && " ${all_parts[*]} " == *" $part "* ]] || refuse_arguments 2
+done
+
+mkdir -p -- "$1" && out=$(realpath -- "$1") && : >>"$out/report.md" && scratch=$(mktemp -d) || exit 2
+trap 'rm -rf -- "$scratch"' EXIT
 cd "$(dirname "$(realpath "$0")")" || exit 1
-export LATHE_SOURCE_DIR=$PWD
+export LATHE_SOURCE_DIR=$PWD PYTHONUNBUFFERED=1
+# shellcheck source=scripts/bundle/steps.sh
+source libexec/steps
 
-readonly gpu_tests='*cuda*:*Cuda*:*Gpu*'
-readonly steps_with_figures='^(doctor|benchmark|profile|optimizers|experts|fast_paths)$'
-steps=()
-declare -A verdicts seconds
-failures=0
+readonly gpt2=configs/bench/gpt2-gpu.yaml gpu_tests='*cuda*:*Cuda*:*Gpu*'
 
-# run STEP PERCENT COMMAND...: runs the command for at most that share of a part's time, and never past the whole limit.
-run() {
-  local step=$1 limit=$(((total * $2 / ${#parts[@]} + 99) / 100)) started=$SECONDS status=124
-  shift 2
-  if ((limit > total - SECONDS)); then limit=$((total - SECONDS)); fi
-  printf '$ %s\n' "$*" >"$out/$step.log"
-  if ((limit > 0)); then
-    timeout --kill-after=5 "$limit" "$@" >>"$out/$step.log" 2>&1 </dev/null
-    status=$?
+# nvidia-smi ignores CUDA_VISIBLE_DEVICES.
+if [[ -v CUDA_VISIBLE_DEVICES ]]; then
+  gpus=$(awk -F, '{ print NF }' <<<"$CUDA_VISIBLE_DEVICES")
+else
+  gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
+fi
+
+check_doctor() {
+  local verdict
+  run doctor "$1" bin/lathe doctor
+  verdict=$(verdict_of_status $?)
+  if [[ $verdict == passed ]] && ! log_has doctor '^cuda: .*, sm_[0-9]+$'; then
+    verdict='FAILED: there is no GPU'
+  elif [[ $verdict == passed ]] && log_has doctor '^cuda: .*, sm_90$' && ! log_has doctor '^ +ok +cudnn_attention'; then
+    verdict="FAILED: cuDNN's attention does not run on this Hopper card"
   fi
-  seconds[$step]=$((SECONDS - started))
-  if ((status == 137 && seconds[$step] >= limit)); then status=124; fi
-  return "$status"
+  record doctor "$verdict" show
 }
 
-log_has() { grep -qE "$2" "$out/$1.log"; }
-
-write_report() {
-  local step
-  printf '# lathe on %s\n\n%s\n\n~~~\n%s\n~~~\n\n' "$(uname -n)" "$(date -u '+%Y-%m-%d %H:%M UTC')" "$node"
-  printf '| Step | Result | Seconds |\n|---|---|---|\n'
-  for step in "${steps[@]}"; do
-    printf '| %s | %s | %s |\n' "$step" "${verdicts[$step]}" "${seconds[$step]:-0}"
-  done
-  for step in "${steps[@]}"; do
-    [[ -v seconds[$step] && ($step =~ $steps_with_figures || ${verdicts[$step]} == FAILED*) ]] || continue
-    printf '\n## %s\n\nThe end of %s.log:\n\n~~~\n%s\n~~~\n' "$step" "$step" "$(tail -n 60 "$out/$step.log")"
-  done
-}
-
-# The report is rewritten after each step, so that a node that is taken away still leaves one.
-record() {
-  steps+=("$1")
-  verdicts[$1]=$2
-  if [[ $2 == FAILED* ]]; then failures=$((failures + 1)); fi
-  printf '%-22s %s\n' "$1" "$2"
-  write_report >"$out/report.md"
-}
-
-verdict_of_status() {
-  case $1 in
-    0) echo passed ;;
-    124) echo "FAILED: out of time" ;;
-    *) echo "FAILED: exit status $1" ;;
-  esac
-}
-
-verdict_of_tests() {
-  local step=$1 status=$2 passed skipped
-  passed=$(grep -c '^\[       OK \]' "$out/$step.log")
-  skipped=$(sed -n 's/^\[  SKIPPED \] \([0-9]*\) tests\?,.*/\1/p' "$out/$step.log")
-  if ((status != 0)); then
-    echo "$(verdict_of_status "$status"), with $passed passed"
-  elif [[ -n $skipped ]]; then
-    echo "FAILED: $skipped skipped, with $passed passed"
-  elif ((passed == 0)); then
-    echo "FAILED: no test ran"
-  else
-    echo "passed: $passed tests"
-  fi
-}
-
-# check_tests PROGRAM PERCENT FILTER
-check_tests() {
-  run "$1" "$2" libexec/with-cuda "libexec/$1" --gtest_filter="$3" --gtest_color=no
-  record "$1" "$(verdict_of_tests "$1" $?)"
+# The steps that were taken give a figure even if the run then fails or is out of time.
+check_tokens_per_second() {
+  local verdict
+  run tokens "$1" bin/lathe train $gpt2 device=cuda out="$scratch/gpt2"
+  verdict=$(verdict_of_status $?)
+  libexec/measure summary "$gpus" "$scratch/gpt2" >>"$logs/tokens.log" 2>&1 || [[ $verdict != passed ]] ||
+    verdict='FAILED: no figure'
+  rm -rf -- "$scratch/gpt2"
+  record tokens "$verdict" show
 }
 
 # check_sanitizer TOOL PERCENT FILTER. It slows kernels down many times over, so it checks what it can in its time.
@@ -112,81 +83,62 @@ check_sanitizer() {
   if log_has "$tool" 'Device not supported'; then
     record "$tool" "not run: compute-sanitizer does not support this device"
   elif ((status == 124)) && ! log_has "$tool" '^=+ +(Invalid|Error: Race|Warning: Race)|^\[  FAILED  \]'; then
-    record "$tool" "unfinished: no finding in ${seconds[$tool]} s"
+    record "$tool" "unfinished: no finding so far"
   else
     record "$tool" "$(verdict_of_tests "$tool" "$status")"
   fi
 }
 
-# nvidia-smi ignores CUDA_VISIBLE_DEVICES.
-count_gpus() {
-  if [[ -v CUDA_VISIBLE_DEVICES ]]; then
-    awk -F, '{ print NF }' <<<"$CUDA_VISIBLE_DEVICES"
-  else
-    nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU'
-  fi
+# without 'PATH,...' COMMAND...
+without() { LATHE_DISABLE_FAST_PATHS=$1${LATHE_DISABLE_FAST_PATHS:+,$LATHE_DISABLE_FAST_PATHS} "${@:2}"; }
+
+# The number after a step's name is the percentage of the part's time by which it must end.
+part_first() {
+  check_doctor 30
+  check_tokens_per_second 65
+  measure profile 85 bin/lathe bench $gpt2 device=cuda --seconds 0
+  measure text 100 libexec/check-losses text "$scratch/text"
 }
 
-# check_ranks PERCENT
-check_ranks() {
-  local count verdict
-  count=$(count_gpus)
-  run sharding "$1" libexec/check-ranks $((count > 1 ? count : 1)) "$out/sharding"
-  verdict=$(verdict_of_status $?)
-  if [[ $verdict != passed ]]; then
-    record sharding "$verdict"
-  elif ((count > 1)); then
-    record sharding "passed on $count GPUs"
-  else
-    record sharding "passed on one GPU, which proves little: no data went between ranks"
-  fi
-}
-
-# measure STEP PERCENT COMMAND...: figures that were taken on a plain path must not pass for those of the fast one.
-measure() {
-  local verdict
-  run "$@"
-  verdict=$(verdict_of_status $?)
-  if [[ $verdict == passed ]] && log_has "$1" 'GPU FAST PATH'; then verdict='passed, but a fast path was not used'; fi
-  record "$1" "$verdict"
-}
-
-check_correctness() {
-  run doctor 8 bin/lathe doctor
-  record doctor "$(verdict_of_status $?)"
+part_tests() {
   # One test does not apply where a scheduler has chosen the GPUs.
-  check_tests lathe_cuda_tests 15 "*${CUDA_VISIBLE_DEVICES+-Probe.AGpuThatShowsIsNeverAbsent}"
-  check_tests lathe_tests 30 "$gpu_tests"
-  check_tests lathe_command_tests 10 "$gpu_tests"
-  check_ranks 15
-  check_sanitizer memcheck 12 'Ops.Match*/cuda:TensorMath.*/cuda:KernelPaths.*/cuda'
-  check_sanitizer racecheck 8 'Ops.MatchTheReferenceInBf16/cuda:KernelPaths.Attention*/cuda'
+  check_tests full_size 25 lathe_cuda_tests "*${CUDA_VISIBLE_DEVICES+-Probe.AGpuThatShowsIsNeverAbsent}"
+  check_tests ops_and_training 65 lathe_tests "$gpu_tests"
+  without cudnn_attention,cutlass_products check_tests fallbacks 75 lathe_tests 'Ops.*/cuda:KernelPaths.*/cuda'
+  check_tests command 85 lathe_command_tests "$gpu_tests"
+  if ((gpus > 1)); then
+    measure sharding 100 libexec/check-losses ranks "$scratch/ranks" "$gpus"
+  else
+    record sharding 'not run: it needs several GPUs'
+  fi
 }
 
-# compare_with_pytorch PERCENT
-compare_with_pytorch() {
-  measure benchmark "$1" python3 -B bench/compare.py --lathe bin/lathe --device cuda --compile gpt2-gpu \
-    --json "$out/benchmark.json"
+# These look at our kernels, and at what CUTLASS does with the addresses that we give it.
+part_sanitizers() {
+  without cudnn_attention check_sanitizer memcheck 60 'Ops.Match*/cuda:TensorMath.*/cuda:KernelPaths.*/cuda'
+  without cudnn_attention,cutlass_products check_sanitizer racecheck 100 \
+    'Ops.MatchTheReferenceInBf16/cuda:KernelPaths.Attention*/cuda:KernelPaths.Norm*/cuda'
 }
 
-check_speed() {
-  local count
-  count=$(count_gpus)
-  compare_with_pytorch 50
-  measure profile 8 bin/lathe bench configs/bench/gpt2-gpu.yaml device=cuda
-  measure optimizers 25 libexec/measure optimizers "$count" "$out"
-  measure experts 30 libexec/measure experts "$count" "$out"
-  measure fast_paths 100 libexec/measure fast_paths "$count" "$out"
+part_speed() {
+  measure fast_paths 25 bin/lathe bench $gpt2 device=cuda --fast-paths --seconds 25
+  measure pytorch 100 python3 -B bench/compare.py --lathe bin/lathe --device cuda --compile gpt2-gpu \
+    --json "$logs/pytorch.json"
 }
 
-gpus=$(nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader 2>/dev/null) ||
-  gpus="nvidia-smi shows no GPU"
-node=$(cat MANIFEST)$'\n'$gpus
+part_optimizers() { measure optimizers 100 libexec/measure optimizers "$gpus" "$scratch"; }
 
+part_experts() { measure experts 100 libexec/measure experts "$gpus" "$scratch"; }
+
+part_cpu() {
+  measure cores 35 libexec/measure cores "$gpus" "$scratch"
+  measure cpu_pytorch 100 python3 -B bench/compare.py --lathe bin/lathe --device cpu tiny small moe gpt2 \
+    --json "$logs/cpu_pytorch.json"
+}
+
+begin_report "${parts[*]}"
 for part in "${parts[@]}"; do
-  if [[ $part == speed ]]; then check_speed; else check_correctness; fi
-  if [[ $part == brief ]]; then compare_with_pytorch 100; fi
+  if [[ $part == first ]]; then begin_part 115; else begin_part 570; fi
+  "part_$part"
 done
-
-echo "$failures of ${#steps[@]} steps failed in $SECONDS s; see $out/report.md"
-((failures == 0))
+end_report

@@ -1,45 +1,71 @@
 #!/usr/bin/env bash
-# Usage: libexec/check-ranks GPUS FOLDER
+# Usage: libexec/check-losses text FOLDER
+#        libexec/check-losses ranks FOLDER GPUS
 #
-# Trains a tiny model on one GPU and then sharded over GPUS of them, and compares each step's loss and gradient norm:
-# digit for digit in reproducible mode, and otherwise to 1%. The runs go into FOLDER. Run it from the bundle's top.
+# Trains a tiny model in several ways, and compares the runs step by step. They go into FOLDER. Run it from the
+# bundle's top.
+#
+#   text   the quickstart's model on the manual: the GPU's losses in bf16 against the CPU's in fp32, to 2%
+#   ranks  sharded over GPUS against one GPU: losses and gradient norms digit for digit in reproducible mode, and
+#          otherwise to 1%
 set -euo pipefail
 
-readonly gpus=$1 out=$2 steps=6
+readonly what=$1 out=$2 gpus=${3:-1}
 
-# train NAME GPUS SETTING...: writes "loss grad_norm" for each step to FOLDER/NAME.txt.
+# train NAME CONFIG ARGUMENT...: writes the values of `keys` to FOLDER/NAME.txt, a line for each of `steps`.
 train() {
-  local name=$1 ranks=$2 line
-  shift 2
-  # The last round of micro-batches leaves some ranks without one.
-  bin/lathe train configs/bench/tiny.yaml --restart --gpus "$ranks" out="$out/$name" device=cuda train.steps=$steps \
-    train.precision=bf16 train.batch_size=$((gpus * (2 * gpus + 1))) train.micro_batch_size="$gpus" \
-    dist.timeout_s=60 optimizer.name=muon optimizer.lr=0.02 "$@"
+  local name=$1 line key
+  shift
+  bin/lathe train "$@" out="$out/$name" train.steps="$steps" --restart >/dev/null
   while read -r line; do
-    [[ $line =~ \"loss\":\ ?([0-9][^,}]*) ]] && printf '%s ' "${BASH_REMATCH[1]}"
-    [[ $line =~ \"grad_norm\":\ ?([0-9][^,}]*) ]] && printf '%s' "${BASH_REMATCH[1]}"
+    for key in "${keys[@]}"; do
+      if [[ $line =~ \"$key\":\ ?([0-9][^,}]*) ]]; then printf '%s ' "${BASH_REMATCH[1]}"; fi
+    done
     echo
   done <"$out/$name/metrics.jsonl" >"$out/$name.txt"
 }
 
-# compare NAME TOLERANCE
+# compare NAME OTHER TOLERANCE
 compare() {
-  awk -v name="$1" -v tolerance="$2" -v steps=$steps '
-    function differs(a, b) { return (a - b) ^ 2 > (tolerance * b) ^ 2 }
-    FILENAME == ARGV[1] { loss[FNR] = $1; norm[FNR] = $2; next }
-    NF == 2 && !differs($1, loss[FNR]) && !differs($2, norm[FNR]) { ++agreed; next }
-    { print name ", step " FNR ": loss and grad_norm are " $0 ", and on one GPU " loss[FNR] " " norm[FNR] }
-    END { print name ": " agreed + 0 " of " steps " steps agree with one GPU"; exit agreed != steps }
-  ' "$out/single.txt" "$out/$1.txt"
+  awk -v name="$1" -v other="$2" -v tolerance="$3" -v steps="$steps" -v keys="${keys[*]}" -v count=${#keys[@]} '
+    FILENAME == ARGV[1] { expected[FNR] = $0; next }
+    {
+      same = NF == count && split(expected[FNR], theirs) == count
+      for (i = 1; same && i <= count; ++i) same = ($i - theirs[i]) ^ 2 <= (tolerance * theirs[i]) ^ 2
+      agreed += same
+      if (!same || FNR == 1 || FNR == steps) print name ", step " FNR ": " keys " " $0 "and in " other " " expected[FNR]
+    }
+    END { print name ": " agreed + 0 " of " steps " steps agree with " other; exit agreed != steps }
+  ' "$out/$2.txt" "$out/$1.txt"
 }
 
-status=0
-train single 1 dist.reproducible=true
-for stage in 1 3; do
-  train stage$stage "$gpus" dist.zero_stage=$stage dist.reproducible=true
-  compare stage$stage 0 || status=1
-done
-# Only the default mode sums with ncclReduce. It needs as many micro-batches on every rank.
-train stage2 "$gpus" dist.zero_stage=2 train.micro_batch_size=1
-compare stage2 0.01 || status=1
-exit $status
+check_text() {
+  local steps=40 keys=(loss) cores
+  local run=(configs/quickstart.yaml 'data={train: docs/*.md, val: README.md}' train.eval_tokens=2048)
+  cores=$(nproc)
+  train gpu "${run[@]}" device=cuda
+  train cpu "${run[@]}" device=cpu train.threads=$((cores < 8 ? cores : 8))
+  compare gpu cpu 0.02
+}
+
+check_ranks() {
+  local steps=6 keys=(loss grad_norm) status=0 stage
+  # The last round of micro-batches leaves some ranks without one.
+  local run=(configs/bench/tiny.yaml device=cuda train.precision=bf16 train.batch_size=$((gpus * (2 * gpus + 1)))
+    train.micro_batch_size="$gpus" dist.timeout_s=60 optimizer.name=muon optimizer.lr=0.02)
+  train single "${run[@]}" --gpus 1 dist.reproducible=true
+  for stage in 1 3; do
+    train stage$stage "${run[@]}" --gpus "$gpus" dist.zero_stage=$stage dist.reproducible=true
+    compare stage$stage single 0 || status=1
+  done
+  # Only the default mode sums with ncclReduce. It needs as many micro-batches on every rank.
+  train stage2 "${run[@]}" --gpus "$gpus" dist.zero_stage=2 train.micro_batch_size=1
+  compare stage2 single 0.01 || status=1
+  return $status
+}
+
+case $what in
+  text) check_text ;;
+  ranks) check_ranks ;;
+  *) exit 2 ;;
+esac

@@ -1,15 +1,13 @@
 #!/bin/sh
 # Usage: libexec/with-cuda COMMAND...
 #
-# Runs a command so that it can load cuBLAS, cuSOLVER, cuDNN and NCCL: from a CUDA toolkit of the bundle's major
-# version, or else from the nvidia-* Python packages that come with PyTorch. Folders already on LD_LIBRARY_PATH come
-# first. It needs nothing but a shell.
+# Runs a command so that it can load cuBLAS, cuSOLVER, cuDNN, NVRTC and NCCL: from the folders that are already on
+# LD_LIBRARY_PATH, then from a CUDA toolkit of the bundle's major version, then from the nvidia-* Python packages that
+# come with PyTorch. It needs nothing but a shell.
 
 major=
-cudnn=
 while read -r key value; do
   if [ "$key" = cuda ]; then major=$value; fi
-  if [ "$key" = cudnn ]; then cudnn=$value; fi
 done <"${0%/*}/../MANIFEST"
 
 add_folder() {
@@ -26,25 +24,24 @@ use_toolkit() {
       set -- "$folder"/libcusolver.so.*
       if [ -e "$folder/libcublasLt.so.$major" ] && [ -e "$1" ]; then
         add_folder "$folder"
-        [ -e "$folder/libnccl.so.2" ] || use_python_packages nccl
-        [ -z "$cudnn" ] || [ -e "$folder/libcudnn.so.$cudnn" ] || use_python_packages cudnn
-        return 0
+        return
       fi
     done
   done
-  return 1
 }
 
-# use_python_packages PATTERN. CUDA 13's packages share nvidia/cu13/lib; those of CUDA 12 have a folder each.
+# CUDA 13's packages share nvidia/cu13/lib; those of CUDA 12 have a folder each.
 use_python_packages() {
   command -v python3 >/dev/null || return
   folders=$(python3 -c '
-import glob, nvidia, sys
-pattern = f"/{sys.argv[1]}/lib"
-print(":".join(folder for root in nvidia.__path__ for folder in sorted(glob.glob(glob.escape(root) + pattern))))
-' "$1" 2>/dev/null)
+import glob, nvidia
+print(":".join(folder for root in nvidia.__path__ for folder in sorted(glob.glob(glob.escape(root) + "/*/lib"))))
+' 2>/dev/null)
   if [ -n "$folders" ]; then add_folder "$folders"; fi
 }
 
-if [ -n "$major" ]; then use_toolkit || use_python_packages '*'; fi
+if [ -n "$major" ]; then
+  use_toolkit
+  use_python_packages
+fi
 exec "$@"
