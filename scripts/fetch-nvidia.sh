@@ -32,11 +32,11 @@ fetch() {
   rm -rf "${draft:-}"
 }
 
-# Looks where cmake/CudaLibraries.cmake does.
+# has_cudnn MAJOR: looks where cmake/CudaLibraries.cmake does. pip's must be for this major version of CUDA.
 has_cudnn() {
   [[ -n ${CUDNN_ROOT:-} || -e ${CONDA_PREFIX:-}/include/cudnn_graph.h ]] ||
     "$(nvcc_path)" -E -x c++ -include cudnn_graph.h /dev/null &>/dev/null ||
-    python3 -c 'import glob, sys; sys.exit(not any(glob.glob(p + "/nvidia/cudnn/include/cudnn_graph.h") for p in sys.path))'
+    python3 -c "import importlib.metadata as m; m.version('nvidia-cudnn-cu$1')" 2>/dev/null
 }
 
 for group in "${@:-build}"; do
@@ -44,7 +44,8 @@ for group in "${@:-build}"; do
     build)
       [[ -n ${CUDNN_FRONTEND_ROOT:-} ]] || fetch nvidia-cudnn-frontend
       [[ -n ${CUTLASS_ROOT:-} ]] || fetch nvidia-cutlass
-      has_cudnn || fetch "nvidia-cudnn-cu$("$(nvcc_path)" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')"
+      major=$("$(nvcc_path)" --version | sed -n 's/.*release \([0-9]*\).*/\1/p') || true
+      has_cudnn "$major" || fetch "nvidia-cudnn-cu$major"
       ;;
     test)
       fetch nvidia-cuda-cuobjdump

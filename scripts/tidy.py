@@ -29,6 +29,8 @@ NEEDS_CUDA = ("runtime/cuda/", "dist/nccl/", "tests/cuda/", "tests/emulator/")
 # Sources that only a build without some library compiles, and whose flags they take in a build with it.
 STAND_INS = {
     Path("runtime/cuda/not_built.cpp"): Path("runtime/cuda/machine.cpp"),
+    Path("runtime/cuda/cudnn_not_built.cpp"): Path("runtime/cuda/context.cpp"),
+    Path("runtime/cuda/cutlass_not_built.cpp"): Path("runtime/cuda/context.cpp"),
     Path("dist/nccl/not_built.cpp"): Path("dist/communicator.cpp"),
     Path("data/fetch/http_not_built.cpp"): Path("data/fetch/download.cpp"),
     Path("dist/mpi_not_built.cpp"): Path("dist/communicator.cpp"),
@@ -39,8 +41,15 @@ FLAGS_WITH_VALUE = ("-isystem", "-iquote", "-include", "-x")
 FLAG_PREFIXES = ("-D", "-U", "-I", "-std=", "-fopenmp", "-m")
 # -H lists the headers that were read. Highway would otherwise parse each kernel once per instruction set.
 EXTRA_FLAGS = ["-H", "-w", "-DHWY_COMPILE_ONLY_STATIC"]
+# For sources that only nvcc compiles. CUTLASS offers its Hopper kernels by nvcc's version, which clang does not define.
+CUDA_FLAGS = [
+    "--cuda-host-only",
+    "-nocudalib",
+    "-D__CUDACC_VER_MAJOR__=(CUDA_VERSION/1000)",
+    "-D__CUDACC_VER_MINOR__=(CUDA_VERSION%1000/10)",
+]
 HEADER_LINE = re.compile(r"\.+ (.+)")
-NOISE_LINE = re.compile(r"\d+ warnings? (generated|treated as errors?)\.?")
+NOISE_LINE = re.compile(r"\d+ warnings? (generated|treated as errors?)( when compiling for host)?\.?")
 
 
 @dataclass(frozen=True)
@@ -70,22 +79,29 @@ def clang_flags(command: list[str]) -> list[str]:
     return flags + EXTRA_FLAGS
 
 
+def cuda_flags(command: list[str]) -> list[str]:
+    toolkit = Path(command[0]).parent.parent
+    words = [part for word in command for part in (word.split("=", 1) if word.startswith("-isystem=") else [word])]
+    folders = ["-isystem", f"{toolkit}/include/cccl", "-idirafter", f"{ROOT}/scripts/tidy_include"]
+    flags = ["cuda" if flag == "cu" else flag for flag in clang_flags(words)]
+    return [*flags, f"--cuda-path={toolkit}", *folders, *CUDA_FLAGS]
+
+
 def read_units(build: Path) -> tuple[dict[Path, Unit], bool]:
-    """The first host compile command of each source in the checkout, and whether the build has CUDA."""
+    """A compile command for each source in the checkout, the host's if it has one, and whether the build has CUDA."""
     units: dict[Path, Unit] = {}
-    has_cuda = False
+    cuda_units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         command = shlex.split(entry["command"])
         path = Path(entry["directory"], entry["file"]).resolve()
-        if Path(command[0]).name == "nvcc":
-            has_cuda = True
-        elif path.is_relative_to(ROOT):
+        if path.is_relative_to(ROOT):
             source = path.relative_to(ROOT)
-            units.setdefault(source, Unit(source, Path(entry["directory"]), clang_flags(command)))
+            found, flags = (cuda_units, cuda_flags) if Path(command[0]).name == "nvcc" else (units, clang_flags)
+            found.setdefault(source, Unit(source, Path(entry["directory"]), flags(command)))
     for source, model in STAND_INS.items():
         if model in units:
             units.setdefault(source, replace(units[model], source=source))
-    return units, has_cuda
+    return cuda_units | units, bool(cuda_units)
 
 
 def digest(data: bytes) -> str:

@@ -212,7 +212,7 @@ bool takes_flash(const AttentionShape& shape) {
 
 bool CudaDevice::has_attention_workspace() const {
   try {
-    return !is_turned_off(FastPath::cudnn_attention) && !cudnn_version().empty();
+    return !is_turned_off(FastPath::cudnn_attention) && !cudnn_version().empty() && !nvrtc_version().empty();
   } catch (const InputError&) {
     return false;
   }

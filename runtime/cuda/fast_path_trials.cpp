@@ -162,16 +162,19 @@ Tensors one_pass_norm_gradient(Device& gpu, const Variant& variant) {
   Noise noise(gpu, type_of(variant[0]));
   Noise floats(gpu, DType::f32);
   NormBackward args{.kind = NormKind::layer, .dweight = {floats({width})}, .dbias = {floats({width}), true}};
-  args.dx = args.dy = noise(rows);
+  args.dy = noise(rows);
   args.dsum = noise(rows);
   args.x = noise(rows);
   args.stats = floats({rows[0], 2});  // the formulas hold for any
   args.weight = noise({width});
+  const Tensor dx_without_sums = args.dx = noise(rows);  // by a kernel of its own
+  gpu.norm_backward(args);
+  args.dx = args.dy;
   Tensor partial_sums;
   args.partial_sums = &partial_sums;
   gpu.norm_backward(args);
   const Tensor sums = reduced(partial_sums ? partial_sums : args.dx.rows(), Reduction::sum, 0);
-  return {args.dx, args.dweight.tensor, args.dbias.tensor, sums};
+  return {dx_without_sums, args.dx, args.dweight.tensor, args.dbias.tensor, sums};
 }
 
 // More matrices than streams.

@@ -268,6 +268,7 @@ std::vector<int64_t> all_at_once(const LibraryBatch<float>& batch, int64_t count
                                                   values.raw(), CUDA_R_32F, &device_bytes, &host_bytes, count),
         "sizing a batch of eigenproblems");
   const Tensor work = scratch<char>(device, static_cast<int64_t>(device_bytes));
+  device.zero(work.raw(), work.bytes());  // cuSOLVER 11.7.1 is reported to go wrong on what a workspace held before
   std::vector<char> host_work(host_bytes);
   const bool has_run = ran(
       library.cusolverDnXsyevBatched(solver_handle(0), params, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, k,

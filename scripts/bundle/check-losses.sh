@@ -5,7 +5,7 @@
 # Trains a tiny model in several ways, and compares the runs step by step. They go into FOLDER. Run it from the
 # bundle's top.
 #
-#   text   the quickstart's model on the manual: the GPU's losses in bf16 against the CPU's in fp32, to 2%
+#   text   the quickstart's model on the manual: the GPU's losses in bf16 against the CPU's in fp32, to 1%
 #   ranks  sharded over GPUS against one GPU: losses and gradient norms digit for digit in reproducible mode, and
 #          otherwise to 1%
 set -euo pipefail
@@ -45,7 +45,7 @@ check_text() {
   cores=$(nproc)
   train gpu "${run[@]}" device=cuda
   train cpu "${run[@]}" device=cpu train.threads=$((cores < 8 ? cores : 8))
-  compare gpu cpu 0.02
+  compare gpu cpu 0.01
 }
 
 check_ranks() {

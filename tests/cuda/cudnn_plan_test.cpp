@@ -1,4 +1,4 @@
-// The real cuDNN chooses and compiles its kernels for an H100 that is only described. None of them runs.
+// The real cuDNN chooses and compiles its kernels for cards that are only described. None of them runs.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -20,7 +20,9 @@ struct Case {
   HeadLayout layout;
 };
 
-DescribedCard h100() { return {90, read_file(source_dir() / "tests/data_files/h100.json", 4096)}; }
+DescribedCard card(int architecture, const std::string& name) {
+  return {architecture, read_file(source_dir() / "tests/data_files" / (name + ".json"), 4096)};
+}
 
 class CudnnPlans : public testing::TestWithParam<Case> {
  protected:
@@ -35,7 +37,7 @@ TEST_P(CudnnPlans, AreWgmmaKernelsWithTheWorkspaceThatPlanCounts) {
   ASSERT_TRUE(suits_cudnn(time, layout, DType::bf16));
   for (const AttentionPass pass :
        {AttentionPass::forward, AttentionPass::backward, AttentionPass::unordered_backward}) {
-    const int64_t bytes = build_cudnn_plan(batch, time, layout, pass, h100());
+    const int64_t bytes = build_cudnn_plan(batch, time, layout, pass, card(90, "h100"));
     const std::vector<std::string> kernels = take_loaded_kernels();
     SCOPED_TRACE(testing::Message() << "pass " << static_cast<int>(pass) << ": " << testing::PrintToString(kernels));
     const char* direction = pass == AttentionPass::forward ? "fprop" : "bprop";
@@ -45,6 +47,14 @@ TEST_P(CudnnPlans, AreWgmmaKernelsWithTheWorkspaceThatPlanCounts) {
     const int64_t counted = attention_workspace_bytes(batch, time, layout, pass == AttentionPass::backward);
     const auto expected = static_cast<double>(pass == AttentionPass::forward ? 0 : counted);
     EXPECT_NEAR(static_cast<double>(bytes), expected, 4096);
+  }
+}
+
+TEST_F(CudnnPlans, AnA100HasEveryPassToo) {
+  for (const AttentionPass pass :
+       {AttentionPass::forward, AttentionPass::backward, AttentionPass::unordered_backward}) {
+    build_cudnn_plan(64, 1024, {12, 12, 64}, pass, card(80, "a100"));
+    EXPECT_TRUE(mentions(testing::PrintToString(take_loaded_kernels()), {"sm80_flash"}));
   }
 }
 
