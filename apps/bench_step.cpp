@@ -52,6 +52,7 @@ void take_step(const RunConfig& config, const Transformer& model, Optimizer& opt
   const Tensor targets = random_tokens(model.device(), config, 2 * step + 1);
   for (int64_t j = 0; j < inputs.size(0); ++j) {
     Tape tape(1.0f / static_cast<float>(inputs.size(0)));
+    tape.promise_backward();
     tape.backward(model.objective(inputs.at(j), targets.at(j)).total);
   }
   const double lr_factor = config.schedule.factor(std::min(step, config.train.steps));

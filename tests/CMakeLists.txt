@@ -3,13 +3,10 @@ find_package(GTest REQUIRED)
 # Test bodies spend their time in the libraries, so optimizing them would only slow the build.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:$<IF:$<BOOL:${LATHE_SANITIZE}>,-O0,-O1>>)
 
-# Tests run side by side, where threads that spin while they wait would starve each other.
-set(test_environment OMP_WAIT_POLICY=passive)
-
 # Registers a GoogleTest executable with ctest.
 function(lathe_test target)
   add_test(NAME ${target} COMMAND ${target} --gtest_brief=1)
-  set_tests_properties(${target} PROPERTIES TIMEOUT 1500 ENVIRONMENT ${test_environment})
+  set_tests_properties(${target} PROPERTIES TIMEOUT 1500)
 endfunction()
 
 # Stands for tests that this build leaves out, so that ctest lists them as skipped.
@@ -34,7 +31,6 @@ add_executable(lathe_tests support/real_devices.cpp ${host_tests})
 target_link_libraries(lathe_tests PRIVATE lathe_device_tests lathe_example_rule GTest::gtest_main)
 lathe_test(lathe_tests)
 add_test(NAME minimal_train COMMAND minimal_train)
-set_tests_properties(minimal_train PROPERTIES ENVIRONMENT ${test_environment})
 
 foreach(folder cpu data tokenizer dist mpi apps hugging_face sweep report fuzz ranks faults compatibility
                cuda emulator scripts install)

@@ -11,6 +11,8 @@
 #include <fstream>
 #include <string>
 
+#include "runtime/host/control_group.h"
+
 namespace lathe {
 namespace {
 
@@ -25,29 +27,16 @@ void* allocate_host(int64_t bytes) {
   return block;
 }
 
-// The number that follows `label` in a text file, or its first number if there is no label.
-std::optional<int64_t> read_number(const std::string& path, const std::string& label = "") {
+// The kibibytes that follow `label` in a text file, in bytes.
+std::optional<int64_t> read_bytes(const char* path, const char* label) {
   std::ifstream file(path);
-  for (std::string word; !label.empty() && file >> word && word != label;) {
+  for (std::string word; file >> word && word != label;) {
   }
   int64_t number = 0;
-  return file >> number ? std::optional(number) : std::nullopt;
+  return file >> number ? std::optional(1024 * number) : std::nullopt;
 }
 
-// The tightest memory limit on this process's control group or its parents: containers and Slurm jobs have one.
-std::optional<int64_t> control_group_limit() {
-  std::optional<int64_t> tightest = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes");
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (std::string group = line.substr(3);; group.resize(group.rfind('/'))) {
-      const auto limit = read_number("/sys/fs/cgroup" + group + "/memory.max");
-      if (limit && (!tightest || *limit < *tightest)) tightest = limit;
-      if (group.empty()) break;
-    }
-  }
-  return tightest;
-}
+int64_t own_bytes(const char* label) { return read_bytes("/proc/self/status", label).value_or(0); }
 
 }  // namespace
 
@@ -64,13 +53,12 @@ std::vector<Library> HostDevice::libraries() const {
 
 int64_t HostDevice::available_bytes() const {
   const int64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  int64_t available = read_number("/proc/meminfo", "MemAvailable:").value_or(physical / 1024) * 1024;
-  if (const auto limit = control_group_limit()) {
-    available = std::min(available, *limit - read_number("/proc/self/status", "RssAnon:").value_or(0) * 1024);
-  }
-  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    const int64_t mapped = read_number("/proc/self/status", "VmSize:").value_or(0) * 1024;
-    available = std::min(available, static_cast<int64_t>(limit.rlim_cur) - mapped);
+  int64_t available = read_bytes("/proc/meminfo", "MemAvailable:").value_or(physical);
+  if (const auto limit = memory_limit_bytes()) available = std::min(available, *limit - own_bytes("RssAnon:"));
+  for (const auto& [resource, used] : {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+      available = std::min(available, static_cast<int64_t>(limit.rlim_cur) - own_bytes(used));
+    }
   }
   return std::max<int64_t>(0, available);
 }

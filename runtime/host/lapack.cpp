@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "runtime/error.h"
+#include "runtime/host/blas_memory.h"
 #include "runtime/host/host_device.h"
 #include "runtime/host/parallel.h"
 #include "runtime/host/pitch.h"
@@ -16,6 +18,14 @@ namespace {
 template <class T>
 constexpr bool kIsFloat = std::is_same_v<T, float>;
 
+// A lack of memory must not pass for a hard matrix, whose old factor would be kept.
+bool succeeded(lapack_int status) {
+  if (status == LAPACK_WORK_MEMORY_ERROR) {
+    throw OutOfMemory("out of host memory in a factorization; lower train.threads, or use a smaller model");
+  }
+  return status == 0;
+}
+
 // In place on a column-major k x k matrix with columns `pitch` apart. Each returns whether LAPACK reported success.
 struct SymmetricEigen {
   static constexpr bool kReverseColumns = true;  // LAPACK's eigenvalues ascend
@@ -24,9 +34,9 @@ struct SymmetricEigen {
   static bool run(T* a, lapack_int k, lapack_int pitch) {
     std::vector<T> values(k);
     if constexpr (kIsFloat<T>) {
-      return LAPACKE_ssyevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()) == 0;
+      return succeeded(LAPACKE_ssyevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()));
     } else {
-      return LAPACKE_dsyevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()) == 0;
+      return succeeded(LAPACKE_dsyevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()));
     }
   }
 };
@@ -38,11 +48,11 @@ struct HouseholderQr {
   static bool run(T* a, lapack_int k, lapack_int pitch) {
     std::vector<T> tau(k);
     if constexpr (kIsFloat<T>) {
-      return LAPACKE_sgeqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data()) == 0 &&
-             LAPACKE_sorgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()) == 0;
+      return succeeded(LAPACKE_sgeqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data())) &&
+             succeeded(LAPACKE_sorgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()));
     } else {
-      return LAPACKE_dgeqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data()) == 0 &&
-             LAPACKE_dorgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()) == 0;
+      return succeeded(LAPACKE_dgeqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data())) &&
+             succeeded(LAPACKE_dorgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()));
     }
   }
 };
@@ -90,6 +100,7 @@ template <class Factorization>
 std::vector<Factorized> factorize(const Tensor& q, const Tensor& a) {
   const int64_t k = a.size(1);
   std::vector<Factorized> results(a.size(0), Factorized::failed);
+  reserve_blas_memory(std::min<int64_t>(a.size(0), thread_count()));
   parallel_for(a.size(0), [&](int64_t matrix, int /*thread*/) {
     float* out = q.data<float>() + matrix * k * k;
     const float* in = a.data<float>() + matrix * k * k;
@@ -117,6 +128,7 @@ void HostDevice::solve_triangular(const Tensor& x, const Tensor& u, Side side) {
   const auto cols = static_cast<blasint>(x.size(2));
   const bool left = side == Side::left;
   const blasint k = left ? rows : cols;
+  reserve_blas_memory(std::min<int64_t>(x.size(0), thread_count()));
   parallel_for(x.size(0), [&](int64_t matrix, int /*thread*/) {
     cblas_strsm(CblasRowMajor, left ? CblasLeft : CblasRight, CblasUpper, left ? CblasTrans : CblasNoTrans,
                 CblasNonUnit, rows, cols, 1, u.data<float>() + matrix * k * k, k,

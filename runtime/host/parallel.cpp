@@ -1,18 +1,38 @@
 #include "runtime/host/parallel.h"
 
 #include <omp.h>
+#include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstdlib>
+#include <exception>
 #include <vector>
 
+#include "runtime/host/control_group.h"
+#include "runtime/host/team.h"
 #include "runtime/require.h"
 
 namespace lathe {
 namespace {
 
+int default_thread_count() {
+  const int cores = omp_get_max_threads();
+  return std::getenv("OMP_NUM_THREADS") != nullptr ? cores : std::min(cores, cpu_quota().value_or(cores));
+}
+
 int& threads() {
-  static int count = omp_get_max_threads();
+  static int count = default_thread_count();
   return count;
+}
+
+// A forked child has none of the helpers, so it starts a team of its own.
+Team& team() {
+  static Team* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new Team; });
+    return new Team;
+  }();
+  return *current;
 }
 
 }  // namespace
@@ -30,22 +50,28 @@ void parallel_for(int64_t tasks, FunctionRef<void(int64_t task, int thread)> bod
   struct alignas(64) Share {
     std::atomic<int64_t> taken{0};
   };
-  // Always the whole team or one thread: libgomp retires threads when a team shrinks, and must then make new ones.
-  const int team = tasks > 1 ? thread_count() : 1;
-  std::vector<Share> shares(team);
-#pragma omp parallel num_threads(team)
-  {
-    omp_set_num_threads(1);  // what libraries called from this thread see, until the region ends
-    const int thread = omp_get_thread_num();
-    for (int i = 0; i < team; ++i) {
-      const int owner = (thread + i) % team;
-      const int64_t first = tasks * owner / team;
-      const int64_t count = tasks * (owner + 1) / team - first;
-      std::atomic<int64_t>& taken = shares[owner].taken;
-      for (int64_t next = 0; taken.load(std::memory_order_relaxed) < count && (next = taken++) < count;)
-        body(first + next, thread);
+  const int size = tasks > 1 ? thread_count() : 1;
+  std::vector<Share> shares(size);
+  std::atomic<bool> has_failed{false};
+  std::exception_ptr failure;
+  team().run(size, [&](int thread) {
+    const int library_threads = omp_get_max_threads();
+    omp_set_num_threads(1);  // what libraries see that are called from this thread
+    try {
+      for (int i = 0; i < size; ++i) {
+        const int owner = (thread + i) % size;
+        const int64_t first = tasks * owner / size;
+        const int64_t count = tasks * (owner + 1) / size - first;
+        std::atomic<int64_t>& taken = shares[owner].taken;
+        for (int64_t next = 0; taken.load(std::memory_order_relaxed) < count && (next = taken++) < count;)
+          body(first + next, thread);
+      }
+    } catch (...) {
+      if (!has_failed.exchange(true)) failure = std::current_exception();
     }
-  }
+    omp_set_num_threads(library_threads);
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace lathe

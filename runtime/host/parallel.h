@@ -8,13 +8,13 @@
 
 namespace lathe {
 
-// By default OMP_NUM_THREADS, or else the cores that this process may use.
+// By default OMP_NUM_THREADS, or else the cores that this process may use, up to its CPU quota.
 int thread_count();
 void set_thread_count(int count);
 
 // Calls body(task, thread) for every task in [0, tasks), with thread in [0, thread_count()). Neighbouring tasks
 // tend to run on one thread, in order, and idle threads help the others. oneDNN and OpenBLAS calls inside the body stay
-// on the calling thread. The body must not throw.
+// on the calling thread. If the body throws, this throws too, and some tasks may not have run.
 void parallel_for(int64_t tasks, FunctionRef<void(int64_t task, int thread)> body);
 
 }  // namespace lathe

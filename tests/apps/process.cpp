@@ -27,7 +27,7 @@ std::vector<char*> pointers_to(Words& words) {
 // The first definition of a name wins; the others go, since a shell would take the last. The tests themselves may have
 // been started by a cluster's launcher.
 Words environment_with(Words variables) {
-  variables.insert(variables.end(), {"TERM=xterm", "OMP_WAIT_POLICY=passive"});
+  variables.emplace_back("TERM=xterm");
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
     const bool is_launchers = variable.starts_with("SLURM_") || variable.starts_with("OMPI_") ||

@@ -17,7 +17,7 @@ set(CMAKE_PREFIX_PATH [[@CMAKE_PREFIX_PATH@]] CACHE STRING "")
 
 function(lathe_install_test name)
   add_test(NAME install.${name} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${name} ${ARGN})
-  set(environment ${test_environment} BUILD=${PROJECT_BINARY_DIR} CMAKE=${CMAKE_COMMAND} CPACK=${CMAKE_CPACK_COMMAND}
+  set(environment BUILD=${PROJECT_BINARY_DIR} CMAKE=${CMAKE_COMMAND} CPACK=${CMAKE_CPACK_COMMAND}
       CMAKE_GENERATOR=${CMAKE_GENERATOR})
   set_tests_properties(install.${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endfunction()

@@ -12,4 +12,4 @@ add_test(NAME lathe_mpi_tests COMMAND ${MPIEXEC_EXECUTABLE} -n 7 $<TARGET_FILE:l
 set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     LSAN_OPTIONS=detect_leaks=0)  # Open MPI leaks
-set_tests_properties(lathe_mpi_tests PROPERTIES TIMEOUT 1500 RUN_SERIAL ON ENVIRONMENT "${test_environment};${open_mpi}")
+set_tests_properties(lathe_mpi_tests PROPERTIES TIMEOUT 1500 RUN_SERIAL ON ENVIRONMENT "${open_mpi}")

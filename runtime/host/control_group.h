@@ -1,0 +1,16 @@
+// The limits that a container or a Slurm job puts on this process, under either version of Linux's control groups.
+// Each is the tightest of the process's own group and the groups above it. `root` holds proc/ and sys/.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace lathe {
+
+std::optional<int64_t> memory_limit_bytes(const std::filesystem::path& root = "/");
+
+// The cores' worth of time that the group may use, rounded up.
+std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+
+}  // namespace lathe

@@ -1,0 +1,89 @@
+#include "runtime/host/team.h"
+
+#include <omp.h>
+#include <sched.h>
+
+#include <chrono>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace lathe {
+namespace {
+
+// Longer than most gaps between two kernels, and short beside the milliseconds for which a thread loses its core.
+constexpr std::chrono::microseconds kSpin{100};
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+// With OMP_PROC_BIND, OpenMP has bound the first thread to one place, which new threads would inherit. They are spread
+// over all places instead.
+void take_place(int thread, int team_size) {
+  if (omp_get_proc_bind() == omp_proc_bind_false || omp_get_num_places() == 0) return;
+  const int place = thread * omp_get_num_places() / team_size;
+  std::vector<int> cores(omp_get_place_num_procs(place));
+  omp_get_place_proc_ids(place, cores.data());
+  cpu_set_t set{};
+  for (const int core : cores) CPU_SET(core, &set);
+  sched_setaffinity(0, sizeof set, &set);
+}
+
+}  // namespace
+
+void Team::Signal::wait_until(FunctionRef<bool()> condition) {
+  if (condition()) return;
+  for (const auto end = std::chrono::steady_clock::now() + kSpin; std::chrono::steady_clock::now() < end; relax()) {
+    if (condition()) return;
+  }
+  std::unique_lock lock(mutex_);
+  ++sleepers_;
+  changed_.wait(lock, condition);
+  --sleepers_;
+}
+
+void Team::Signal::notify() {
+  if (sleepers_ == 0) return;
+  {
+    const std::scoped_lock lock(mutex_);  // a sleeper has then either not yet looked, or is asleep
+  }
+  changed_.notify_all();
+}
+
+// With fewer helpers than were asked for, as under a limit on threads or memory, the results are the same.
+void Team::hire(int threads) {
+  try {
+    for (; size_ < threads; ++size_) std::thread(&Team::help, this, size_, threads).detach();
+  } catch (const std::system_error&) {
+    size_ = threads;
+  }
+}
+
+void Team::help(int thread, int team_size) {
+  take_place(thread, team_size);
+  for (uint64_t seen = 0;;) {
+    job_posted_.wait_until([&] { return jobs_ != seen && thread < wanted_; });
+    seen = jobs_;
+    ++inside_;
+    if (const Job* job = job_; job != nullptr && thread < wanted_) (*job)(thread);
+    if (--inside_ == 0) helper_left_.notify();
+  }
+}
+
+void Team::run(int threads, Job job) {
+  if (threads == 1 || is_busy_.exchange(true)) return job(0);
+  hire(threads);
+  wanted_ = threads;
+  job_ = &job;
+  ++jobs_;
+  job_posted_.notify();
+  job(0);
+  job_ = nullptr;
+  helper_left_.wait_until([&] { return inside_ == 0; });
+  is_busy_ = false;
+}
+
+}  // namespace lathe

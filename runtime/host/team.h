@@ -1,0 +1,52 @@
+// Threads that help the caller with one job after another.
+//
+// The caller never waits for a helper to arrive, only for those that have joined in to finish. And a thread that waits
+// spins for a moment and then sleeps. So on a quiet machine a job starts at once, and on a busy one a thread that has
+// lost its core holds up little, while the others give theirs away. OpenMP's barrier has only one of these at a time.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+
+#include "runtime/function_ref.h"
+
+namespace lathe {
+
+// Never destroyed, since its threads do not end.
+class Team {
+ public:
+  using Job = FunctionRef<void(int thread)>;
+
+  // Calls job(0), and meanwhile job(i) on any helper i below `threads` that is ready. So job(0) must be able to do all
+  // the work. It does so alone if the team is busy, as when a job starts another. A job must not throw.
+  void run(int threads, Job job);
+
+ private:
+  // Where threads wait for a change of atomic variables.
+  class Signal {
+   public:
+    void wait_until(FunctionRef<bool()> condition);
+    void notify();
+
+   private:
+    std::atomic<int> sleepers_{0};
+    std::mutex mutex_;
+    std::condition_variable changed_;
+  };
+
+  void hire(int threads);
+  [[noreturn]] void help(int thread, int team_size);
+
+  std::atomic<bool> is_busy_{false};
+  int size_ = 1;
+  std::atomic<int> wanted_{1};
+  std::atomic<const Job*> job_{nullptr};  // while helpers may join it
+  std::atomic<uint64_t> jobs_{0};
+  alignas(64) std::atomic<int> inside_{0};  // helpers that may have seen job_
+  Signal job_posted_;
+  Signal helper_left_;
+};
+
+}  // namespace lathe
