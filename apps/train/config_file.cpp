@@ -4,6 +4,7 @@
 #include <array>
 
 #include "optim/config.h"
+#include "optim/rule.h"
 #include "runtime/config/section.h"
 #include "runtime/config/yaml.h"
 #include "runtime/file.h"
@@ -38,24 +39,34 @@ const ConfigNode* given(const ConfigNode& tree, const char* section, const char*
   return entry != nullptr && entry->kind != Kind::null ? entry : nullptr;
 }
 
-// Keys tuned for one rule would be wrong for another, even where both accept them.
-void discard_other_optimizer(ConfigNode& base, const ConfigNode& layer) {
+// nullptr for an unknown name, which is refused when the configuration is read.
+const RuleInfo* find_rule(const std::string& name) {
+  const std::vector<RuleInfo>& rules = rule_catalog();
+  const auto found =
+      std::ranges::find_if(rules, [&](const RuleInfo& rule) { return rule.name == name || rule.alias == name; });
+  return found != rules.end() ? &*found : nullptr;
+}
+
+// Keys tuned for one rule would be wrong for another, even where both accept them. The rest belong to no rule.
+void discard_keys_of_other_rule(ConfigNode& base, const ConfigNode& layer) {
   const ConfigNode* name = given(layer, "optimizer", "name");
-  const ConfigNode* inherited = base.find("optimizer");
+  ConfigNode* inherited = base.find("optimizer");
   if (name == nullptr || inherited == nullptr) return;
   const ConfigNode* inherited_name = given(base, "optimizer", "name");
   const std::string before = inherited_name != nullptr ? inherited_name->text : parse_optimizer_config("{}").main.name;
-  if (name->text == before) return;
+  const RuleInfo* rule = find_rule(name->text);
+  if (rule == nullptr || rule == find_rule(before)) return;
 
   std::vector<std::string> dropped;
-  for (const ConfigNode& entry : inherited->children) {
-    if (entry.key != "name" && entry.kind != Kind::null) dropped.push_back(entry.key);
-  }
-  if (!dropped.empty()) {
-    warn(fmt::format("{}: optimizer.name changes from {} to {}, which discards the inherited optimizer keys: {}",
-                     name->origin, before, name->text, join_words(dropped, "and")));
-  }
-  base.erase("optimizer");
+  std::erase_if(inherited->children, [&](const ConfigNode& entry) {
+    const bool stays = is_under(entry.key, {"name", "groups", "state_dtype", "no_decay_roles"}) ||
+                       (entry.key == "fallback" && rule->has_fallback());
+    if (!stays && entry.kind != Kind::null) dropped.push_back(entry.key);
+    return !stays;
+  });
+  if (dropped.empty()) return;
+  warn(fmt::format("{}: optimizer.name changes from {} to {}, which discards the inherited keys of that rule: {}",
+                   name->origin, before, name->text, join_words(dropped, "and")));
 }
 
 // The warm-up suits any schedule, so only the keys that the new one lacks are dropped.
@@ -144,7 +155,7 @@ ConfigNode parse_overrides(const std::vector<std::string>& assignments) {
 }
 
 void apply_layer(ConfigNode& base, const ConfigNode& layer) {
-  discard_other_optimizer(base, layer);
+  discard_keys_of_other_rule(base, layer);
   discard_keys_of_other_schedule(base, layer);
   for (const auto& [section, one, other] : kAlternatives) {
     ConfigNode* inherited = base.find(section);

@@ -15,7 +15,7 @@ ConfigNode load_config_file(const std::filesystem::path& path);
 // All the key=value assignments as one layer.
 ConfigNode parse_overrides(const std::vector<std::string>& assignments);
 
-// A deep merge, with two exceptions. A changed optimizer.name discards the inherited optimizer keys, with a warning.
+// A deep merge, with two exceptions. A changed optimizer.name discards the former rule's own keys, with a warning.
 // And of two keys that say the same thing, such as train.steps and train.tokens, the layer's replaces the other.
 void apply_layer(ConfigNode& base, const ConfigNode& layer);
 

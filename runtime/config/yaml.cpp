@@ -28,10 +28,40 @@ constexpr size_t kMaxDottedKeyBytes = 1024;
 // yaml-cpp holds all tokens from an opening bracket to its closing one before it reports the first, at 400 bytes each.
 constexpr int64_t kMaxPunctuation = 1'000'000;
 
+size_t indentation(std::string_view text, size_t line_start) {
+  return std::min(text.find_first_not_of(' ', line_start), text.size()) - line_start;
+}
+
+// Whether the scalar at `at` starts with a quote that runs on past its own value: to the end of the text, or into a
+// line that is not indented below its key. YAML forbids both, but yaml-cpp takes those lines as part of the value.
+bool has_open_quote(std::string_view text, size_t at) {
+  while (at < text.size() && (text[at] == '&' || text[at] == '!')) {  // an anchor or a tag
+    at = text.find_first_not_of(" \t\r\n", text.find_first_of(" \t\r\n", at));
+  }
+  if (at >= text.size() || (text[at] != '"' && text[at] != '\'')) return false;
+  const char quote = text[at];
+  for (size_t i = at + 1; i < text.size(); ++i) {
+    if (text.substr(i, 2) == (quote == '"' ? "\\\"" : "''") || (quote == '"' && text.substr(i, 2) == "\\\\")) {
+      ++i;
+    } else if (text[i] == quote) {
+      return false;
+    } else if (text[i] == '\n') {
+      const size_t line = text.rfind('\n', at) + 1;
+      const size_t indent = indentation(text, i + 1);
+      const bool is_blank = text.substr(i + 1 + indent, 1).find_first_of("\r\n") == 0;
+      const bool starts_its_line = line + indentation(text, line) == at;
+      if (!is_blank && indent < std::max<size_t>(1, indentation(text, line) + (starts_its_line ? 0 : 1))) break;
+    }
+  }
+  return true;
+}
+
 // Builds the tree from the parser's events, which unlike yaml-cpp's own nodes show repeated keys and aliases.
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(std::string source, bool with_lines) : source_(std::move(source)), with_lines_(with_lines) {}
+  // `text` is what the parser's marks count in: UTF-8 without a byte-order mark. It is empty if that is not at hand.
+  TreeBuilder(std::string_view text, std::string source, bool with_lines)
+      : text_(text), source_(std::move(source)), with_lines_(with_lines) {}
 
   std::string origin(const YAML::Mark& mark) const {
     return with_lines_ && !mark.is_null() ? fmt::format("{}:{}", source_, mark.line + 1) : source_;
@@ -41,8 +71,12 @@ class TreeBuilder : public YAML::EventHandler {
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override { ++documents_; }
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add_new({.origin = origin(mark)}, anchor); }
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
+    refuse_unknown(tag, mark);
+    if (has_open_quote(text_, mark.pos)) {
+      reject("{}: not valid YAML: the quote that opens here is not closed; close it", origin(mark));
+    }
     // A path on the command line may be any bytes. In a file, such bytes mean that an editor has changed the name.
     if (const size_t valid = valid_utf8_prefix(value); with_lines_ && valid < value.size()) {
       warn(fmt::format("{}: the byte 0x{:02x} is not UTF-8, and is taken as it is; save the file as UTF-8",
@@ -62,12 +96,14 @@ class TreeBuilder : public YAML::EventHandler {
     charge(bytes);
     add(found->second, YAML::NullAnchor);
   }
-  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
+    refuse_unknown(tag, mark);
     open(Kind::list, mark, anchor);
   }
-  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value /*style*/) override {
+    refuse_unknown(tag, mark);
     open(Kind::mapping, mark, anchor);
   }
   void OnSequenceEnd() override { close(); }
@@ -79,6 +115,12 @@ class TreeBuilder : public YAML::EventHandler {
     YAML::anchor_t anchor;
     std::optional<ConfigNode> key;  // of a mapping, while its value is awaited
   };
+
+  // A tag such as !include or !env asks for something that would not be done.
+  void refuse_unknown(const std::string& tag, const YAML::Mark& mark) const {
+    if (tag.empty() || tag == "?" || tag == "!" || tag.starts_with("tag:yaml.org,2002:")) return;
+    reject("{}: the tag {} means nothing to lathe; remove it, or quote a value that starts with !", origin(mark), tag);
+  }
 
   // Of the keys above the next value, joined by dots.
   size_t dotted_key_bytes() const {
@@ -156,6 +198,7 @@ class TreeBuilder : public YAML::EventHandler {
     }
   }
 
+  std::string_view text_;
   std::string source_;
   bool with_lines_;
   ConfigNode root_;
@@ -198,8 +241,11 @@ void limit_punctuation(const std::string& text, const std::string& source) {
 
 ConfigNode parse_yaml(const std::string& text, const std::string& source, bool with_lines) {
   limit_punctuation(text, source);
-  std::istringstream stream(with_line_feeds(as_utf8(text, source)));
-  TreeBuilder builder(source, with_lines);
+  const std::string plain = with_line_feeds(as_utf8(text, source));
+  std::istringstream stream(plain);
+  const size_t skipped = plain.starts_with("\xef\xbb\xbf") ? 3 : 0;
+  TreeBuilder builder(plain.find('\0') == std::string::npos ? std::string_view(plain).substr(skipped) : "", source,
+                      with_lines);
   try {
     YAML::Parser parser(stream);
     // Bounded, since yaml-cpp reports a stray "," as an endless series of empty documents.

@@ -52,6 +52,21 @@ TEST_F(Layers, AnotherOptimizerDiscardsTheInheritedKeysAndSaysSo) {
   EXPECT_EQ(load("extends: ../base.yaml", {"optimizer.lr=0.5", "optimizer.name=muon"}).optimizer.main.lr, 0.5);
 }
 
+TEST_F(Layers, AnotherOptimizerKeepsTheKeysThatBelongToNoRule) {
+  dir.write("muon.yaml",
+            "extends: base.yaml\noptimizer: {name: muon, momentum: 0.5, state_dtype: bf16, no_decay_roles: [head],\n"
+            "  groups: [{roles: [norm], lr_scale: 3}], fallback: {lr: 0.25}}");
+  const OptimizerConfig in_a_file = load("extends: ../muon.yaml\noptimizer: {name: normuon}").optimizer;
+  const OptimizerConfig overridden = load("extends: ../muon.yaml", {"optimizer.name=sgd"}).optimizer;
+  for (const OptimizerConfig& config : {in_a_file, overridden}) {
+    EXPECT_EQ(config.groups.at(0).lr_scale, 3);
+    EXPECT_EQ(config.no_decay_roles, std::vector{Role::head});
+    EXPECT_EQ(config.state_types.all, parse_optimizer_config("{state_dtype: bf16}").state_types.all);
+  }
+  EXPECT_EQ(in_a_file.fallback.value().lr, 0.25);
+  EXPECT_FALSE(overridden.fallback);
+}
+
 TEST_F(Layers, AnotherScheduleKeepsTheInheritedKeysThatItHas) {
   const std::string wsd =
       "extends: ../base.yaml\nschedule: {name: wsd, warmup_steps: 2, decay_fraction: 0.5, final_lr_fraction: 0.25}";

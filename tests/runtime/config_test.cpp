@@ -27,6 +27,20 @@ TEST(Yaml, ReadsFilesAsEditorsSaveThem) {
   EXPECT_EQ(flat("# a comment\ra: 1\rb:\r  c: [x, y]\r"), expected);
 }
 
+TEST(Yaml, RefusesAQuoteThatSwallowsLaterLinesAndATagThatWouldBeIgnored) {
+  for (const char* text : {"a: 1\nb: 'it''s\nc: 2\n", "a: 1\nb: &x \"y\\\"\n",
+                           "\xef\xbb\xbf"
+                           "a: é\r\nb: \"x\r\nc: 2\r\n",
+                           "a:\n  b: \"x\n  c: 2  # 5\"\n", "a:\n  - 'x\n  - y'\n"}) {
+    EXPECT_TRUE(mentions(parse_error(text), {"f.yaml:2", "not closed"})) << text;
+  }
+  EXPECT_EQ(flat("a: \"x\n\n  y\\\\\"\nb:\n  'it''s\n  z'\nc: !!str d'\n"),
+            flat(R"({a: "x\ny\\", b: "it's z", c: "d'"})"));
+  for (const char* text : {"a: !include b.yaml", "a: !env {b: 1}", "a: !x [1]"}) {
+    EXPECT_TRUE(mentions(parse_error(text), {"f.yaml:1", "the tag !"})) << text;
+  }
+}
+
 TEST(Yaml, WritesWhatItReadsBack) {
   const ConfigNode node =
       parse_yaml("{a: 'null', b: null, c: '*.bin', d: 'x: y', e: [], f: {}, g: [{h: é}], i: ''}", "f");
