@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "runtime/integer.h"
-#include "runtime/log.h"
 #include "runtime/text.h"
 
 namespace lathe {
@@ -91,11 +90,6 @@ MoeConfig read_moe(Section& keys, const ModelConfig& model) {
   }
   if (config.bias_rate > 0 && !config.routing_bias) {
     keys.reject("bias_rate", "has no bias to move; remove it, or remove " + keys.path_of("routing_bias"));
-  }
-  if (config.top_k == 1 && config.renormalize && config.experts > 1) {
-    warn(fmt::format(
-        "with {} = 1, renormalizing makes every gate 1, so the router learns nothing from the text; set {}: false",
-        keys.path_of("top_k"), keys.path_of("renormalize")));
   }
   return config;
 }

@@ -39,7 +39,7 @@ Tensor MixtureOfExperts::operator()(const Tensor& x, RouterSummary* summary) con
   const Tensor scores = is_softmax ? softmax(logits) : sigmoid(logits);
   const Routes routes = choose_experts(scores, routing_bias_.value(), config_.top_k);
   Tensor gates = chosen_scores(scores, routes);  // [B, T, K]
-  if (config_.renormalize) gates = normalize_sum(gates);
+  if (config_.renormalize) gates = config_.top_k == 1 && config_.experts > 1 ? unit_gates(gates) : normalize_sum(gates);
   if (config_.routed_scale != 1) gates = gates * config_.routed_scale;
   if (summary != nullptr) {
     const Tensor logs = log_sum_exp(logits);

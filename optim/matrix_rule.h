@@ -51,6 +51,8 @@ class MatrixBatch {
   Tensor slot(const std::string& name);
   // The same for a slot that this step only reads, so that it is not rounded again.
   Tensor read_slot(const std::string& name) const;
+  // Stores units [begin, end) of what read_slot() returned, after a change to those alone.
+  void store_slot(const std::string& name, const Tensor& values, int64_t begin, int64_t end) const;
   // Standard normal noise like grad(), a function of the seed, the step, the parameter and the element.
   Tensor probe() const;
 

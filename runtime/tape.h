@@ -63,6 +63,11 @@ class Tape {
   static Tape* active();
   float loss_scale() const { return loss_scale_; }
 
+  // Says that backward() will run, through all that is recorded. An op that has a parameter's gradient already in the
+  // forward pass may then add it at once, which saves the memory to hold it.
+  void promise_backward() { is_promised_ = true; }
+  bool is_promised() const { return is_promised_; }
+
   // Returns x as a tracked tensor, whose gradient can be read after backward().
   Tensor watch(Tensor x);
   bool tracks(const Tensor& x) const;
@@ -106,6 +111,7 @@ class Tape {
   Tape* outer_;
   bool reports_gradients_;  // false inside another tape's backward pass, which does the reporting
   bool finished_ = false;
+  bool is_promised_ = false;
   std::vector<Op> ops_;
   std::vector<Slot> slots_;
   std::vector<Param> used_params_;

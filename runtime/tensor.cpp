@@ -1,10 +1,13 @@
 #include "runtime/tensor.h"
 
 #include <algorithm>
+#include <stdexcept>
+#include <utility>
 
 #include "runtime/device.h"
 #include "runtime/require.h"
 #include "runtime/tensor_math.h"
+#include "runtime/view_gradients.h"
 
 namespace lathe {
 namespace {
@@ -88,7 +91,9 @@ Tensor Tensor::strided(const Shape& shape, const Shape& strides, int64_t offset)
   view.strides_ = strides;
   view.variable_ = {};
   if (data_ != nullptr) view.data_ += offset * size_of(dtype_);
-  return view;
+  return carry_gradient(*this, std::move(view), [](const Tensor& /*dy*/, const Shape& /*shape*/) -> Tensor {
+    throw std::invalid_argument("strided() has no gradient; use reshaped, sliced, at, transposed or expanded");
+  });
 }
 
 Tensor Tensor::reshaped(const Shape& shape) const {
@@ -98,13 +103,19 @@ Tensor Tensor::reshaped(const Shape& shape) const {
     if (shape[dim] == -1) resolved[dim] = numel() / std::max<int64_t>(1, shape.with(dim, 1).numel());
   }
   LATHE_REQUIRE(resolved.numel() == numel(), "cannot reshape {} to {}", to_string(shape_), to_string(shape));
-  return strided(resolved, resolved.contiguous_strides());
+  return carry_gradient(*this, untracked(*this).strided(resolved, resolved.contiguous_strides()),
+                        [](const Tensor& dy, const Shape& original) { return dy.reshaped(original); });
 }
 
 Tensor Tensor::sliced(int dim, int64_t begin, int64_t end) const {
   LATHE_REQUIRE(0 <= begin && begin <= end && end <= size(dim), "cannot slice [{}, {}) from dimension {} of {}", begin,
                 end, dim, to_string(shape_));
-  return strided(shape_.with(dim, end - begin), strides_, begin * stride(dim));
+  return carry_gradient(*this, untracked(*this).strided(shape_.with(dim, end - begin), strides_, begin * stride(dim)),
+                        [dim, begin, end](const Tensor& dy, const Shape& whole) {
+                          Tensor dx = zeros(dy.device(), whole, dy.dtype());
+                          copy_into(dx.sliced(dim, begin, end), dy);
+                          return dx;
+                        });
 }
 
 Tensor Tensor::at(int64_t index) const {
@@ -114,12 +125,17 @@ Tensor Tensor::at(int64_t index) const {
     shape.push_back(shape_[dim]);
     strides.push_back(strides_[dim]);
   }
-  return sliced(0, index, index + 1).strided(shape, strides);
+  const Tensor slice = sliced(0, index, index + 1);
+  return carry_gradient(slice, untracked(slice).strided(shape, strides),
+                        [](const Tensor& dy, const Shape& with_first) { return dy.reshaped(with_first); });
 }
 
 Tensor Tensor::transposed(int first, int second) const {
-  return strided(shape_.with(first, shape_[second]).with(second, shape_[first]),
-                 strides_.with(first, strides_[second]).with(second, strides_[first]));
+  const Shape shape = shape_.with(first, shape_[second]).with(second, shape_[first]);
+  const Shape strides = strides_.with(first, strides_[second]).with(second, strides_[first]);
+  return carry_gradient(
+      *this, untracked(*this).strided(shape, strides),
+      [first, second](const Tensor& dy, const Shape& /*shape*/) { return dy.transposed(first, second); });
 }
 
 Tensor Tensor::expanded(const Shape& shape) const {
@@ -128,7 +144,7 @@ Tensor Tensor::expanded(const Shape& shape) const {
   for (int dim = -1; dim >= -shape.dims(); --dim) {
     strides[dim] = dim >= -dims() && shape_[dim] == shape[dim] ? strides_[dim] : 0;
   }
-  return strided(shape, strides);
+  return carry_gradient(*this, untracked(*this).strided(shape, strides), summed_to);
 }
 
 std::vector<float> Tensor::to_floats() const {

@@ -24,7 +24,7 @@ struct Variable {
 // A strided view of memory on one device. Copies share the memory, as pointers do, so a const Tensor still has
 // writable elements. A default-constructed Tensor is "absent" and tests false.
 //
-// Nothing here is recorded for differentiation: a view is untracked. Differentiable views are in ops/general.h.
+// A view of a tensor that a Tape tracks carries its gradient. Only strided() has none, and throws if one reaches it.
 class Tensor {
  public:
   Tensor() = default;

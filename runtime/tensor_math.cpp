@@ -6,6 +6,7 @@
 #include "runtime/device.h"
 #include "runtime/profile.h"
 #include "runtime/require.h"
+#include "runtime/view_gradients.h"
 
 namespace lathe {
 namespace {
@@ -33,19 +34,19 @@ double least_flops(const Tensor& out, int64_t depth, const MatmulOptions& option
   return 2 * static_cast<double>(out.numel()) * static_cast<double>(depth) * kShare.at(halvings);
 }
 
+Tensor copied(const Tensor& x, DType type) {
+  const Tensor copy = Tensor::empty(x.device(), x.shape(), type);
+  copy_into(copy, x);
+  return carry_gradient(x, copy, [](Tensor dy, const Shape& /*shape*/) { return dy; });
+}
+
 }  // namespace
 
-Tensor cloned(const Tensor& x) {
-  Tensor copy = empty_like(x);
-  copy_into(copy, x);
-  return copy;
-}
+Tensor cloned(const Tensor& x) { return copied(x, x.dtype()); }
 
 Tensor contiguous(const Tensor& x, DType type) {
   if (x.is_contiguous() && x.dtype() == type) return x.reshaped(x.shape());
-  Tensor copy = Tensor::empty(x.device(), x.shape(), type);
-  copy_into(copy, x);
-  return copy;
+  return copied(x, type);
 }
 
 void matmul_into(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {

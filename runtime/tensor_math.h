@@ -1,4 +1,4 @@
-// Checked maths on tensors that records nothing on the tape: the material of gradients and of optimizer rules.
+// Checked maths on tensors, for gradients and optimizer rules. Only cloned and contiguous are recorded on a tape.
 #pragma once
 
 #include <cstdint>

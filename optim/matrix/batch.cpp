@@ -84,6 +84,10 @@ Tensor MatrixBatch::read_slot(const std::string& name) const {
 
 Tensor MatrixBatch::slot(const std::string& name) { return changed_slots_[index_of(name)] = read_slot(name); }
 
+void MatrixBatch::store_slot(const std::string& name, const Tensor& values, int64_t begin, int64_t end) const {
+  shapes_.slots[index_of(name)].store(values.sliced(0, begin, end), first_ + begin, segments() + begin, step_);
+}
+
 Tensor MatrixBatch::probe() const {
   Tensor noise = empty_like(grad_);
   if (!step_.recorded_probes) {

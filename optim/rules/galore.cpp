@@ -7,9 +7,13 @@
 //
 // m and v outlive P, so its columns' signs matter, and solvers differ in them. Our rule: a column's entry of largest
 // magnitude is positive.
+//
+// A zero gradient, as of an idle expert, has no singular vectors. It leaves P as it is, and a matrix without a P gets
+// one from its first gradient that is not zero.
 #include "optim/rules/galore.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "optim/matrix/selection.h"
 #include "runtime/for_each.h"
@@ -36,18 +40,41 @@ struct FlipIfNegative {
 };
 
 // G's left singular vectors are the eigenvectors of G G'.
-void refresh_projection(const Tensor& p, const Tensor& g, bool first) {
+void refresh_projection(const Tensor& p, const Tensor& g) {
   const Tensor scaled = scaled_to_unit_max(g);
   const Tensor gram = product(scaled, scaled.transposed(), {.symmetric = true});
   const Tensor vectors = empty_like(gram);
   const Tensor leading = vectors.sliced(2, 0, p.size(2));
-  set_diagonal_matrix(vectors, 1);  // with the next line, what a failure would leave
-  if (!first) copy_into(leading, p);
+  copy_into(leading, p);  // what a failure would leave
   eigenvectors_into(vectors, gram, "the low-rank projection");
 
   const Tensor pivots = mask_of_largest(leading, 1);
   multiply_into(pivots, pivots, leading);
   for_each(FlipIfNegative{}, p, leading, reduced(pivots, Reduction::sum, 1));
+}
+
+struct NeedsProjection {
+  bool is_due;
+  LATHE_HOST_DEVICE void operator()(float& needs, float largest_g, float largest_p) const {
+    needs = largest_g > 0 && (is_due || largest_p == 0) ? 1 : 0;
+  }
+};
+
+// Waits for the device, to learn which matrices need a new one.
+Tensor projection(const MatrixBatch& batch, const Tensor& g, bool is_due) {
+  Tensor p = batch.read_slot("P");
+  const Tensor flags = reduced(g, Reduction::max_abs, 1, 2);
+  for_each(NeedsProjection{is_due}, flags, flags, reduced(p, Reduction::max_abs, 1, 2));
+  const std::vector<float> needs = flags.to_floats();
+  for (auto first = needs.begin(); (first = std::find(first, needs.end(), 1.0f)) != needs.end();) {
+    const auto last = std::find(first, needs.end(), 0.0f);
+    const int64_t begin = first - needs.begin();
+    const int64_t end = last - needs.begin();
+    refresh_projection(p.sliced(0, begin, end), g.sliced(0, begin, end));
+    batch.store_slot("P", p, begin, end);
+    first = last;
+  }
+  return p;
 }
 
 }  // namespace
@@ -73,9 +100,7 @@ std::vector<SlotSpec> Galore::slots(const ParamInfo& param) const {
 Direction Galore::direction(MatrixBatch& batch) const {
   const bool transposed = batch.shape().rows() >= batch.shape().cols();
   const Tensor g = transposed ? contiguous(batch.grad().transposed()) : batch.grad();
-  const bool refreshes = (batch.t() - 1) % update_proj_gap_ == 0;
-  const Tensor p = refreshes ? batch.slot("P") : batch.read_slot("P");
-  if (refreshes) refresh_projection(p, g, batch.t() == 1);
+  const Tensor p = projection(batch, g, (batch.t() - 1) % update_proj_gap_ == 0);
 
   const Tensor r = product(p.transposed(), g);
   const Tensor n = empty_like(r);

@@ -26,6 +26,9 @@ Routes choose_experts(const Tensor& scores, const Tensor& bias, int64_t top_k);
 // fp32 [B, T, K]: the scores of the chosen experts.
 Tensor chosen_scores(const Tensor& scores, const Routes& routes);
 
+// s / s = 1, for a token's only score. That would have no gradient, so the divisor counts as a constant: ds = dy / s.
+Tensor unit_gates(const Tensor& scores);
+
 // x [B, T, C] to rows [R, C].
 Tensor dispatch_tokens(const Tensor& x, const Routes& routes);
 

@@ -1,18 +1,10 @@
 #include "runtime/ops/general.h"
 
 #include "runtime/ops/support.h"
+#include "runtime/view_gradients.h"
 
 namespace lathe {
 namespace {
-
-// The gradient of a broadcast is a sum over the dimensions that were stretched.
-Tensor summed_to(Tensor gradient, const Shape& shape) {
-  for (int dim = -gradient.dims(); dim < 0; ++dim) {
-    const bool stretched = dim < -shape.dims() || shape[dim] == 1;
-    if (stretched && gradient.size(dim) > 1) gradient = reduced(gradient, Reduction::sum, dim);
-  }
-  return gradient.reshaped(shape);
-}
 
 Tensor empty_broadcast(const Tensor& a, const Tensor& b) {
   LATHE_REQUIRE(a && b, "cannot combine {} and {}", describe(a), describe(b));
@@ -110,28 +102,17 @@ Tensor cast(const Tensor& x, DType type) {
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
   const Span span("reshape");
-  Tensor y = contiguous(x).reshaped(shape);
-  record({&x}, {}, {&y}, [original = x.shape()](Backward& pass) { pass.give(0, pass.take().reshaped(original)); });
-  return y;
+  return (x.is_contiguous() ? x : contiguous(x)).reshaped(shape);
 }
 
 Tensor transpose(const Tensor& x, int first, int second) {
   const Span span("transpose");
-  Tensor y = x.transposed(first, second);
-  record({&x}, {}, {&y}, [first, second](Backward& pass) { pass.give(0, pass.take().transposed(first, second)); });
-  return y;
+  return x.transposed(first, second);
 }
 
 Tensor slice(const Tensor& x, int dim, int64_t begin, int64_t end) {
   const Span span("slice");
-  Tensor y = x.sliced(dim, begin, end);
-  record({&x}, {}, {&y}, [shape = x.shape(), dim, begin, end](Backward& pass) {
-    const Tensor dy = pass.take();
-    Tensor dx = Tensor::zeros(dy.device(), shape, dy.dtype());
-    copy_into(dx.sliced(dim, begin, end), dy);
-    pass.give(0, std::move(dx));
-  });
-  return y;
+  return x.sliced(dim, begin, end);
 }
 
 }  // namespace lathe

@@ -6,11 +6,12 @@
 namespace lathe {
 namespace {
 
-// The head's gradient is written in the forward pass, so it would be trained on a loss that backward() never reaches.
+// On a promised tape the head's gradient is written in the forward pass, so it would be trained on a loss that
+// backward() never reaches.
 // Returns the flag to set when it does.
 std::shared_ptr<bool> require_to_be_reached() {
   auto is_reached = std::make_shared<bool>(false);
-  if (Tape* tape = Tape::active()) {
+  if (Tape* tape = Tape::active(); tape != nullptr && tape->is_promised()) {
     tape->on_backward([is_reached] {
       LATHE_REQUIRE(*is_reached,
                     "head_loss: its result is no part of what is differentiated; compute it under a PausedTape");
@@ -37,10 +38,12 @@ Tensor head_loss(const Tensor& x, const Param& head, const Tensor& targets, int6
 
   args.losses = Tensor::empty(device, {tokens});
   const Tape* tape = Tape::active();
+  Tensor held;  // the head's gradient, until the backward pass
   if (tape != nullptr) {
     LATHE_REQUIRE(tape->loss_scale() != 0, "head_loss: the tape's loss scale must not be 0");
     args.dx = empty_like(args.x);
-    args.dweight = head.gradient();
+    if (!tape->is_promised()) held = Tensor::empty(device, head.shape());
+    args.dweight = held ? GradientTarget{held} : head.gradient();
     args.grad_scale = tape->loss_scale() * per_token;
   }
   count_work((args.dx ? 3 : 1) * product_flops(args.x, vocab), {&args.dx, &args.dweight.tensor, &args.x, &args.weight});
@@ -48,10 +51,14 @@ Tensor head_loss(const Tensor& x, const Param& head, const Tensor& targets, int6
   Tensor loss = reduced(args.losses, Reduction::sum, 0).reshaped({});
   scale_into(loss, loss, per_token);
 
-  record({&x}, {head}, {&loss}, [dx = args.dx, shape = x.shape(), is_reached](Backward& pass) {
+  record({&x}, {head}, {&loss}, [dx = args.dx, shape = x.shape(), is_reached, head, held](Backward& pass) {
     *is_reached = true;
     LATHE_REQUIRE(pass.is_seed(pass.take()),
                   "head_loss: its result may only be added to other losses; to scale it, use the Tape's loss_scale");
+    if (held) {
+      const GradientTarget target = head.gradient();
+      target.accumulate ? add_into(target.tensor, target.tensor, held) : copy_into(target.tensor, held);
+    }
     pass.give(0, dx.reshaped(shape));
   });
   return loss;

@@ -77,7 +77,8 @@ Tensor activate(const Tensor& x, Activation activation);
 // head count; the rest are padding.
 //
 // The logits are made a chunk at a time and never kept, so the gradient is computed here, in the forward pass, for
-// the tape's loss scale. The result must therefore reach Tape::backward either directly or through sums.
+// the tape's loss scale. The result must therefore reach Tape::backward either directly or through sums. The head's
+// gradient is held in a tensor of its own until then, unless Tape::promise_backward was called.
 Tensor head_loss(const Tensor& x, const Param& head, const Tensor& targets, int64_t vocab);
 
 }  // namespace lathe

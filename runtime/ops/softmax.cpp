@@ -3,6 +3,7 @@
 
 #include "runtime/element_math.h"
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/experts.h"
 #include "runtime/ops/general.h"
 #include "runtime/tensor_math.h"
 
@@ -82,6 +83,19 @@ Tensor normalize_sum(const Tensor& x) {
     const Tensor dy = pass.take();
     const Tensor dx = Tensor::empty(y.device(), y.shape());
     for_each(NormalizedGradient{}, dx, dy, dots(dx, dy, y), sums);
+    pass.give(0, dx);
+  });
+  return y;
+}
+
+Tensor unit_gates(const Tensor& scores) {
+  const Span span("unit_gates");
+  Tensor y = empty_like(scores);
+  for_each(Divide{}, y, scores, scores);
+
+  record({&scores}, {}, {&y}, [scores](Backward& pass) {
+    const Tensor dx = empty_like(scores);
+    for_each(Divide{}, dx, pass.take(), scores);
     pass.give(0, dx);
   });
   return y;

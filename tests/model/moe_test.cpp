@@ -173,6 +173,22 @@ TEST(Moe, TheBiasMovesAgainstTheLoadOfTheWholeStep) {
   EXPECT_EQ(small.weights.layer_state().at(0).tensor.to_floats(), (std::vector<float>{0, -0.25f, 0.5f}));
 }
 
+// With a router of zeros every score is 1 / E, and so the renormalized layer is E times the other.
+TEST(Moe, ARenormalizedTop1RouterLearnsAsIfItsGatesWereScaledToOne) {
+  const auto router_gradient = [](const std::string& keys) {
+    const SmallModel small("layers: 1, moe: {experts: 4, top_k: 1, aux_loss: 0, " + keys + "}");
+    for (const Shard& shard : small.weights.store().shards()) {
+      if (small.weights.registry().params()[shard.param].role == Role::router) fill(shard.master, 0);
+    }
+    Tape tape;
+    tape.backward(small.model.loss(random_ids(cpu(), {2, 8}, 19, 1), random_ids(cpu(), {2, 8}, 19, 2)));
+    return by_name(small.weights, &Shard::grad).at("blocks.0.moe.router.weight");
+  };
+  const std::vector<float> expected = router_gradient("renormalize: false, routed_scale: 4");
+  EXPECT_GT(norm_of(expected), 1e-2);
+  EXPECT_TRUE(is_close(router_gradient("renormalize: true"), expected, 1e-5));
+}
+
 TEST(Moe, AnIdleExpertsGradientIsZeroAndNotTheLastSteps) {
   SmallModel small("layers: 1, moe: {experts: 3, bias_rate: 1}");
   Optimizer optimizer(parse_optimizer_config("{name: soap}"), small.weights, 1);

@@ -194,6 +194,25 @@ TEST(Kron, NormalizedGradientsMakeItBlindToTheirScale) {
   EXPECT_TRUE(is_close(train(1000), train(0.001f), 1e-4));
 }
 
+// The gradient is all in row 3, which P must then be, and which the identity's first column would miss.
+TEST(Galore, TakesItsProjectionOnlyFromAGradientThatIsNotZero) {
+  const GradientFunction last_row = [](const ParamInfo& param, int64_t /*step*/, const std::vector<float>& /*w*/) {
+    std::vector<float> gradient(param.numel());
+    std::fill_n(gradient.begin() + 18, 6, 0.5f);
+    return gradient;
+  };
+  for (const std::string rule : {"galore", "fira"}) {
+    for (const std::string type : {"fp32", "bf16"}) {
+      OptimizerRig rig =
+          on_matrix("{name: " + rule + ", rank: 1, update_proj_gap: 4, state_dtype: {P: " + type + "}}", {4, 6});
+      const std::vector<float> before = rig.run(2, random_gradients(0)).values();
+      EXPECT_TRUE(is_close(rig.run(1, last_row).slot("w", "P"), {0, 0, 0, 1}, 1e-6)) << rule;
+      EXPECT_LT(rig.values()[18], before[18]);
+      EXPECT_TRUE(is_close(rig.run(3, random_gradients(0)).slot("w", "P"), {0, 0, 0, 1}, 1e-6)) << rule;
+    }
+  }
+}
+
 TEST(Fira, RecoversAtOnceFromAZeroGradient) {
   OptimizerRig rig = on_matrix("{name: fira, rank: 2}", {4, 6});
   rig.run(3).run(1, random_gradients(0));

@@ -122,6 +122,7 @@ TEST(Tape, AHeadLossMayBeAddedToButNotScaledOrLeftOut) {
   weights.allocate(cpu());
   const auto run = [&](const std::function<Tensor(const Tensor&, const Tensor&)>& combine) {
     Tape tape;
+    tape.promise_backward();
     const Tensor x = tape.watch(random_tensor(cpu(), {4, 2}, 1));
     tape.backward(combine(head_loss(x, head, random_ids(cpu(), {4}, 3, 1), 3), sum(x)));
     return tape.gradient(x).to_floats();
@@ -129,6 +130,54 @@ TEST(Tape, AHeadLossMayBeAddedToButNotScaledOrLeftOut) {
   EXPECT_EQ(run([](const Tensor& loss, const Tensor& other) { return loss + other * 2.0f; }), std::vector(8, 2.0f));
   EXPECT_THROW(run([](const Tensor& loss, const Tensor& other) { return loss * 2.0f + other; }), std::invalid_argument);
   EXPECT_THROW(run([](const Tensor& /*loss*/, const Tensor& other) { return other; }), std::invalid_argument);
+}
+
+TEST(Tape, OneThatIsNeverRunLeavesNothingInTheHeadsGradient) {
+  Weights weights;
+  const Param head = weights.resident_block().add({.name = "head", .shape = {3, 2}, .init = {.std = 1}});
+  weights.allocate(cpu());
+  weights.initialize(1);
+  const auto loss_of = [&](uint64_t seed) {
+    return head_loss(random_tensor(cpu(), {4, 2}, seed), head, random_ids(cpu(), {4}, 3, seed), 3);
+  };
+  const auto gradient = [&](bool with_idle_tapes) {
+    for (const uint64_t seed : {1, 2}) {
+      const Tape idle;
+      if (with_idle_tapes) loss_of(7);
+      Tape tape;
+      if (!with_idle_tapes) tape.promise_backward();
+      tape.backward(loss_of(seed));
+    }
+    weights.store().finish_gradients();
+    return weights.store().shards()[0].grad.to_floats();
+  };
+  const std::vector<float> expected = gradient(false);
+  EXPECT_TRUE(is_close(gradient(true), expected, 1e-6));
+  const Tape idle;
+  loss_of(7);
+  weights.store().finish_gradients();
+  EXPECT_EQ(weights.store().shards()[0].grad.to_floats(), std::vector(6, 0.0f));
+}
+
+// The loss is the sum of the view's elements, each times its number.
+TEST(Tape, ViewsAndCopiesCarryTheGradient) {
+  const auto gradient = [](const std::function<Tensor(const Tensor&)>& view_of) {
+    Tape tape;
+    const Tensor x = tape.watch(Tensor::zeros(cpu(), {2, 3}));
+    const Tensor view = view_of(x);
+    tape.backward(sum(view * arange(cpu(), view.numel()).reshaped(view.shape())));
+    return tape.gradient(x).to_floats();
+  };
+  using Floats = std::vector<float>;
+  EXPECT_EQ(gradient([](const Tensor& x) { return x.reshaped({3, 1, 2}).rows(); }), (Floats{0, 1, 2, 3, 4, 5}));
+  EXPECT_EQ(gradient([](const Tensor& x) { return x.transposed(); }), (Floats{0, 2, 4, 1, 3, 5}));
+  EXPECT_EQ(gradient([](const Tensor& x) { return x.sliced(1, 1, 3); }), (Floats{0, 0, 1, 0, 2, 3}));
+  EXPECT_EQ(gradient([](const Tensor& x) { return x.transposed().at(2) + x.at(0).at(1); }), (Floats{0, 1, 0, 0, 0, 1}));
+  EXPECT_EQ(gradient([](const Tensor& x) { return x.expanded({2, 2, 3}); }), (Floats{6, 8, 10, 12, 14, 16}));
+  EXPECT_EQ(gradient([](const Tensor& x) { return contiguous(x.transposed()).reshaped({6}); }),
+            (Floats{0, 2, 4, 1, 3, 5}));
+  EXPECT_EQ(gradient([](const Tensor& x) { return cloned(x); }), (Floats{0, 1, 2, 3, 4, 5}));
+  EXPECT_THROW(gradient([](const Tensor& x) { return x.strided({2}, {4}); }), std::invalid_argument);
 }
 
 TEST(Tape, OpsLeaveATensorThatSomeoneElseHoldsAlone) {
