@@ -24,8 +24,8 @@ dependencies:
   - icu
   - libcurl
   - onednn=*=omp*
+  - oniguruma
   - openmpi
-  - pcre2
   - zlib
   - zstd
 

@@ -4,6 +4,7 @@
 import json
 
 from tokenize_common import ROOT, STYLES, awkward_texts, library_ids, train_style
+from tokenizers import Regex, pre_tokenizers
 
 PROSE = """\
 The turner mounts a blank between the centres, and the lathe spins it at 1250 turns a minute. She'll rough it round
@@ -28,6 +29,20 @@ CHOSEN = [
     "=" * 700,
     "thelathe" * 90,
 ]
+# What engines, or versions of Unicode, disagree on.
+PATTERNS = [
+    *[r"\p{Katakana}+", r"\p{Han}+|\p{Hiragana}+", r"\w+|\d+", r"\h{2}", r"\p{N}{,2}", r"(?m:e.)", r"[\u3040-\u30ff]+"],
+    *[r"\p{Letter}+", r"[\p{Ll}&&[^aeiou]]+", r"[[:alpha:]]+", r"\b", r"^.|.$", r"\s+", r"(?i)ss|k", r"(?<=\d)\p{L}*"],
+    *[r"[\p{P}\p{S}]+", r"\p{Lu}\p{Ll}*|\p{M}+", r"a{1,2}+", r"(?W)\w+"],
+]
+PATTERN_TEXT = (
+    "Stra\xdfe cafe\nbeef 12345ab aaaaa \u212a $+~ \u30b3\u30fc\u30d2\u30fc\u3001\u304b\u6f22\u3002\u0915\u093f\u0924"
+    " \u180e\x85\r\n!\U0001fa77\U0001fae9? \u6f22\U00031350\U0002ebf0 \ua7cb\ua7cdx\u0897 7\U00011f50\U0001e4d0\n"
+)
+
+
+def words_of(pattern: str) -> list[str]:
+    return [word for word, _ in pre_tokenizers.Split(Regex(pattern), "isolated").pre_tokenize_str(PATTERN_TEXT)]
 
 
 def main() -> None:
@@ -38,9 +53,10 @@ def main() -> None:
     corpus = [PROSE * 3, *CHOSEN[:-1] * 3, *awkward_texts(100, 0)]
 
     def write(name: str, content: object) -> None:
-        text = json.dumps(content, separators=(",", ":"), ensure_ascii=name == "cases")
+        text = json.dumps(content, separators=(",", ":"), ensure_ascii=name in ("cases", "patterns"))
         (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
 
+    write("patterns", {"text": PATTERN_TEXT, "words": {pattern: words_of(pattern) for pattern in PATTERNS}})
     ids = {}
     for style in STYLES:
         write(style, train_style(style, corpus, 520))

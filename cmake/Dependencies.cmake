@@ -50,7 +50,7 @@ function(lathe_optional_module name module purpose)
   endif()
 endfunction()
 
-lathe_optional_module(PCRE2 libpcre2-8>=10.40 "tokenizers that have a Split pattern of their own")
+lathe_optional_module(ONIGURUMA oniguruma>=6.9.8 "tokenizers that have a Split pattern of their own")
 lathe_optional_module(ICU icu-uc "tokenizers that normalize text, such as Qwen's")
 lathe_optional_module(ZLIB zlib "gzip files")
 lathe_optional_module(ZSTD libzstd "zstd files")

@@ -3,47 +3,55 @@
 #include "data/bpe/characters.h"
 #include "runtime/require.h"
 
-#ifdef LATHE_WITH_PCRE2
+#ifdef LATHE_WITH_ONIGURUMA
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include <oniguruma.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "data/bpe/unicode_ranges.h"
 
 namespace lathe::bpe {
 namespace {
 
-std::string describe(int error) {
-  PCRE2_UCHAR message[256] = {};
-  pcre2_get_error_message(error, message, sizeof message);
+// The `tokenizers` library brings Oniguruma 6.9.10, with Unicode 16.
+constexpr bool kKnowsNewCharacters = ONIGURUMA_VERSION_INT >= 60910;
+
+const OnigUChar* bytes_of(std::string_view text) { return reinterpret_cast<const OnigUChar*>(text.data()); }
+
+std::string describe(int error, OnigErrorInfo* details = nullptr) {
+  OnigUChar message[ONIG_MAX_ERROR_MESSAGE_LEN] = {};
+  onig_error_code_to_str(message, error, details);
   return reinterpret_cast<const char*>(message);
 }
 
-// PCRE2's \s takes in U+180E, which Unicode and the `tokenizers` library do not count as a space.
-std::string with_unicode_spaces(std::string_view pattern) {
-  std::string result;
-  while (!pattern.empty()) {
-    const std::string_view item = pattern.substr(0, pattern[0] == '\\' ? 2 : 1);
-    result += item == "\\s" ? "\\p{White_Space}" : item == "\\S" ? "\\P{White_Space}" : item;
-    pattern.remove_prefix(item.size());
-  }
-  return result;
+// Empty for a character that Oniguruma knows.
+std::string_view stand_in_for(char32_t code) {
+  if (kKnowsNewCharacters || code < kNewCharacters[0].first) return {};
+  const auto* range = std::ranges::lower_bound(kNewCharacters, code, {}, &NewCharacters::last);
+  return range != std::end(kNewCharacters) && range->first <= code ? range->stand_in : "";
 }
 
-void split_utf8(const pcre2_code* code, std::string_view text, FunctionRef<void(const char*)> end_word) {
-  thread_local const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+void split_utf8(OnigRegex regex, std::string_view text, FunctionRef<void(size_t)> end_word) {
+  const auto release = [](OnigRegion* region) { onig_region_free(region, 1); };
+  thread_local const std::unique_ptr<OnigRegion, decltype(release)> match(onig_region_new(), release);
+  if (text.size() > INT_MAX) reject("the tokenizer's Split pattern cannot run on over 2 GB; divide the document");
+  const OnigUChar* begin = bytes_of(text);
+  const OnigUChar* end = begin + text.size();
   size_t done = 0;
   const auto cut = [&](size_t at) {
-    if (at > done) end_word(text.data() + at);
+    if (at > done) end_word(at);
     done = at;
   };
   for (size_t from = 0; from < text.size();) {
-    const int status = pcre2_match(code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
-                                   PCRE2_NO_UTF_CHECK, match.get(), nullptr);
-    if (status == PCRE2_ERROR_NOMATCH) break;
-    if (status < 0)
+    const int status = onig_search(regex, begin, end, begin + from, end, match.get(), ONIG_OPTION_NONE);
+    if (status == ONIG_MISMATCH) break;
+    if (status < 0) {
       reject("the tokenizer's Split pattern fails on this text ({}); shorten its lines", describe(status));
-    const size_t first = pcre2_get_ovector_pointer(match.get())[0];
-    const size_t last = pcre2_get_ovector_pointer(match.get())[1];
+    }
+    const size_t first = std::max<size_t>(match->beg[0], done);  // \K in a look-behind reaches back
+    const size_t last = match->end[0];
     cut(first);
     cut(last);
     from = last;
@@ -55,32 +63,43 @@ void split_utf8(const pcre2_code* code, std::string_view text, FunctionRef<void(
 }  // namespace
 
 Regex::Regex(const std::string& pattern) {
-  const std::string source = with_unicode_spaces(pattern);
-  int error = 0;
-  size_t offset = 0;
-  pcre2_code* code =
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                    PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr);
-  if (code == nullptr) reject("the Split pattern '{}' is not valid: {}", pattern, describe(error));
-  code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // without it, matching is only slower
+  if (ONIGURUMA_VERSION_INT < 60909 && pattern.find("punct:]") != std::string::npos) {
+    reject(
+        "its Split pattern has [:punct:], which takes in symbols only from Oniguruma 6.9.9 on; write \\p{{P}}\\p{{S}} "
+        "in its place");
+  }
+  static OnigEncoding utf8 = ONIG_ENCODING_UTF8;
+  static const int initialized = onig_initialize(&utf8, 1);
+  if (initialized != ONIG_NORMAL) throw std::runtime_error("Oniguruma cannot start: " + describe(initialized));
+  OnigRegex regex = nullptr;
+  OnigErrorInfo details{};
+  const int status = onig_new(&regex, bytes_of(pattern), bytes_of(pattern) + pattern.size(), ONIG_OPTION_NONE, utf8,
+                              ONIG_SYNTAX_ONIGURUMA, &details);
+  if (status != ONIG_NORMAL) reject("the Split pattern '{}' is not valid: {}", pattern, describe(status, &details));
+  code_ = std::shared_ptr<OnigRegexType>(regex, onig_free);
 }
 
-// PCRE2 gets the stretches of valid UTF-8, and each byte between them is a word.
+// Oniguruma gets the stretches of valid UTF-8, and each byte between them is a word.
 void Regex::split(std::string_view text, FunctionRef<void(const char*)> end_word) const {
-  const auto* code = static_cast<const pcre2_code*>(code_.get());
-  const char* begin = text.data();
-  const char* end = begin + text.size();
-  for (const char* at = begin; at < end;) {
-    const Character next = character_at(at, end);
+  std::string copy;  // made at the first character that needs a stand-in
+  size_t begin = 0;
+  const auto split_up_to = [&](size_t end) {
+    split_utf8(static_cast<OnigRegex>(code_.get()), (copy.empty() ? text : copy).substr(begin, end - begin),
+               [&](size_t at) { end_word(text.data() + begin + at); });
+  };
+  for (size_t at = 0; at < text.size();) {
+    const Character next = character_at(&text[at], text.data() + text.size());
     if (next.code == kNotUtf8) {
-      split_utf8(code, {begin, at}, end_word);
+      split_up_to(at);
       begin = at + 1;
-      end_word(begin);
+      end_word(text.data() + begin);
+    } else if (const std::string_view stand_in = stand_in_for(next.code); !stand_in.empty()) {
+      if (copy.empty()) copy = text;
+      stand_in.copy(&copy[at], next.bytes);
     }
     at += next.bytes;
   }
-  split_utf8(code, {begin, end}, end_word);
+  split_up_to(text.size());
 }
 
 }  // namespace lathe::bpe
@@ -90,7 +109,7 @@ void Regex::split(std::string_view text, FunctionRef<void(const char*)> end_word
 namespace lathe::bpe {
 
 Regex::Regex(const std::string& /*pattern*/) {
-  reject("its Split pattern needs PCRE2, which this build lacks; install libpcre2-dev and build again");
+  reject("its Split pattern needs Oniguruma, which this build lacks; install libonig-dev and build again");
 }
 
 void Regex::split(std::string_view /*text*/, FunctionRef<void(const char*)> /*end_word*/) const {}

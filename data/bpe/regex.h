@@ -8,10 +8,11 @@
 
 namespace lathe::bpe {
 
-// A Split pre-tokenizer's pattern that is not among those of patterns.h, run by PCRE2.
+// A Split pre-tokenizer's pattern that is not among those of patterns.h, run by Oniguruma as in the `tokenizers`
+// library.
 class Regex {
  public:
-  // Throws InputError for a bad pattern, and in a build without PCRE2.
+  // Throws InputError for a bad pattern, and in a build without Oniguruma.
   explicit Regex(const std::string& pattern);
 
   // Reports the end of each match and of each stretch between matches, in order.

@@ -1,11 +1,16 @@
 // Written by bench/tokenize_unicode.py, which asks the `tokenizers` library (0.23.3) about every code point.
-// The tables in a system's PCRE2 or ICU follow that system's version of Unicode, so ids would vary between machines.
+// The tables in a system's libraries follow that system's version of Unicode, so ids would vary between machines.
 #pragma once
 
 namespace lathe::bpe {
 
 struct CodeRange {
   char32_t first, last;
+};
+
+struct NewCharacters {
+  char32_t first, last;
+  const char* stand_in;
 };
 
 // clang-format off
@@ -171,6 +176,54 @@ inline constexpr CodeRange kSpaces[] = {
 // What the Digits pre-tokenizer takes for digits besides kNumbers.
 inline constexpr CodeRange kNewerDigits[] = {
     {0x11de0, 0x11de9}, {0x16ff4, 0x16ff6},
+};
+
+// Those since Unicode 14. A stand-in is older, and has the same length, category and, if it can, script.
+inline constexpr NewCharacters kNewCharacters[] = {
+    {0x897, 0x897, "\U000008d4"}, {0xcf3, 0xcf3, "\U00000d02"}, {0xece, 0xece, "\U00000ecc"},
+    {0x1b4e, 0x1b4f, "\U00001b5a"}, {0x1b7f, 0x1b7f, "\U00001b7e"}, {0x1c89, 0x1c89, "\U0000a640"},
+    {0x1c8a, 0x1c8a, "\U00001c88"}, {0x2427, 0x2429, "\U00002426"}, {0x2ffc, 0x2fff, "\U00002ffb"},
+    {0x31e4, 0x31e5, "\U000031e3"}, {0x31ef, 0x31ef, "\U000031e3"}, {0xa7cb, 0xa7cc, "\U0000a7c9"},
+    {0xa7cd, 0xa7cd, "\U0000a7ca"}, {0xa7da, 0xa7da, "\U0000a7d8"}, {0xa7db, 0xa7db, "\U0000a7d9"},
+    {0xa7dc, 0xa7dc, "\U0000a7d8"}, {0x105c0, 0x105f3, "\U00010600"}, {0x10d40, 0x10d49, "\U00010d39"},
+    {0x10d4a, 0x10d4d, "\U00010d23"}, {0x10d4e, 0x10d4e, "\U00016b40"}, {0x10d4f, 0x10d4f, "\U00010d23"},
+    {0x10d50, 0x10d65, "\U00010cb2"}, {0x10d69, 0x10d69, "\U00010d27"}, {0x10d6a, 0x10d6d, "\U00010f46"},
+    {0x10d6e, 0x10d6e, "\U00010ead"}, {0x10d6f, 0x10d6f, "\U00016b40"}, {0x10d70, 0x10d85, "\U00010cf2"},
+    {0x10d8e, 0x10d8f, "\U0001d6c1"}, {0x10ec2, 0x10ec4, "\U0001ee00"}, {0x10efc, 0x10efc, "\U00010f46"},
+    {0x10efd, 0x10eff, "\U00010f46"}, {0x1123f, 0x11240, "\U0001122b"}, {0x11241, 0x11241, "\U0001123e"},
+    {0x11380, 0x11389, "\U00011361"}, {0x1138b, 0x1138b, "\U00011361"}, {0x1138e, 0x1138e, "\U00011361"},
+    {0x11390, 0x113b5, "\U00011361"}, {0x113b7, 0x113b7, "\U00011400"}, {0x113b8, 0x113ba, "\U00011363"},
+    {0x113bb, 0x113c0, "\U00011340"}, {0x113c2, 0x113c2, "\U00011363"}, {0x113c5, 0x113c5, "\U00011363"},
+    {0x113c7, 0x113ca, "\U00011363"}, {0x113cc, 0x113cd, "\U00011363"}, {0x113ce, 0x113ce, "\U00011374"},
+    {0x113cf, 0x113cf, "\U0001134d"}, {0x113d0, 0x113d0, "\U00011374"}, {0x113d1, 0x113d1, "\U00011400"},
+    {0x113d2, 0x113d2, "\U00011374"}, {0x113d3, 0x113d3, "\U00011400"}, {0x113d4, 0x113d5, "\U0001144b"},
+    {0x113d7, 0x113d8, "\U0001144b"}, {0x113e1, 0x113e2, "\U00011442"}, {0x116d0, 0x116e3, "\U000116c9"},
+    {0x1171e, 0x1171e, "\U00011720"}, {0x11b00, 0x11b09, "\U00011aa2"}, {0x11bc0, 0x11be0, "\U00011c00"},
+    {0x11be1, 0x11be1, "\U00011c41"}, {0x11bf0, 0x11bf9, "\U00011c50"}, {0x11f00, 0x11f01, "\U00011ef4"},
+    {0x11f02, 0x11f02, "\U00011ef2"}, {0x11f03, 0x11f03, "\U00011ef6"}, {0x11f04, 0x11f10, "\U00011ef2"},
+    {0x11f12, 0x11f33, "\U00011ef2"}, {0x11f34, 0x11f35, "\U00011ef6"}, {0x11f36, 0x11f3a, "\U00011ef4"},
+    {0x11f3e, 0x11f3f, "\U00011ef6"}, {0x11f40, 0x11f40, "\U00011ef4"}, {0x11f41, 0x11f41, "\U0001193d"},
+    {0x11f42, 0x11f42, "\U00011d97"}, {0x11f43, 0x11f4f, "\U00011ef8"}, {0x11f50, 0x11f59, "\U00011da9"},
+    {0x11f5a, 0x11f5a, "\U00011d97"}, {0x1342f, 0x1342f, "\U0001342e"}, {0x13439, 0x1343f, "\U00013438"},
+    {0x13440, 0x13440, "\U00011d97"}, {0x13441, 0x13446, "\U0001342e"}, {0x13447, 0x13455, "\U00011d97"},
+    {0x13460, 0x143fa, "\U0001342e"}, {0x16100, 0x1611d, "\U00016800"}, {0x1611e, 0x16129, "\U00016f4f"},
+    {0x1612a, 0x1612c, "\U00016f51"}, {0x1612d, 0x1612e, "\U00016f4f"}, {0x1612f, 0x1612f, "\U00016af0"},
+    {0x16130, 0x16139, "\U00016a60"}, {0x16d40, 0x16d42, "\U00016b43"}, {0x16d43, 0x16d6a, "\U00016b8f"},
+    {0x16d6b, 0x16d6c, "\U00016b43"}, {0x16d6d, 0x16d6f, "\U00016e97"}, {0x16d70, 0x16d79, "\U00016b59"},
+    {0x18cff, 0x18cff, "\U00018d00"}, {0x1b132, 0x1b132, "\U0001b11f"}, {0x1b155, 0x1b155, "\U0001b164"},
+    {0x1cc00, 0x1ccef, "\U0001cf50"}, {0x1ccf0, 0x1ccf9, "\U0001d7ce"}, {0x1cd00, 0x1ceb3, "\U0001cf50"},
+    {0x1d2c0, 0x1d2d3, "\U0001d2e0"}, {0x1df25, 0x1df2a, "\U0001df1e"}, {0x1e030, 0x1e06d, "\U0001e137"},
+    {0x1e08f, 0x1e08f, "\U0001e02a"}, {0x1e4d0, 0x1e4ea, "\U0001e2eb"}, {0x1e4eb, 0x1e4eb, "\U0001e13d"},
+    {0x1e4ec, 0x1e4ef, "\U0001e2ef"}, {0x1e4f0, 0x1e4f9, "\U0001e2f9"}, {0x1e5d0, 0x1e5ed, "\U0001e7e0"},
+    {0x1e5ee, 0x1e5ef, "\U0001e8d0"}, {0x1e5f0, 0x1e5f0, "\U0001e7e0"}, {0x1e5f1, 0x1e5fa, "\U0001e2f9"},
+    {0x1e5ff, 0x1e5ff, "\U0001e95e"}, {0x1f6dc, 0x1f6dc, "\U0001f6dd"}, {0x1f774, 0x1f776, "\U0001f773"},
+    {0x1f77b, 0x1f77f, "\U0001f780"}, {0x1f7d9, 0x1f7d9, "\U0001f7d8"}, {0x1f8b2, 0x1f8bb, "\U0001f8b1"},
+    {0x1f8c0, 0x1f8c1, "\U0001f8b1"}, {0x1fa75, 0x1fa77, "\U0001fa74"}, {0x1fa87, 0x1fa89, "\U0001fa86"},
+    {0x1fa8f, 0x1fa8f, "\U0001fa90"}, {0x1faad, 0x1faaf, "\U0001faac"}, {0x1fabb, 0x1fabf, "\U0001faba"},
+    {0x1fac6, 0x1fac6, "\U0001fac5"}, {0x1face, 0x1facf, "\U0001fad0"}, {0x1fada, 0x1fadc, "\U0001fad9"},
+    {0x1fadf, 0x1fadf, "\U0001fae0"}, {0x1fae8, 0x1fae9, "\U0001fae7"}, {0x1faf7, 0x1faf8, "\U0001faf6"},
+    {0x1fbcb, 0x1fbef, "\U0001fbca"}, {0x2b739, 0x2b739, "\U0002b738"}, {0x2ebf0, 0x2ee5d, "\U0002ebe0"},
+    {0x31350, 0x323af, "\U0003134a"},
 };
 // clang-format on
 

@@ -1,14 +1,17 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "data/bpe/merges.h"
 #include "data/bpe/nfc.h"
 #include "data/bpe/regex.h"
 #include "runtime/error.h"
+#include "tests/support/compare.h"
 #include "tests/tokenizer/recorded.h"
 #include "tests/tokenizer/streaming.h"
 
@@ -95,6 +98,32 @@ TEST_P(LosslessStyle, DecodingUndoesEncodingOfAnyBytes) {
     int64_t bytes = 0;
     for (const int32_t id : ids) bytes += tokenizer->token_bytes(id);
     ASSERT_EQ(bytes, std::ssize(text));
+  }
+}
+
+TEST(Bpe, ASplitPatternFindsTheWordsOfTheTokenizersLibrary) {
+  try {
+    static_cast<void>(bpe::Regex("."));
+  } catch (const InputError& missing_library) {
+    GTEST_SKIP() << missing_library.what();
+  }
+  const nlohmann::json cases = recorded("patterns");
+  const auto text = cases["text"].get<std::string>();
+  ASSERT_FALSE(cases["words"].empty());
+  for (const auto& [pattern, expected] : cases["words"].get<std::map<std::string, Texts>>()) {
+    Texts words;
+    const char* begin = text.data();
+    bpe::Regex(pattern).split(text, [&](const char* end) { words.emplace_back(std::exchange(begin, end), end); });
+    EXPECT_EQ(words, expected) << pattern;
+  }
+
+  // In the library the dollar sign is punctuation. An Oniguruma that disagrees must refuse.
+  try {
+    int words = 0;
+    bpe::Regex("[[:punct:]]").split("a$b", [&](const char* /*end*/) { ++words; });
+    EXPECT_EQ(words, 3);
+  } catch (const InputError& error) {
+    EXPECT_TRUE(mentions(error.what(), {"[:punct:]"}));
   }
 }
 
