@@ -141,8 +141,9 @@ bool save_tokenizer(const Tokenizer& tokenizer, const std::filesystem::path& fol
   const auto spelling = [&](int32_t id) {
     return tokenizer.has_end_of_text() ? std::optional(tokenizer.decode(id)) : std::nullopt;
   };
-  write_file_atomically(folder / kTokenizerConfigFile, bpe::write_tokenizer_config(spelling(tokenizer.document_start()),
-                                                                                   spelling(tokenizer.stop_token())));
+  write_file_atomically(
+      folder / kTokenizerConfigFile,
+      bpe::write_tokenizer_config(*json, spelling(tokenizer.document_start()), spelling(tokenizer.stop_token())));
   write_file_atomically(folder / kTokenizerFile, *json);
   return true;
 }

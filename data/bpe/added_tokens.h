@@ -19,6 +19,8 @@ struct AddedToken {
   bool normalized = false;  // looked for after the normalizer has run
   bool lstrip = false;      // swallows the spaces before it
   bool rstrip = false;      // and after it
+
+  bool operator==(const AddedToken&) const = default;
 };
 
 class AddedTokens {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -127,6 +128,17 @@ void check_model_kind(const Json& model) {
   }
 }
 
+AddedToken read_added_token(const Json& entry) {
+  AddedToken token{.spelling = entry.at("content").get<std::string>(),
+                   .special = value_or(entry, "special", false),
+                   .normalized = value_or(entry, "normalized", false),
+                   .lstrip = value_or(entry, "lstrip", false),
+                   .rstrip = value_or(entry, "rstrip", false)};
+  if (token.spelling.empty()) damaged("an added token is empty");
+  if (value_or(entry, "single_word", false)) refuse(fmt::format("single_word, on '{}',", token.spelling));
+  return token;
+}
+
 class Reader {
  public:
   Reader(std::string name, std::string content) {
@@ -158,6 +170,26 @@ class Reader {
     }
   }
 
+  bool has_added(std::string_view spelling) const { return is_added(find(spelling).value_or(-1)); }
+
+  // tokenizer_config.json's added_tokens_decoder, whose keys give only the order.
+  void add_listed_tokens(const Json& by_id) {
+    std::map<std::pair<size_t, std::string>, const Json*> in_order;
+    for (const auto& [id, entry] : by_id.get_ref<const Json::object_t&>()) in_order[{id.size(), id}] = &entry;
+    for (const auto& [id, entry] : in_order) add_configured(*entry, false);
+  }
+
+  // transformers adds the special tokens that a configuration only names, in this order.
+  void add_named_tokens(const Json& config) {
+    for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token",
+                            "additional_special_tokens", "extra_special_tokens"}) {
+      const Json& value = field(config, key);
+      for (const Json& token : value.contains("content") ? Json::array({value}) : value) {
+        if (token != "") add_configured(token, true);
+      }
+    }
+  }
+
   // The end-of-text token that a tokenizer_config.json or config.json names, if any.
   std::optional<int32_t> named_end_of_text(const Json& config) const {
     if (const Json& token = field(config, "eos_token"); !token.is_null()) {
@@ -181,6 +213,7 @@ class Reader {
       if (!id) id = find(usual);
     }
     result_.stop_token = named || id != find("<|begin_of_text|>") ? named : find("<|end_of_text|>");
+    if (result_.added_tokens != file_tokens_) result_.json = with_added_tokens(result_.json, result_.added_tokens);
     return std::move(result_);
   }
 
@@ -190,7 +223,7 @@ class Reader {
     return index != WordIndex::kAbsent ? std::optional(ids_[index]) : std::nullopt;
   }
 
-  bool is_added(int64_t id) const { return std::ranges::count(result_.added_tokens, id, &AddedToken::id) > 0; }
+  bool is_added(int64_t id) const { return places_.contains(id); }
 
   int32_t define(const std::string& spelling, const Json& number) {
     if (!number.is_number_unsigned() || number.get<uint64_t>() >= kIdLimit - 1) {
@@ -249,23 +282,30 @@ class Reader {
 
   void read_added_tokens(const Json& entries) {
     for (const Json& entry : entries) {
-      AddedToken token{.spelling = entry.at("content").get<std::string>(),
-                       .special = value_or(entry, "special", false),
-                       .normalized = value_or(entry, "normalized", false),
-                       .lstrip = value_or(entry, "lstrip", false),
-                       .rstrip = value_or(entry, "rstrip", false)};
-      if (token.spelling.empty()) damaged("an added token is empty");
-      if (value_or(entry, "single_word", false)) refuse(fmt::format("single_word, on '{}',", token.spelling));
-      // The `tokenizers` library works the id out like this, whatever the file says.
-      const std::optional<int32_t> known = find(token.spelling);
-      token.id = known.value_or(spellings_.size());
-      if (entry.at("id") != token.id) {
-        damaged(fmt::format("by its place in the file, the added token '{}' must have the id {}", token.spelling,
-                            token.id));
-      }
-      if (!known) define(token.spelling, entry.at("id"));
-      result_.added_tokens.push_back(std::move(token));
+      const AddedToken& token = add(read_added_token(entry));
+      if (entry.at("id") == token.id) continue;
+      damaged(
+          fmt::format("by its place in the file, the added token '{}' must have the id {}", token.spelling, token.id));
     }
+    file_tokens_ = result_.added_tokens;
+  }
+
+  // The `tokenizers` library works the id out like this, whatever a file says. A token's later entry replaces the
+  // earlier.
+  const AddedToken& add(AddedToken token) {
+    const std::optional<int32_t> known = find(token.spelling);
+    token.id = known ? *known : define(token.spelling, static_cast<uint64_t>(spellings_.size()));
+    const auto [place, is_new] = places_.try_emplace(token.id, result_.added_tokens.size());
+    if (is_new) result_.added_tokens.emplace_back();
+    return result_.added_tokens[place->second] = std::move(token);
+  }
+
+  void add_configured(const Json& entry, bool is_named) {
+    Json fields = entry.is_string() ? Json{{"content", entry}} : entry;
+    if (is_named) fields["special"] = true;
+    fields.emplace("normalized", !value_or(fields, "special", false));
+    AddedToken token = read_added_token(fields);
+    if (!is_named || !has_added(token.spelling)) add(std::move(token));
   }
 
   // The template for a single text lists special tokens around one Sequence, which is the text.
@@ -297,10 +337,38 @@ class Reader {
   WordIndex spellings_;
   std::vector<int32_t> ids_;  // by index in spellings_
   std::vector<bool> is_taken_;
+  std::vector<AddedToken> file_tokens_;  // those of tokenizer.json alone
+  std::map<int64_t, size_t> places_;     // in result_.added_tokens, by id
 };
 
 Reader read(const std::string& name, std::string content) {
   return naming(name, [&] { return Reader(name, std::move(content)); });
+}
+
+// An empty object if there is no such file.
+Json read_beside(const fs::path& tokenizer, const char* name) {
+  const fs::path path = tokenizer.parent_path() / name;
+  if (std::error_code unreachable; !fs::exists(path, unreachable)) return Json::object();
+  const std::string content = read_file(path, kMaxFileBytes);
+  return naming(path.string(), [&] { return parse(content); });
+}
+
+// tokenizer_config.json. One from before added_tokens_decoder is completed by two other files, as in transformers.
+Json read_configuration(const fs::path& tokenizer, const Reader& reader) {
+  Json config = read_beside(tokenizer, kTokenizerConfigFile);
+  if (config.contains("added_tokens_decoder")) return config;
+  const Json names = read_beside(tokenizer, "special_tokens_map.json");
+  const Json ids = read_beside(tokenizer, "added_tokens.json");
+  return naming(tokenizer.parent_path().string(), [&] {
+    if (!names.empty()) config.update(names);
+    const Json leaves = config.flatten();
+    for (const auto& [spelling, id] : ids.get_ref<const Json::object_t&>()) {
+      if (reader.has_added(spelling)) continue;
+      const bool is_named = std::find(leaves.begin(), leaves.end(), Json(spelling)) != leaves.end();
+      config["added_tokens_decoder"][id.dump()] = {{"content", spelling}, {"special", is_named}};
+    }
+    return config;
+  });
 }
 
 }  // namespace
@@ -311,13 +379,17 @@ Definition parse_tokenizer_json(const std::string& name, std::string content) {
 
 Definition read_tokenizer_json(const fs::path& path) {
   Reader reader = read(path.string(), read_file(path, kMaxFileBytes));
+  if (path.filename() != kTokenizerFile) return std::move(reader).finish(std::nullopt);
+  const Json config = read_configuration(path, reader);
   std::optional<int32_t> named;
-  for (const char* name : {kTokenizerConfigFile, "config.json"}) {
-    const fs::path config = path.parent_path() / name;
-    std::error_code unreachable;
-    if (named || path.filename() != kTokenizerFile || !fs::exists(config, unreachable)) continue;
-    const std::string content = read_file(config, kMaxFileBytes);
-    named = naming(config.string(), [&] { return reader.named_end_of_text(parse(content)); });
+  naming((path.parent_path() / kTokenizerConfigFile).string(), [&] {
+    reader.add_listed_tokens(value_or(config, "added_tokens_decoder", Json::object()));
+    named = reader.named_end_of_text(config);
+    reader.add_named_tokens(config);
+  });
+  if (!named) {
+    const Json model = read_beside(path, "config.json");
+    named = naming((path.parent_path() / "config.json").string(), [&] { return reader.named_end_of_text(model); });
   }
   return std::move(reader).finish(named);
 }

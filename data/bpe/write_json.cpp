@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "data/bpe/alphabet.h"
@@ -61,15 +62,38 @@ std::string write_tokenizer_json(std::span<const std::string> tokens, std::span<
   return fmt::format(kTokenizerJson, added, vocabulary, pairs);
 }
 
-std::string write_tokenizer_config(const std::optional<std::string>& start, const std::optional<std::string>& stop) {
+std::string with_added_tokens(const std::string& json, std::span<const AddedToken> tokens) {
+  nlohmann::json root = nlohmann::json::parse(json);
+  nlohmann::json& entries = root["added_tokens"] = nlohmann::json::array();
+  for (const AddedToken& token : tokens) {
+    entries.push_back({{"id", token.id},
+                       {"content", token.spelling},
+                       {"single_word", false},
+                       {"lstrip", token.lstrip},
+                       {"rstrip", token.rstrip},
+                       {"normalized", token.normalized},
+                       {"special", token.special}});
+  }
+  return root.dump() + '\n';
+}
+
+// By default transformers 4 makes token_type_ids, which GPT-2 would add to its input, and turns off the
+// add_prefix_space of a pre-tokenizer that is not a Sequence.
+std::string write_tokenizer_config(const std::string& json, const std::optional<std::string>& start,
+                                   const std::optional<std::string>& stop) {
+  const nlohmann::json root = nlohmann::json::parse(json);
+  const bool adds_space =
+      root.value(nlohmann::json::json_pointer("/pre_tokenizer/add_prefix_space"), nlohmann::json()) == true;
   return fmt::format(R"({{
   "tokenizer_class": "PreTrainedTokenizerFast",
-  "bos_token": {0},
-  "eos_token": {1},
+  "model_input_names": ["input_ids", "attention_mask"],
+  "add_prefix_space": {},
+  "bos_token": {},
+  "eos_token": {},
   "clean_up_tokenization_spaces": false
 }}
 )",
-                     start ? json_string(*start) : "null", stop ? json_string(*stop) : "null");
+                     adds_space, start ? json_string(*start) : "null", stop ? json_string(*stop) : "null");
 }
 
 }  // namespace lathe::bpe

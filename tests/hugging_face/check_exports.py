@@ -55,6 +55,7 @@ def check_trained(keys: str, scratch: Path) -> None:
     sample = "Cafe\u0301 , 12 \u4e16\n\tend"
     encoded = tokenizer(sample).input_ids
     require(encoded == list(sample.encode()) and tokenizer.decode(encoded) == sample, "  and its tokenizer gives bytes")
+    require(set(tokenizer(sample)) == {"input_ids", "attention_mask"}, "  and nothing that the model would misread")
 
 
 if __name__ == "__main__":

@@ -100,6 +100,51 @@ TEST_F(TokenizerFiles, TheEndOfTextTokenComesFromTheConfigurationOrItsSpelling) 
   EXPECT_TRUE(mentions(input_error_of([&] { load(file); }), {"tokenizer_config.json", "'<z>'"}));
 }
 
+// The ids in these two are those of transformers 4.57 and 5.27.
+TEST_F(TokenizerFiles, TheConfigurationAddsTokensAndASavedTokenizerKeepsThem) {
+  dir.write("tokenizer_config.json",
+            R"({"eos_token": "<e>", "pad_token": "<p>", "additional_special_tokens": ["<x>", "<q>"],
+    "added_tokens_decoder": {"3": {"content": "<x>", "special": true, "rstrip": true},
+                             "10": {"content": "<e>", "special": true}, "4": {"content": "bb"}}})");
+  dir.write("added_tokens.json", R"({"aa": 8})");  // not read beside an added_tokens_decoder
+  const TempDir copy;
+  ASSERT_TRUE(save_tokenizer(*load(tiny({"<x>"}, R"({"model": {"unk_token": "a"}})")), copy.path()));
+  for (const auto& folder : {dir.path(), copy.path()}) {
+    const auto tokenizer = load_tokenizer(folder);
+    EXPECT_EQ(tokenizer->vocab_size(), 8);
+    EXPECT_EQ(tokenizer->encode("<x> abb<e><q>aa<p>"), (Ids{3, 0, 4, 5, 7, 0, 0, 6}));
+    EXPECT_EQ(document_ids(*tokenizer, "abb"), (Ids{0, 4}));
+    EXPECT_EQ(tokenizer->document_start(), 5);
+    EXPECT_EQ(tokenizer->token_bytes(6), 0);
+  }
+}
+
+TEST_F(TokenizerFiles, OlderFoldersAddTokensInFilesOfTheirOwn) {
+  dir.write("added_tokens.json", R"({"<x>": 3, "bb": 4, "<e>": 5})");
+  dir.write("special_tokens_map.json", R"({"eos_token": "<e>", "pad_token": {"content": "<p>"}})");
+  const auto tokenizer = load(tiny({"<x>"}));
+  EXPECT_EQ(tokenizer->encode("<p>abb<e><x>"), (Ids{6, 0, 4, 5, 3}));
+  EXPECT_EQ((Ids{tokenizer->document_start(), static_cast<int32_t>(tokenizer->token_bytes(4))}), (Ids{5, 2}));
+}
+
+TEST_F(TokenizerFiles, DamageInTheConfigurationsTokensIsNamed) {
+  for (const char* tokens : {"[1]", R"({"3": {}})", R"({"3": {"content": "x", "single_word": true}})"}) {
+    dir.write("tokenizer_config.json", std::string(R"({"added_tokens_decoder": )") + tokens + "}");
+    EXPECT_TRUE(mentions(input_error_of([&] { load(tiny({})); }), {"tokenizer_config.json"})) << tokens;
+  }
+}
+
+TEST_F(TokenizerFiles, ASavedConfigurationUndoesTheDefaultsOfTransformers4) {
+  for (const bool adds_space : {false, true}) {
+    const Json patch = {{"pre_tokenizer", {{"add_prefix_space", adds_space}}}};
+    const TempDir copy;
+    ASSERT_TRUE(save_tokenizer(*load(tiny({}, patch.dump().c_str())), copy.path()));
+    const Json config = Json::parse(read_file(copy / "tokenizer_config.json", 1000));
+    EXPECT_EQ(config.at("add_prefix_space"), adds_space);
+    EXPECT_EQ(config.at("model_input_names"), Json::array({"input_ids", "attention_mask"}));
+  }
+}
+
 TEST_F(TokenizerFiles, ASavedTokenizerKeepsItsEndOfTextToken) {
   dir.write("config.json", R"({"eos_token_id": 4})");
   const TempDir copy;
