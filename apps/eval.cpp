@@ -1,11 +1,12 @@
 // lathe eval: the validation loss of a saved model, computed as training computes it.
+#include <algorithm>
 #include <cmath>
 
 #include "apps/command.h"
 #include "apps/saved_run.h"
 #include "apps/terminal.h"
-#include "apps/train/init_from.h"
 #include "apps/train/metrics.h"
+#include "apps/train/tokenizer_match.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -28,8 +29,8 @@ class EvalCommand final : public Command {
     if (config.data.val.empty()) reject("{} has no validation set; name one, as in data.val=held_out.txt", run_path_);
     const std::vector<ValidationSet> sets =
         open_validation_sets(config.data, {config.model.vocab_size, config.train.seq_len}, config.train.eval_tokens);
-    if (!config.data.tokenizer) {
-      for (const ValidationSet& set : sets) refuse_text_as_bytes(config, set.info);
+    if (std::ranges::any_of(overrides_, [](const std::string& word) { return word.starts_with("data"); })) {
+      require_own_tokenizer(run.folder(), config, config.data.val);
     }
     const ValidationLosses losses =
         validate(run.model(), sets, config.train.micro_batch_size).value_or(ValidationLosses{});

@@ -21,6 +21,11 @@ int32_t document_start(const Tokenizer* tokenizer, int64_t vocab_size) {
   return 0;
 }
 
+// A model may have more ids than its tokenizer, and a tokenizer may leave some unused.
+bool has_id(const Tokenizer& tokenizer, int32_t id) {
+  return tokenizer.token_bytes(id) > 0 || tokenizer.decode(id) != "\ufffd";
+}
+
 std::vector<int32_t> parse_ids(std::string text) {
   std::ranges::replace(text, ' ', ',');
   std::vector<int32_t> ids;
@@ -67,6 +72,9 @@ class SampleCommand final : public Command {
     std::ranges::for_each(prompt, print_token);
     if (prompt.empty()) prompt = {document_start(tokenizer.get(), vocab_size)};
     sampling_.seed = seed_;
+    for (int32_t id = 0; tokenizer && id < vocab_size; ++id) {
+      if (has_id(*tokenizer, id)) sampling_.ids.push_back(id);
+    }
     generate(run.model(), prompt, tokens_, sampling_, print_token);
     if (!raw_) print_line(text.finish());
   }
@@ -78,14 +86,18 @@ class SampleCommand final : public Command {
     if (prompt_ && !prompt_->empty()) {
       if (tokenizer == nullptr || !tokenizer->can_encode()) {
         reject(
-            "--prompt: this run has no tokenizer that can encode text; use --prompt-ids, or data.tokenizer=bytes "
-            "if its tokens are bytes");
+            "--prompt: this run has no tokenizer that can encode text; use --prompt-ids, or give the one that made its "
+            "tokens in data.tokenizer");
       }
       ids = tokenizer->encode(*prompt_);
     }
     for (const int32_t id : ids) {
-      if (id < vocab_size) continue;
-      reject("the prompt has the token {}, outside this model's vocabulary of {} ids; remove it", id, vocab_size);
+      if (id >= vocab_size) {
+        reject("the prompt has the token {}, outside this model's vocabulary of {} ids; remove it", id, vocab_size);
+      }
+      if (tokenizer != nullptr && !has_id(*tokenizer, id)) {
+        reject("the prompt has the token {}, which this model's tokenizer lacks; remove it", id);
+      }
     }
     return ids;
   }

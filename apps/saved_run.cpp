@@ -12,7 +12,6 @@
 #include "data/tokenizer.h"
 #include "dist/launcher.h"
 #include "runtime/config/yaml.h"
-#include "runtime/log.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
 
@@ -90,16 +89,6 @@ RunConfig config_of_folder(const fs::path& folder, const ConfigNode& layer) {
   return read_run_config(without_training_rules(tree));
 }
 
-void warn_of_replaced_tokenizer(const ConfigNode& layer, const std::string& own) {
-  const ConfigNode* data = layer.find("data");
-  const ConfigNode* given = data != nullptr ? data->find("tokenizer") : nullptr;
-  if (given == nullptr) return;
-  warn_unless_same_ids(*given, own);
-  if (given->kind == ConfigNode::Kind::null && data->find("val") != nullptr) {
-    warn("with data.tokenizer=null, nothing checks that the ids in data.val are those that the model was trained on");
-  }
-}
-
 RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& layer) {
   ConfigNode tree = stored_run_config(checkpoint).resolved;
   if (tree.find("device")->text == name_of(DeviceKind::cuda)) tree.erase("device");  // this machine may have no GPU
@@ -107,10 +96,10 @@ RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& l
   ConfigNode& data = *tree.find("data");
   anchor_paths(data, run);
   if (const std::optional<fs::path> kept = run.kept_tokenizer()) data.set("tokenizer", ConfigNode::scalar(*kept));
-  if (const ConfigNode* own = data.find("tokenizer"); own != nullptr && own->kind == ConfigNode::Kind::scalar) {
-    warn_of_replaced_tokenizer(layer, own->text);
-  }
+  const ConfigNode own = flatten_config(data)["tokenizer"];
   apply_layer(tree, layer);
+  // A null means "not given", as it does for a Hugging Face folder.
+  if (flatten_config(tree)["data.tokenizer"].kind == ConfigNode::Kind::null) tree.find("data")->set("tokenizer", own);
   return reread_run_config(without_training_rules(tree));
 }
 
@@ -132,6 +121,7 @@ SavedModel::SavedModel(const fs::path& path, const std::vector<std::string>& ove
       config_(checkpoint_ ? config_of_checkpoint(*checkpoint_, parse_allowed_overrides(overrides, allowed))
                           : config_of_folder(path, parse_allowed_overrides(overrides, allowed))),
       model_(config_.model, weights_) {
+  require_own_tokenizer(folder(), config_, {});
   if (!checkpoint_) imported_ = open_initial_weights(config_, registry());
 }
 

@@ -15,11 +15,16 @@ int32_t sample_token(std::span<const float> logits, const Sampling& sampling, fl
   if (logits.empty() || !std::all_of(logits.begin(), logits.end(), [](float z) { return std::isfinite(z); })) {
     throw std::runtime_error("the model's logits are not finite, so its weights have diverged");
   }
-  const auto likeliest = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
-  if (sampling.temperature == 0) return likeliest;
-  std::vector<int32_t> ranked(logits.size());
-  std::iota(ranked.begin(), ranked.end(), 0);
+  std::vector<int32_t> ranked = sampling.ids;
+  if (ranked.empty()) {
+    ranked.resize(logits.size());
+    std::iota(ranked.begin(), ranked.end(), 0);
+  }
+  const auto [lowest, highest] = std::ranges::minmax(ranked);
+  LATHE_REQUIRE(lowest >= 0 && highest < std::ssize(logits), "sampling needs ids that the model has");
   const auto is_before = [&](int32_t a, int32_t b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
+  const int32_t likeliest = std::ranges::min(ranked, is_before);
+  if (sampling.temperature == 0) return likeliest;
   if (sampling.top_k > 0 && sampling.top_k < std::ssize(ranked)) {
     std::ranges::nth_element(ranked, ranked.begin() + sampling.top_k, is_before);
     ranked.resize(sampling.top_k);

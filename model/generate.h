@@ -14,6 +14,7 @@ struct Sampling {
   int64_t top_k = 0;      // 0: no limit
   float top_p = 1;        // keeps the fewest tokens whose probabilities reach this sum
   uint64_t seed = 1;
+  std::vector<int32_t> ids{};  // those that may be drawn, such as a tokenizer's; empty: all
 };
 
 // Chooses a token. `uniform` is a random number in [0, 1).

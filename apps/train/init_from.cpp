@@ -2,7 +2,6 @@
 
 #include "apps/train/config_file.h"
 #include "apps/train/run_folder.h"
-#include "apps/train/tokenizer_match.h"
 #include "data/tokenizer.h"
 #include "runtime/config/yaml.h"
 #include "runtime/log.h"
@@ -29,15 +28,8 @@ ConfigNode without_nulls(ConfigNode node) {
   return node;
 }
 
-bool has_usable_tokenizer(const fs::path& folder, int64_t vocab_size) {
-  std::error_code unreachable;
-  if (!fs::exists(folder / kTokenizerFile, unreachable)) {
-    if (vocab_size > load_tokenizer(kByteTokenizer)->vocab_size()) {
-      warn(fmt::format("{} has no {}, so any text is read as bytes; set data.tokenizer if that is wrong",
-                       folder.string(), kTokenizerFile));
-    }
-    return false;
-  }
+bool has_usable_tokenizer(const fs::path& folder) {
+  if (std::error_code unreachable; !fs::exists(folder / kTokenizerFile, unreachable)) return false;
   try {
     load_tokenizer(folder);
     return true;
@@ -53,7 +45,7 @@ Inherited from_folder(const fs::path& folder, bool wants_tokenizer) {
     warn(fmt::format("{}: lathe has no use for {}, and goes on without", (folder / kHfConfigFile).string(),
                      join_words(config.unused, "or")));
   }
-  return {config.model_keys, wants_tokenizer && has_usable_tokenizer(folder, config.model.vocab_size)};
+  return {config.model_keys, wants_tokenizer && has_usable_tokenizer(folder)};
 }
 
 // `run` is a run's folder or a checkpoint's: both have a config.yaml.
@@ -103,7 +95,6 @@ ConfigNode merge_init_from(ConfigNode tree) {
     }
   }
   if (!inherited) inherited = from_folder(folder, wants_tokenizer);
-  warn_unless_same_ids(given["data.tokenizer"], folder);
 
   ConfigNode model = inherited->model_keys;
   merge_config(model, without_nulls(*tree.find("model")));
@@ -115,14 +106,6 @@ ConfigNode merge_init_from(ConfigNode tree) {
     if (data->kind == Kind::null || data->kind == Kind::mapping) data->set("tokenizer", init_from);
   }
   return tree;
-}
-
-void refuse_text_as_bytes(const RunConfig& config, const SourceInfo& data) {
-  std::error_code unreachable;
-  if (!config.init_from || data.format != kText.name) return;
-  if (!fs::exists(fs::path(*config.init_from) / kTokenizerFile, unreachable)) return;
-  reject("lathe cannot encode text with the tokenizer in {}; give token shards made with it, or set data.tokenizer",
-         *config.init_from);
 }
 
 HfWeights open_initial_weights(const RunConfig& config, const Registry& registry) {
