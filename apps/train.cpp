@@ -11,6 +11,7 @@
 #include "apps/train/signals.h"
 #include "apps/train/starting_point.h"
 #include "apps/train/summary.h"
+#include "apps/train/tokenizer_match.h"
 #include "dist/scratch.h"
 #include "runtime/config/yaml.h"
 #include "runtime/cuda/choices.h"
@@ -104,9 +105,7 @@ class TrainCommand final : public Command {
     agree(world, [&] {
       settle_batch(config, world.size());
       find_moved_tokenizer(config, restart_);
-      const bool names_tokenizer = config.data.tokenizer.has_value();
       data = open_run_data(config);
-      if (!names_tokenizer) refuse_text_as_bytes(config, data.training.source->info());
     });
     require_same(world, data.checksums(), "those are checksums, so give all ranks the same data");
 
@@ -122,6 +121,7 @@ class TrainCommand final : public Command {
     agree(world, [&] {
       precision = settle_precision(config, device.kind());
       start.changes = from.changes(data, force_);
+      require_own_tokenizer(from, config, start.changes);
     });
     const bool owes_validation = from.resumes() && awaits_validation(world, folder, position.step);
     if (position.step >= config.train.last_step() && !owes_validation) {

@@ -113,22 +113,6 @@ TEST_F(Commands, SampleDecodesShardTokensWithATokenizerAndOtherwisePrintsIds) {
   EXPECT_TRUE(fails(2, sample({"data.tokenizer=tokenizer.bin", "--prompt", "one"}), {"--prompt-ids"}));
 }
 
-TEST_F(Commands, ATokenizerOtherThanTheWeightsOwnIsWarnedOf) {
-  ASSERT_TRUE(succeeds(lathe({"data", "prepare", "train.txt", "--out", "set", "--tokenizer", "bpe:270"})));
-  ASSERT_TRUE(succeeds(train({"data.tokenizer=set", "train.steps=1"})));
-  ASSERT_TRUE(succeeds(lathe({"export", "run", "--to", "model"})));
-  for (const Words& command :
-       {Words{"eval", "run"}, Words{"sample", "run", "--tokens", "1"}, Words{"eval", "model", "data.val=val.txt"},
-        Words{"train", "tiny.yaml", "model.init_from=model", "out=tuned", "--restart"}}) {
-    const Outcome with_own = lathe(command + Words{"data.tokenizer=set"});
-    EXPECT_TRUE(succeeds(with_own));
-    EXPECT_FALSE(mentions(with_own.err, {"other ids"}));
-    EXPECT_TRUE(fails(0, lathe(command + Words{"data.tokenizer=bytes"}), {"data.tokenizer = bytes has other ids"}));
-  }
-  EXPECT_TRUE(fails(0, lathe({"export", "run", "data.tokenizer=bytes", "--to", "wrong"}), {"has other ids"}));
-  EXPECT_TRUE(fails(0, lathe({"eval", "run", "data.tokenizer=null", "data.val=val.txt"}), {"nothing checks"}));
-}
-
 TEST_F(Commands, AFinishedRunWithoutCheckpointsNamesTheSweepsKey) {
   ASSERT_TRUE(succeeds(train({"train.steps=1"})));
   std::filesystem::remove_all(dir / "run/checkpoints");

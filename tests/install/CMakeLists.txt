@@ -31,7 +31,7 @@ set_tests_properties(install.configs_run_from_any_folder install.example_project
 lathe_install_test(debian_package)
 
 set(missing "")
-foreach(library PCRE2 ICU ZLIB ZSTD)
+foreach(library ONIGURUMA ICU ZLIB ZSTD)
   if(NOT LATHE_WITH_${library})
     list(APPEND missing ${library})
   endif()

@@ -107,7 +107,7 @@ test_missing_libraries_are_named() {
   printf '\x28\xb5\x2f\xfd and the rest' >text.zst
   for library in "$@"; do
     case $library in
-      PCRE2) expect 2 'needs PCRE2' "${prepare[@]}" plain.txt --tokenizer "$tokenizers/regex.json" ;;
+      ONIGURUMA) expect 2 'needs Oniguruma' "${prepare[@]}" plain.txt --tokenizer "$tokenizers/regex.json" ;;
       ICU) expect 2 'needs ICU' "${prepare[@]}" plain.txt --tokenizer "$tokenizers/qwen.json" ;;
       ZLIB) expect 2 'without zlib' "${prepare[@]}" text.gz ;;
       ZSTD) expect 2 'without libzstd' "${prepare[@]}" text.zst ;;
