@@ -1,11 +1,14 @@
 // lathe export: a checkpoint as a Hugging Face folder. The weights stream from file to file, on no device.
 #include "model/hugging_face/export.h"
 
+#include <algorithm>
+
 #include "apps/command.h"
 #include "apps/saved_run.h"
 #include "apps/terminal.h"
 #include "apps/train/signals.h"
 #include "data/dataset.h"
+#include "data/staging_folder.h"
 #include "runtime/log.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
@@ -14,8 +17,6 @@ namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kPartialWeights = "model.safetensors.tmp";
 
 DType parse_dtype(const std::string& name) {
   ConfigNode given;
@@ -27,8 +28,19 @@ DType parse_dtype(const std::string& name) {
 
 void require_unused(const fs::path& folder) {
   std::error_code unreachable;
-  if (!fs::exists(folder, unreachable) || (fs::is_directory(folder) && fs::is_empty(folder, unreachable))) return;
+  const auto is_staging = [](const fs::directory_entry& entry) {
+    return entry.path().filename() == StagingFolder::kInside;
+  };
+  if (!fs::exists(folder, unreachable)) return;
+  if (fs::is_directory(folder) && std::ranges::all_of(fs::directory_iterator(folder, unreachable), is_staging)) return;
   reject("--to: {} exists and is not an empty folder; remove it, or choose another", folder.string());
+}
+
+// Into a folder that was there before, files move one by one, config.json last, and a kill may have come in between.
+void remove_unfinished_export(const StagingFolder& staging) {
+  const fs::path& folder = staging.destination();
+  if (!staging.was_abandoned() || staging.path().parent_path() != folder || fs::exists(folder / kHfConfigFile)) return;
+  for (const char* name : {kHfWeightsFile, kTokenizerFile, kTokenizerConfigFile}) fs::remove(folder / name);
 }
 
 HfFamily family_to_export(const SavedModel& saved) {
@@ -40,12 +52,11 @@ HfFamily family_to_export(const SavedModel& saved) {
   }
 }
 
-// config.json comes last, so that a folder that has one is complete.
 void write_folder(const SavedModel& saved, HfFamily family, DType type, const Tokenizer* tokenizer,
                   const fs::path& to) {
-  write_hf_weights(to / kPartialWeights, family, saved.registry(), type,
+  fs::create_directory(to);
+  write_hf_weights(to / kHfWeightsFile, family, saved.registry(), type,
                    [&](int param, int64_t first, std::span<float> values) { saved.read(param, first, values); });
-  publish(to / kPartialWeights, to / kHfWeightsFile);
   if (tokenizer == nullptr) {
     warn("this run has no tokenizer, and so neither has the export; give data.tokenizer=PATH to add one");
   } else if (!save_tokenizer(*tokenizer, to)) {
@@ -75,26 +86,20 @@ class ExportCommand final : public Command {
     if (to_.value_or("").empty()) reject("--to is missing; name the folder to write");
     const fs::path to = *to_;
     const DType type = parse_dtype(dtype_.value_or(name_of(DType::f32)));
-    require_unused(to);
+    if (std::error_code unreachable; !fs::exists(to / StagingFolder::kInside, unreachable)) require_unused(to);
     const SavedModel saved(run_path_, overrides_, {"data.tokenizer"}, step_);
     const HfFamily family = family_to_export(saved);
     const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(saved.config().data);
     const std::optional<MoeConfig>& moe = saved.config().model.moe;
     if (moe && moe->z_loss > 0) warn("transformers has no model.moe.z_loss; the logits are the same without");
 
-    std::error_code error;
-    const bool is_new = fs::create_directories(to, error);
-    if (error) reject("--to: cannot create {}: {}; choose another", to.string(), error.message());
     survive_failed_writes();
-    try {
-      write_folder(saved, family, type, tokenizer.get(), to);
-    } catch (const std::exception&) {
-      for (const char* name : {kPartialWeights, kHfWeightsFile, kTokenizerFile, kTokenizerConfigFile}) {
-        fs::remove(to / name, error);
-      }
-      if (is_new) fs::remove(to, error);
-      throw;
-    }
+    const StagingFolder staging(to, "--to", StagingFolder::Use::add);
+    remove_unfinished_export(staging);
+    require_unused(to);  // a twin may have come first
+    write_folder(saved, family, type, tokenizer.get(), staging.path() / "new");
+    require_unused(to);
+    staging.publish(staging.path() / "new", kHfConfigFile);
     print_line(fmt::format("wrote {}: {} with {} parameters in {}, from {}", to.string(), name_of(family),
                            format_count(saved.registry().parameter_count()), name_of(type), saved.folder().string()));
   }

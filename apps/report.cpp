@@ -2,6 +2,7 @@
 #include "apps/report/report.h"
 #include "apps/command.h"
 #include "apps/terminal.h"
+#include "apps/train/signals.h"
 #include "dist/launcher.h"
 #include "runtime/require.h"
 
@@ -25,6 +26,7 @@ class ReportCommand final : public Command {
 
   void run() override {
     require_single_process();
+    survive_failed_writes();
     if (to_ && to_->empty()) reject("--to is empty; name the folder for the report");
     const std::vector<fs::path> folders(folders_.begin(), folders_.end());
     write_report(folders, to_ ? fs::path(*to_) : default_out(folders), baseline_);

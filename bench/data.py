@@ -17,6 +17,7 @@ from runs import BENCH, refuse
 
 SHARDS = 100
 SHARD_TOKENS = 100_000_000
+BLOCK_BYTES = 512 << 10
 # A model so small that a step is all overhead.
 CONFIG = """
 device: cpu
@@ -71,15 +72,54 @@ def bench_prepare(args: argparse.Namespace, folder: Path) -> None:
             )
 
 
+def xxh3(content: bytes) -> str:
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    function.restype = ctypes.c_uint64
+    return f"{function(content, ctypes.c_size_t(len(content))):016x}"
+
+
+def write_shards(folder: Path) -> list[Path]:
+    """They are sparse: every id is 0. A spare word of the header tells them apart."""
+    paths = [folder / f"train_{number:03}.bin" for number in range(SHARDS)]
+    for number, path in enumerate(paths):
+        with path.open("wb") as shard:
+            shard.write(struct.pack("<4i", 20240520, 1, SHARD_TOKENS, number))
+            shard.truncate(1024 + 2 * SHARD_TOKENS)
+    return paths
+
+
+def bench_start(args: argparse.Namespace, folder: Path) -> None:
+    data, config = folder / "set", folder / "run.yaml"
+    config.write_text(CONFIG)
+    measure([args.lathe, "data", "prepare", config, "--out", data])
+    manifest = json.loads((data / "manifest.json").read_text()) | {"train": []}
+    for path in write_shards(data):
+        content = path.read_bytes()
+        blocks = "".join(xxh3(content[at : at + BLOCK_BYTES])[:8] for at in range(0, len(content), BLOCK_BYTES))
+        record = {"file": path.name, "tokens": SHARD_TOKENS, "checksum": xxh3(content), "blocks": blocks}
+        manifest["train"].append(record)
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+
+    def start(what: str) -> None:
+        (data / "manifest.json").write_text(json.dumps(manifest))
+        settings = [f"out={folder}/run", f"data.train={data}", "model.vocab_size=256", "train.stop_after=1"]
+        cost = measure([args.lathe, "train", config, *settings, f"train.batch_size={args.batch_size}", "--restart"])
+        print(f"{what}: open {SHARDS} shards, train one shuffled step and save: {cost.seconds:.2f} s", flush=True)
+
+    start("with checksums of blocks")
+    for shard in manifest["train"]:
+        del shard["blocks"]
+    start("without, the first time")
+    start("without, again")
+
+
 def advance(run: Path, step: int) -> None:
     """Makes a run of one step, of one sample, look as if it had taken `step`: its checkpoint and its log."""
     checkpoint = (run / "checkpoints" / "step_00000001").rename(run / "checkpoints" / f"step_{step:08}")
     text = (checkpoint / "manifest.json").read_bytes()
     text = re.sub(rb'("(?:step|samples)": )1\b', rb"\g<1>%d" % step, text)
     (checkpoint / "manifest.json").write_bytes(text)
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.restype = ctypes.c_uint64
-    (checkpoint / "manifest.xxh3").write_text(f"{xxh3(text, ctypes.c_size_t(len(text))):016x}\n")
+    (checkpoint / "manifest.xxh3").write_text(xxh3(text) + "\n")
     _, rest = (run / "metrics.jsonl").read_text().split(",", 1)
     with (run / "metrics.jsonl").open("w") as log:
         log.writelines(f'{{"step":{number},{rest}' for number in range(1, step + 1))
@@ -88,10 +128,7 @@ def advance(run: Path, step: int) -> None:
 
 
 def bench_resume(args: argparse.Namespace, folder: Path) -> None:
-    for number in range(SHARDS):
-        with (folder / f"train_{number:03}.bin").open("wb") as shard:
-            shard.write(struct.pack("<3i", 20240520, 1, SHARD_TOKENS))
-            shard.truncate(1024 + 2 * SHARD_TOKENS)  # sparse: every id is 0
+    write_shards(folder)
     config = folder / "run.yaml"
     config.write_text(CONFIG)
 
@@ -114,6 +151,9 @@ def main() -> None:
     prepare.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     prepare.add_argument("--formats", nargs="+", choices=["txt", "jsonl"], default=["txt", "jsonl"])
     prepare.set_defaults(bench=bench_prepare)
+    start = parts.add_parser("start")
+    start.add_argument("--batch-size", type=int, default=512)
+    start.set_defaults(bench=bench_start)
     resume = parts.add_parser("resume")
     resume.add_argument("--step", type=int, default=1_000_000)
     resume.set_defaults(bench=bench_resume)

@@ -29,6 +29,9 @@ struct DataConfig {
   std::string tokenizer_where;
   const TokenFormat* headerless = nullptr;  // of .bin files without a header
   bool shuffle = true;
+  // No key sets this. A run that release 0.1.0 began goes on with its tokens: it took files at their word, text as the
+  // bytes that it has, and an end-of-text marker as text.
+  bool reads_literally = false;
 };
 
 // Reads and checks a `data` section. Opens no file.

@@ -1,11 +1,9 @@
 #include "data/dataset.h"
 
 #include <algorithm>
-#include <set>
 
 #include "data/file_set.h"
 #include "data/manifest.h"
-#include "runtime/log.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -20,13 +18,6 @@ auto blaming(const std::string& where, const Open& open) {
   } catch (const InputError& error) {
     reject("{}: {}", where, error.what());
   }
-}
-
-// None for synthetic tokens.
-std::vector<FileSet> training_files(const DataConfig& config) {
-  if (config.synthetic_tokens || !config.mixture.empty()) return config.mixture;
-  if (!config.train.patterns.empty()) return {config.train};
-  reject("{} is missing; give a path, glob or list of text files or token shards", config.train.where);
 }
 
 std::optional<DataManifest> manifest_of(const FileSet& set) {
@@ -127,6 +118,12 @@ ValidationSet open_validation_set(const FileSet& files, const DataConfig& config
 
 }  // namespace
 
+std::vector<FileSet> training_files(const DataConfig& config) {
+  if (config.synthetic_tokens || !config.mixture.empty()) return config.mixture;
+  if (!config.train.patterns.empty()) return {config.train};
+  reject("{} is missing; give a path, glob or list of text files or token shards", config.train.where);
+}
+
 std::unique_ptr<Tokenizer> open_tokenizer(const DataConfig& config) {
   if (!config.tokenizer) return nullptr;
   const std::string& name = *config.tokenizer;
@@ -142,8 +139,9 @@ void adopt_tokenizer_of_data(DataConfig& config) {
   for (const std::vector<FileSet>& sets : {training_files(config), config.val}) {
     for (const FileSet& set : sets) {
       if (manifest_of(set) || !blaming(set.where, [&] { return holds_token_ids(list_files(set).front()); })) continue;
-      warn(fmt::format("{} has no manifest, so its ids are taken to be those of {}; confirm that in data.tokenizer",
-                       set.where, *config.tokenizer));
+      if (config.reads_literally) continue;
+      reject("{} has no manifest to show that its ids are those of {}; if they are, name that in data.tokenizer",
+             set.where, *config.tokenizer);
     }
   }
 }
@@ -190,20 +188,8 @@ std::vector<ValidationSet> open_validation_sets(const DataConfig& config, DataSh
 
 void check_against_training_set(const DataConfig& config, const std::vector<ValidationSet>& validation,
                                 const SourceInfo& training) {
-  if (validation.empty() || config.synthetic_tokens) return;
-  std::set<fs::path> trained;
-  for (const FileSet& set : training_files(config)) {
-    for (const fs::path& path : list_files(set)) trained.insert(fs::weakly_canonical(path));
-  }
-
-  for (const ValidationSet& set : validation) {
-    require_same_ids(set.files, set.info, "data.train", training);
-    for (const fs::path& path : list_files(set.files)) {
-      if (!trained.contains(fs::weakly_canonical(path))) continue;
-      warn(fmt::format("{}: {} is in data.train too, so it is not held out", set.files.where, path.string()));
-      break;
-    }
-  }
+  if (config.synthetic_tokens) return;
+  for (const ValidationSet& set : validation) require_same_ids(set.files, set.info, "data.train", training);
 }
 
 }  // namespace lathe

@@ -13,6 +13,9 @@
 
 namespace lathe {
 
+// The sources of a mixture, or the one set. None for synthetic tokens.
+std::vector<FileSet> training_files(const DataConfig& config);
+
 // The configured tokenizer, or nullptr.
 std::unique_ptr<Tokenizer> open_tokenizer(const DataConfig& config);
 
@@ -50,7 +53,7 @@ struct ValidationSet {
 // Reads as many whole samples of each set as `max_tokens` allows.
 std::vector<ValidationSet> open_validation_sets(const DataConfig& config, DataShape shape, int64_t max_tokens);
 
-// Refuses validation sets whose ids mean something else than the training set's, and warns of a file in both.
+// Refuses validation sets whose ids mean something else than the training set's.
 void check_against_training_set(const DataConfig& config, const std::vector<ValidationSet>& validation,
                                 const SourceInfo& training);
 

@@ -53,10 +53,11 @@ void reject_unfetched(const std::string& pattern) {
 
 Vocabulary byte_vocabulary() { return vocabulary_of(*load_tokenizer(kByteTokenizer)); }
 
+constexpr int64_t kMuchText = 256 << 20;
+
 // The ids are those that `lathe data prepare` would write.
-std::unique_ptr<TokenSource> encode_text(const Paths& paths, const FileSet& set, const Tokenizer& tokenizer,
-                                         int64_t vocab_size) {
-  constexpr int64_t kMuchText = 256 << 20;
+std::unique_ptr<TokenSource> encode_text(const Paths& paths, const FileSet& set, const DataConfig& config,
+                                         const Tokenizer& tokenizer, int64_t vocab_size, const char* format) {
   std::vector<TextInput> inputs;
   int64_t bytes = 0;
   for (const fs::path& path : paths) {
@@ -73,23 +74,49 @@ std::unique_ptr<TokenSource> encode_text(const Paths& paths, const FileSet& set,
                     set.where, format_bytes(bytes)));
   }
   std::vector<int32_t> ids;
-  encode_documents(inputs, {}, tokenizer,
+  encode_documents(inputs, {.splits_at_markers = !config.reads_literally}, tokenizer,
                    [&](const EncodedText& text) { ids.insert(ids.end(), text.ids.begin(), text.ids.end()); });
   if (!ids.empty() && std::ranges::max(ids) >= vocab_size) {
     reject("its text has token {}, which is outside the vocabulary of {} ids; raise model.vocab_size to {}",
            std::ranges::max(ids), vocab_size, tokenizer.vocab_size());
   }
-  return std::make_unique<EncodedTokens>(std::move(ids), std::ssize(paths));
+  return std::make_unique<EncodedTokens>(std::move(ids), std::ssize(paths), format);
 }
 
-void warn_of_unwanted_bytes(const FileTokens& text, const FileSet& set) {
-  for (const TokenFile& file : text.files()) {
-    const bool is_json_lines = file.path.extension() == ".jsonl";
-    if (!is_json_lines && file.first_crlf_line == 0) continue;
-    return warn(fmt::format("{}: {}:{}: {}", set.where, file.path.string(), is_json_lines ? 1 : file.first_crlf_line,
-                            is_json_lines ? "is read as bytes, JSON and all; `lathe data prepare` takes out the text"
-                                          : "ends in CR LF, which is two tokens; `lathe data prepare` drops the CR"));
+// Whether the file's bytes are not its text: it is JSON Lines, or has CR LF.
+bool needs_converting(const TokenFile& file) {
+  constexpr int64_t kChunk = 1 << 20;
+  const InputFile input(file.path);
+  std::string chunk;
+  for (int64_t at = file.offset; at < file.bytes(); at += kChunk) {
+    chunk.resize(std::min(kChunk + 1, file.bytes() - at));
+    input.read(chunk.data(), at, std::ssize(chunk));
+    if (at == file.offset && is_json_lines(file.path, chunk, TextOptions().field_name())) return true;
+    if (chunk.find("\r\n") != std::string::npos) return true;
   }
+  return false;
+}
+
+std::unique_ptr<FileTokens> open_files(const Paths& paths, const DataConfig& config, int64_t vocab_size) {
+  for (const fs::path& path : paths) {
+    if (!config.reads_literally) require_plausible(inspect_token_file(path, config.headerless));
+  }
+  return std::make_unique<FileTokens>(paths, vocab_size, config.headerless);
+}
+
+// Text is read in place, where that gives the same tokens.
+std::unique_ptr<TokenSource> open_as_bytes(const Paths& paths, const FileSet& set, const DataConfig& config,
+                                           int64_t vocab_size) {
+  std::unique_ptr<FileTokens> text = open_files(paths, config, vocab_size);
+  const auto other =
+      config.reads_literally ? text->files().end() : std::ranges::find_if(text->files(), needs_converting);
+  if (other == text->files().end())
+    return std::make_unique<WatchedTokens>(std::move(text), std::vector<DataManifest>());
+  if (text->size() > kMuchText) {
+    reject("{} is JSON Lines or has CR LF, and {} is too much to convert at each start; use `lathe data prepare`",
+           other->path.string(), format_bytes(text->size()));
+  }
+  return encode_text(paths, set, config, *load_tokenizer(kByteTokenizer), vocab_size, kText.name);
 }
 
 // A tokenizer may have more ids than the one that made the shards, such as special tokens that were added later.
@@ -135,25 +162,18 @@ OpenFileSet open_file_set(const FileSet& set, const DataConfig& config, const To
   const std::vector<DataManifest> manifests = manifests_of(paths);
   check_manifests(manifests, config, tokenizer);
 
-  // A validation set is read at once, and a training set throughout the run.
-  const auto watched = [&](std::unique_ptr<FileTokens> files) -> std::unique_ptr<TokenSource> {
-    if (set.is_validation) return files;
-    return std::make_unique<WatchedTokens>(std::move(files), manifests);
-  };
   OpenFileSet opened;
   std::optional<Vocabulary> vocabulary;
   if (tokenizer != nullptr) vocabulary = vocabulary_of(*tokenizer);
   if (holds_token_ids(paths.front())) {
-    opened.source = watched(std::make_unique<FileTokens>(paths, vocab_size, config.headerless));
+    opened.source = std::make_unique<WatchedTokens>(open_files(paths, config, vocab_size), manifests);
     if (!manifests.empty()) opened.own_tokenizer = manifests[0].tokenizer_name();
     if (!manifests.empty() && !vocabulary) vocabulary = manifests[0].vocabulary;
   } else if (tokenizer == nullptr || vocabulary == byte_vocabulary()) {
-    auto text = std::make_unique<FileTokens>(paths, vocab_size, config.headerless);
-    warn_of_unwanted_bytes(*text, set);
-    opened = {watched(std::move(text)), kByteTokenizer};
+    opened = {open_as_bytes(paths, set, config, vocab_size), kByteTokenizer};
     vocabulary = byte_vocabulary();
   } else if (tokenizer->can_encode()) {
-    opened.source = encode_text(paths, set, *tokenizer, vocab_size);
+    opened.source = encode_text(paths, set, config, *tokenizer, vocab_size, "encoded text");
   } else {
     reject(
         "{} is text, which the tokenizer {} cannot encode; use token shards, or set data.tokenizer to bytes or to a "

@@ -7,7 +7,6 @@
 #include "data/token_file.h"
 #include "runtime/confine.h"
 #include "runtime/json_limits.h"
-#include "runtime/log.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -18,9 +17,11 @@ using Json = nlohmann::ordered_json;
 
 constexpr const char* kFormat = "lathe-dataset";
 constexpr int64_t kVersion = 1;
-constexpr int64_t kMaxManifestBytes = 64 << 20;
+constexpr int64_t kMaxManifestBytes = 256 << 20;
 constexpr JsonLimits kLimits{.keys_of_object = 4096};
-constexpr const char* kMakeAgain = "prepare or fetch the data again";
+constexpr const char* kMakeAgain = "restore it, or prepare or fetch the data again";
+constexpr const char* kMendManifest =
+    "restore it, or delete it and prepare or fetch the data again. If another program wrote it, move it away";
 
 std::string file_name(const Json& value) {
   std::string name = value.get<std::string>();
@@ -38,7 +39,7 @@ std::vector<ShardRecord> parse_shards(const Json& list) {
   std::vector<ShardRecord> shards;
   for (const Json& shard : list.get_ref<const Json::array_t&>()) {
     shards.push_back({file_name(shard.at("file")), count_at(shard, "tokens", 0, UINT32_MAX),
-                      shard.at("checksum").get<std::string>()});
+                      shard.at("checksum").get<std::string>(), shard.value("blocks", ""), shard.value("sha256", "")});
   }
   return shards;
 }
@@ -60,8 +61,31 @@ Json to_json(const std::vector<ShardRecord>& shards) {
   Json list = Json::array();
   for (const ShardRecord& shard : shards) {
     list.push_back({{"file", shard.file}, {"tokens", shard.tokens}, {"checksum", shard.checksum}});
+    if (!shard.sha256.empty()) list.back()["sha256"] = shard.sha256;
+    if (!shard.blocks.empty()) list.back()["blocks"] = shard.blocks;
   }
   return list;
+}
+
+// Damage may hit the format's name, so the other keys count too. What is not JSON cannot be shown to be another's.
+bool is_another_programs(const std::string& text) {
+  const auto has = [&](const char* word) { return text.find(word) != std::string::npos; };
+  return !has(kFormat) && !(has("\"vocab_size\"") && has("\"checksum\"") && has("\"train\"")) && Json::accept(text);
+}
+
+// A damaged name would leave its shard unlisted, and so unchecked.
+void require_no_other_name(const fs::path& file, const DataManifest& manifest) {
+  const int64_t bytes = InputFile(file).size() - kHeaderBytes;
+  for (const auto* shards : {&manifest.train, &manifest.val}) {
+    for (const ShardRecord& shard : *shards) {
+      if ((bytes != 2 * shard.tokens && bytes != 4 * shard.tokens) || fs::exists(manifest.folder / shard.file))
+        continue;
+      reject(
+          "{} is not in the {} beside it, which lists a missing {} of that size; give it that name, or restore the "
+          "manifest",
+          file.string(), kDataManifestFile, shard.file);
+    }
+  }
 }
 
 }  // namespace
@@ -79,8 +103,24 @@ Vocabulary vocabulary_of(const Tokenizer& tokenizer, std::optional<int64_t> size
   return {ids, checksum.hex()};
 }
 
+std::string block_checksum(std::string_view block) {
+  Checksum checksum;
+  checksum.update(block.data(), std::ssize(block));
+  return checksum.hex().substr(0, kBlockChecksumDigits);
+}
+
 ShardRecord record_shard(const fs::path& path) {
-  return {path.filename(), inspect_token_file(path).count, digest_file(path).checksum};
+  const InputFile file(path);
+  Checksum whole;
+  std::string blocks;
+  std::string block;
+  for (int64_t at = 0; at < file.size(); at += kShardBlockBytes) {
+    block.resize(std::min(kShardBlockBytes, file.size() - at));
+    file.read(block.data(), at, std::ssize(block));
+    whole.update(block.data(), std::ssize(block));
+    if (file.size() > kShardBlockBytes) blocks += block_checksum(block);
+  }
+  return {path.filename(), inspect_token_file(path).count, whole.hex(), blocks};
 }
 
 int64_t total_tokens(const std::vector<ShardRecord>& shards) {
@@ -104,17 +144,16 @@ const ShardRecord* DataManifest::find(const std::string& file) const {
 std::optional<DataManifest> read_data_manifest(const fs::path& folder) {
   const fs::path path = folder / kDataManifestFile;
   std::error_code unreachable;
-  if (!fs::is_regular_file(path, unreachable) || fs::file_size(path) > kMaxManifestBytes) return std::nullopt;
-  const std::string text = read_file(path, kMaxManifestBytes);
-  if (text.find(kFormat) == std::string::npos) {
-    if (!Json::accept(text)) warn(path.string() + " is not JSON, so it says nothing of the shards beside it");
+  if (!fs::exists(fs::symlink_status(path, unreachable)) || InputFile(path).size() > kMaxManifestBytes) {
     return std::nullopt;
   }
+  const std::string text = read_file(path, kMaxManifestBytes);
+  if (is_another_programs(text)) return std::nullopt;
   std::string problem;
   try {
     if (const std::string excess = json_excess(text, kLimits); !excess.empty()) reject("it is {}", excess);
     const Json root = Json::parse(text);
-    if (!root.is_object() || root.value("format", "") != kFormat) return std::nullopt;
+    if (!root.is_object() || root.value("format", "") != kFormat) reject("its format is not {}", kFormat);
     const int64_t version = count_at(root, "version", 1);
     if (version <= kVersion) {
       DataManifest manifest = parse_manifest(root);
@@ -123,9 +162,9 @@ std::optional<DataManifest> read_data_manifest(const fs::path& folder) {
     }
     problem = fmt::format("has version {}, and this lathe reads {}; use a newer lathe", version, kVersion);
   } catch (const Json::exception& error) {
-    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kMakeAgain);
+    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kMendManifest);
   } catch (const InputError& error) {
-    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kMakeAgain);
+    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kMendManifest);
   }
   reject("{} {}", path.string(), problem);
 }
@@ -151,15 +190,26 @@ std::vector<DataManifest> manifests_of(const std::vector<fs::path>& files) {
     std::optional<DataManifest>& manifest = entry->second;
     if (is_new) manifest = read_data_manifest(entry->first);
     const ShardRecord* record = manifest ? manifest->find(file.filename()) : nullptr;
+    if (manifest && record == nullptr && !fs::is_symlink(file)) require_no_other_name(file, *manifest);
     if (record == nullptr) return false;
     check_shard(file, *record, false);
     if (std::ranges::count(manifests, manifest->folder, &DataManifest::folder) == 0) manifests.push_back(*manifest);
     return true;
   };
   for (const fs::path& file : files) {
-    if (file.extension() == ".bin" && !is_listed(file) && fs::is_symlink(file)) is_listed(fs::weakly_canonical(file));
+    if ((file.extension() == ".bin" && is_listed(file)) || !fs::is_symlink(file)) continue;
+    if (const fs::path target = fs::weakly_canonical(file); target.extension() == ".bin") is_listed(target);
   }
   return manifests;
+}
+
+const ShardRecord* find_record(const std::vector<DataManifest>& manifests, const fs::path& file) {
+  const auto find = [&](const fs::path& path) {
+    const auto manifest = std::ranges::find(manifests, path.parent_path(), &DataManifest::folder);
+    return manifest != manifests.end() ? manifest->find(path.filename()) : nullptr;
+  };
+  const ShardRecord* record = find(file);
+  return record == nullptr && fs::is_symlink(file) ? find(fs::weakly_canonical(file)) : record;
 }
 
 void check_shard(const fs::path& path, const ShardRecord& record, bool whole) {
@@ -167,10 +217,11 @@ void check_shard(const fs::path& path, const ShardRecord& record, bool whole) {
     reject("{} holds {} tokens, but the {} beside it says {}; {}", path.string(), tokens, kDataManifestFile,
            record.tokens, kMakeAgain);
   }
-  if (whole && digest_file(path).checksum != record.checksum) {
-    reject("{} has changed since the {} beside it was written; delete it, and {}", path.string(), kDataManifestFile,
-           kMakeAgain);
-  }
+  if (whole && digest_file(path).checksum != record.checksum) reject_changed_shard(path);
+}
+
+void reject_changed_shard(const fs::path& path) {
+  reject("{} has changed since the {} beside it was written; {}", path.string(), kDataManifestFile, kMakeAgain);
 }
 
 }  // namespace lathe

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "data/tokenizer.h"
@@ -24,10 +25,17 @@ struct Vocabulary {
 // Of the tokenizer's first `size` ids; by default, of all.
 Vocabulary vocabulary_of(const Tokenizer& tokenizer, std::optional<int64_t> size = std::nullopt);
 
+// A shard is checked a block at a time, so that a run need not read all of it for its first sample.
+inline constexpr int64_t kShardBlockBytes = 512 << 10;
+inline constexpr int64_t kBlockChecksumDigits = 8;
+std::string block_checksum(std::string_view block);
+
 struct ShardRecord {
   std::string file;  // a name in the manifest's folder
   int64_t tokens = 0;
   std::string checksum;  // XXH3 of the whole file
+  std::string blocks{};  // each block's checksum, end to end. Empty for one block, and in a manifest of release 0.1.0
+  std::string sha256{};  // the hub's, if the file was found to have it
 };
 
 // Reads the whole shard.
@@ -57,7 +65,11 @@ void write_data_manifest(const std::filesystem::path& folder, const DataManifest
 // Throws InputError for a shard with another number of tokens than its manifest says.
 std::vector<DataManifest> manifests_of(const std::vector<std::filesystem::path>& files);
 
+// What one of those manifests says of the file, or nullptr.
+const ShardRecord* find_record(const std::vector<DataManifest>& manifests, const std::filesystem::path& file);
+
 // Throws InputError unless the shard holds as many tokens as recorded and, if `whole`, the same bytes.
 void check_shard(const std::filesystem::path& path, const ShardRecord& record, bool whole);
+[[noreturn]] void reject_changed_shard(const std::filesystem::path& path);
 
 }  // namespace lathe

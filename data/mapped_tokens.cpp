@@ -57,6 +57,9 @@ void MappedTokens::read(int64_t first, std::span<int32_t> tokens, int64_t vocab_
   }
   const int64_t begin = file_.offset + first * file_.format->token_bytes;
   const int64_t end = begin + std::ssize(tokens) * file_.format->token_bytes;
+  constexpr int64_t kPages = 64 << 10;  // a whole number of them
+  const int64_t page = begin / kPages * kPages;
+  if (end - begin > kPages) madvise(mapping_ + page, end - page, MADV_WILLNEED);  // one request, not one for each page
   const uint32_t largest = copy_ids(mapping_ + begin, file_.format->token_bytes, tokens);
 
   // A page fault also maps neighbouring pages, up to a huge page's worth. They all stay in the system's file cache.

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cmath>
-#include <cstdlib>
-#include <numeric>
 
 #include "data/bpe/trainer.h"
+#include "data/hold_out.h"
+#include "data/permutation.h"
 #include "data/shard_writer.h"
 #include "data/staging_folder.h"
 #include "data/text/encode.h"
 #include "data/text/inputs.h"
 #include "data/token_source.h"
+#include "runtime/log.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -21,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kTrainBpe = "bpe:";
+constexpr int64_t kScratchShardTokens = 100'000'000;
 
 void check_destination(const fs::path& folder, const PrepareOptions& options) {
   if (!fs::exists(folder)) return;
@@ -38,58 +39,37 @@ void check_destination(const fs::path& folder, const PrepareOptions& options) {
   }
 }
 
-// Where each document starts among the ids. They are kept in a file, as there may be billions.
-class DocumentStarts {
- public:
-  explicit DocumentStarts(const fs::path& path) : path_(path), file_(path) {}
-
-  void add(std::vector<int64_t> starts, int64_t offset) {
-    for (int64_t& start : starts) start += offset;
-    file_.write(starts.data(), std::ssize(starts) * kBytes);
-    size_ += std::ssize(starts);
+// Calls `write` with the tokens of a stretch, a chunk at a time.
+void copy_tokens(TokenSource& tokens, Stretch stretch, FunctionRef<void(std::span<const int32_t>)> write) {
+  constexpr int64_t kChunk = 1 << 18;
+  std::vector<int32_t> chunk;
+  for (int64_t first = stretch.begin; first < stretch.end; first += kChunk) {
+    chunk.resize(std::min(kChunk, stretch.end - first));
+    tokens.read(first, chunk);
+    write(chunk);
   }
-
-  int64_t size() const { return size_; }
-
-  int64_t nearest(int64_t position) const {
-    const InputFile file(path_);
-    const auto start_of = [&](int64_t document) {
-      int64_t start = 0;
-      file.read(&start, std::clamp<int64_t>(document, 0, size_ - 1) * kBytes, kBytes);
-      return start;
-    };
-    int64_t next = 0;  // the first to start at or after the position
-    for (int64_t end = size_; next < end;) {
-      const int64_t middle = std::midpoint(next, end);
-      if (start_of(middle) < position) {
-        next = middle + 1;
-      } else {
-        end = middle;
-      }
-    }
-    return start_of(next) - position < position - start_of(next - 1) ? start_of(next) : start_of(next - 1);
-  }
-
- private:
-  static constexpr int64_t kBytes = sizeof(int64_t);
-
-  fs::path path_;
-  OutputFile file_;
-  int64_t size_ = 0;
-};
+}
 
 class Preparation {
  public:
   Preparation(const PrepareOptions& options, const StagingFolder& staging, const DataProgress& progress)
       : options_(options),
         scratch_(staging.path()),
-        folder_(scratch_ / "new"),
+        folder_(staging.path() / "new"),
         progress_(progress),
         inputs_(find_text_inputs(options.inputs, {staging.path(), staging.destination()})) {}
 
   const fs::path& folder() const { return folder_; }
 
   DataManifest run() {
+    if (const TextInput* repeated = first_repeated(inputs_)) {
+      if (options_.val_fraction == 0) {
+        warn(repeated->name + " is among the inputs more than once, and is read each time");
+      } else {
+        reject("{} is among the inputs more than once, so what is held out of it would be trained on; name it once",
+               repeated->name);
+      }
+    }
     tokenizer_ = options_.tokenizer.starts_with(kTrainBpe) ? train_tokenizer() : open_tokenizer();
     fs::create_directory(folder_);
     DataManifest manifest;
@@ -97,14 +77,16 @@ class Preparation {
     manifest.vocabulary = vocabulary_of(*tokenizer_);
     if (options_.tokenizer != kByteTokenizer) save_tokenizer(*tokenizer_, folder_);
 
-    // How many tokens there are is known only at the end, so all go to the training shards first.
-    ShardWriter train(folder_ / "train_", tokenizer_->vocab_size(), options_.shard_tokens);
+    // What to hold out is known only at the end, so all tokens go to shards of their own first.
+    const bool holds_out = options_.val_fraction > 0;
+    ShardWriter all = holds_out ? ShardWriter(scratch_ / "all_", tokenizer_->vocab_size(), kScratchShardTokens)
+                                : shard_writer("train_");
     DocumentStarts starts(scratch_ / "document_starts");
     int64_t text_bytes = 0;
     const std::optional<int64_t> total = input_bytes();
     encode_documents(inputs_, options_.text, *tokenizer_, [&](const EncodedText& text) {
-      starts.add(text.document_starts, train.size());
-      train.write(text.ids);
+      starts.add(text.document_starts, all.size());
+      all.write(text.ids);
       text_bytes += text.text_bytes;
       progress_("encoding", text.bytes_read, total);
     });
@@ -112,10 +94,12 @@ class Preparation {
     manifest.documents = starts.size();
     manifest.text_bytes = text_bytes;
 
-    FileTokens tokens(train.finish(), tokenizer_->vocab_size());
-    const int64_t cut = find_cut(tokens, starts);
-    manifest.val = record(write_validation(tokens, cut));
-    manifest.train = record(train.truncate(cut));
+    std::vector<fs::path> train = all.finish();
+    if (holds_out) {
+      const std::vector<Stretch> held_out = write_validation(train, starts, manifest);
+      train = write_training(train, held_out, all.size());
+    }
+    manifest.train = record(train);
     write_data_manifest(folder_, manifest);
     return manifest;
   }
@@ -163,7 +147,7 @@ class Preparation {
     keep_copies_of_pipes();
     const std::optional<int64_t> total = input_bytes();
     const std::unique_ptr<Tokenizer> cuts_anywhere = load_tokenizer(kByteTokenizer);
-    PassageReader reader(inputs_, options_.text, *cuts_anywhere);
+    PassageReader reader(inputs_, options_.text, *cuts_anywhere, {kUsualMarker});
     while (const std::optional<Passage> passage = reader.next()) {
       for_each_part(*passage, options_.text, [&](const DocumentPart& part) {
         if (part.starts_document) trainer.end_document();
@@ -174,35 +158,62 @@ class Preparation {
     return trainer.finish();
   }
 
-  int64_t find_cut(TokenSource& tokens, const DocumentStarts& starts) const {
-    if (options_.val_fraction == 0) return tokens.size();
-    const int64_t held_out =
-        std::max<int64_t>(1, std::llround(options_.val_fraction * static_cast<double>(tokens.size())));
-    int64_t cut = tokens.size() - held_out;
-    const int64_t start = starts.nearest(cut);
-    if (start > 0 && 2 * std::abs(start - cut) <= held_out) return start;
-
-    const auto is_within_character = [&] {
-      std::array<int32_t, 1> id{};
-      tokens.read(cut, id);
-      return (static_cast<uint8_t>(tokenizer_->decode(id[0])[0]) & 0xc0U) == 0x80;
-    };
-    for (int steps = 0; steps < 3 && cut > 0 && is_within_character(); ++steps) --cut;
-    if (cut > 0) return cut;
-    reject("--val-fraction {} leaves none of the {} tokens for training; lower it, or add text", options_.val_fraction,
-           tokens.size());
+  ShardWriter shard_writer(const char* prefix) const {
+    return {folder_ / prefix, tokenizer_->vocab_size(), options_.shard_tokens};
   }
 
-  std::vector<fs::path> write_validation(TokenSource& tokens, int64_t cut) const {
-    constexpr int64_t kChunk = 1 << 18;
-    ShardWriter val(folder_ / "val_", tokenizer_->vocab_size(), options_.shard_tokens);
-    std::vector<int32_t> chunk;
-    for (int64_t first = cut; first < tokens.size(); first += kChunk) {
-      chunk.resize(std::min(kChunk, tokens.size() - first));
-      tokens.read(first, chunk);
-      val.write(chunk);
+  int64_t start_of_character(TokenSource& tokens, int64_t position) const {
+    for (int64_t at = position; at >= std::max<int64_t>(0, position - 3); --at) {
+      std::array<int32_t, 1> id{};
+      tokens.read(at, id);
+      if ((static_cast<uint8_t>(tokenizer_->decode(id[0])[0]) & 0xc0U) != 0x80) return at;
     }
-    return val.finish();
+    return position;  // it is not UTF-8
+  }
+
+  // A run validates on the set's first tokens, so the stretches are shuffled.
+  std::vector<Stretch> write_validation(const std::vector<fs::path>& all, const DocumentStarts& starts,
+                                        DataManifest& manifest) const {
+    FileTokens tokens(all, tokenizer_->vocab_size());
+    std::vector<Stretch> held_out = choose_held_out(starts, tokens.size(), options_.val_fraction,
+                                                    [&](int64_t at) { return start_of_character(tokens, at); });
+    const Permutation order(std::ssize(held_out), RandomStream(1, Purpose::data_order));
+    ShardWriter val = shard_writer("val_");
+    for (int64_t i = 0; i < std::ssize(held_out); ++i) {
+      copy_tokens(tokens, held_out[order(i)], [&](std::span<const int32_t> ids) { val.write(ids); });
+    }
+    if (val.size() == tokens.size()) {
+      reject("--val-fraction {} leaves none of the {} tokens for training; lower it, or add text",
+             options_.val_fraction, tokens.size());
+    }
+    manifest.val = record(val.finish());
+    return held_out;
+  }
+
+  // Each shard is deleted once it is copied, so that the disk need not hold the data twice.
+  std::vector<fs::path> write_training(const std::vector<fs::path>& all, std::span<const Stretch> held_out,
+                                       int64_t total) const {
+    ShardWriter train = shard_writer("train_");
+    int64_t offset = 0;  // of the shard
+    int64_t next = 0;
+    for (const fs::path& shard : all) {
+      FileTokens tokens({shard}, tokenizer_->vocab_size());
+      const int64_t id_bytes = tokens.files()[0].format->token_bytes;
+      while (next < offset + tokens.size()) {
+        const int64_t end = std::min(offset + tokens.size(), held_out.empty() ? total : held_out[0].begin);
+        copy_tokens(tokens, {next - offset, end - offset}, [&](std::span<const int32_t> ids) {
+          train.write(ids);
+          progress_("writing shards", train.size() * id_bytes, total * id_bytes);
+        });
+        next = end;
+        if (held_out.empty() || next < held_out[0].begin) continue;
+        next = held_out[0].end;
+        held_out = held_out.subspan(1);
+      }
+      offset += tokens.size();
+      fs::remove(shard);
+    }
+    return train.finish();
   }
 
   std::vector<ShardRecord> record(const std::vector<fs::path>& shards) const {
@@ -226,28 +237,15 @@ class Preparation {
   std::unique_ptr<Tokenizer> tokenizer_;
 };
 
-// The folder that is replaced goes into the staging folder, to be deleted with it.
-void move_into_place(const fs::path& folder, const StagingFolder& staging) {
-  const fs::path replaced = staging.path() / "replaced";
-  const bool replaces = fs::exists(staging.destination());
-  if (replaces) fs::rename(staging.destination(), replaced);
-  try {
-    publish(folder, staging.destination());
-  } catch (const std::exception&) {
-    if (replaces) fs::rename(replaced, staging.destination());
-    throw;
-  }
-}
-
 }  // namespace
 
 DataManifest prepare_data(const PrepareOptions& options, const DataProgress& progress) {
-  const StagingFolder staging(options.out, StagingFolder::Leftovers::discard);
+  const StagingFolder staging(options.out, "--out", StagingFolder::Use::replace);
   check_destination(staging.destination(), options);
   Preparation preparation(options, staging, progress);
   DataManifest manifest = preparation.run();
   check_destination(staging.destination(), options);  // hours may have passed
-  move_into_place(preparation.folder(), staging);
+  staging.publish(preparation.folder(), kDataManifestFile);
   manifest.folder = options.out;
   return manifest;
 }

@@ -22,8 +22,8 @@ struct PrepareOptions {
   bool replace = false;  // a data set that `out` already holds
 };
 
-// The last `val_fraction` of the tokens are held out. The cut moves to the nearest start of a document, if that changes
-// their number by no more than half. `out` appears, or is replaced, only once it is complete.
+// About `val_fraction` of the tokens are held out, as documents from across the whole input, in a shuffled order. `out`
+// appears, or is replaced, only once it is complete.
 DataManifest prepare_data(const PrepareOptions& options, const DataProgress& progress);
 
 }  // namespace lathe

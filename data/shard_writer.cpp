@@ -9,7 +9,6 @@
 #include <system_error>
 #include <utility>
 
-#include "runtime/integer.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -54,23 +53,14 @@ std::vector<fs::path> ShardWriter::finish() {
   return shards_;
 }
 
-std::vector<fs::path> ShardWriter::truncate(int64_t tokens) {
-  LATHE_REQUIRE(!open_ && tokens >= 1 && tokens <= size_, "cannot keep {} of {} tokens", tokens, size_);
-  for (; std::ssize(shards_) > ceil_div(tokens, shard_tokens_); shards_.pop_back()) fs::remove(shards_.back());
-  size_ = tokens;
-  seal_last_shard();
-  return shards_;
-}
-
-// Makes its header and its length agree with size_.
+// The header comes last, once the count is known.
 void ShardWriter::seal_last_shard() const {
   const fs::path& shard = shards_.back();
   const int64_t tokens = (size_ - 1) % shard_tokens_ + 1;
   const std::array<int32_t, 3> header = {format_.magic, format_.version, static_cast<int32_t>(tokens)};
   const int descriptor = open(shard.c_str(), O_WRONLY | O_CLOEXEC);
-  const bool is_done = descriptor >= 0 && pwrite(descriptor, header.data(), sizeof header, 0) == sizeof header &&
-                       ftruncate(descriptor, kHeaderBytes + tokens * format_.token_bytes) == 0 &&
-                       fsync(descriptor) == 0;
+  const bool is_done =
+      descriptor >= 0 && pwrite(descriptor, header.data(), sizeof header, 0) == sizeof header && fsync(descriptor) == 0;
   const int code = errno;
   if (descriptor >= 0) close(descriptor);
   if (!is_done) throw std::system_error(code, std::generic_category(), shard.string() + ": cannot write");

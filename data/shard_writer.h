@@ -23,8 +23,6 @@ class ShardWriter {
   int64_t size() const { return size_; }
   // Completes the last shard, and returns them all.
   std::vector<std::filesystem::path> finish();
-  // After finish(): keeps only the first `tokens`, and returns the shards that remain.
-  std::vector<std::filesystem::path> truncate(int64_t tokens);
 
  private:
   void close_shard();

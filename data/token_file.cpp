@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/log.h"
 #include "runtime/require.h"
 #include "runtime/sampled_checksum.h"
 
@@ -60,14 +59,8 @@ std::string read_header(const InputFile& input) {
 }
 
 TokenFile inspect_text(const InputFile& input, std::string_view start) {
-  if (start.find('\0') != std::string_view::npos) {
-    warn(fmt::format("{} has NUL bytes, so it may not be text; it is read as bytes all the same",
-                     input.path().string()));
-  }
   const int64_t byte_order_mark = start.starts_with("\xef\xbb\xbf") ? 3 : 0;
-  const size_t crlf = start.find("\r\n");
-  const int64_t crlf_line = crlf == std::string_view::npos ? 0 : 1 + std::ranges::count(start.substr(0, crlf), '\n');
-  return {input.path(), &kText, byte_order_mark, input.size() - byte_order_mark, crlf_line};
+  return {input.path(), &kText, byte_order_mark, input.size() - byte_order_mark};
 }
 
 }  // namespace

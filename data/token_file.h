@@ -40,7 +40,6 @@ struct TokenFile {
   const TokenFormat* format = &kText;
   int64_t offset = 0;  // of the first token, in bytes
   int64_t count = 0;
-  int64_t first_crlf_line = 0;  // of text, if one near its start ends in CR LF
 
   int64_t bytes() const { return offset + count * format->token_bytes; }
 };
@@ -55,6 +54,9 @@ bool holds_token_ids(const std::filesystem::path& path);
 // Throws InputError, with the fix, if a file that begins with `start` is one that people mistake for UTF-8 text.
 void reject_known_binary(const std::string& name, std::string_view start);
 [[noreturn]] void reject_parquet(const std::string& name);
+// Throws InputError if the first tokens show that the file is not what it was taken for: ids in place of text, or ids
+// of twice the width.
+void require_plausible(const TokenFile& file);
 
 // Adds the file's token count and tokens to a checksum. Unless `whole`, only 16 evenly spaced blocks of 4 KiB stand
 // for the tokens.

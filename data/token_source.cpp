@@ -72,10 +72,10 @@ void FileTokens::check_all_ids() {
   }
 }
 
-EncodedTokens::EncodedTokens(std::vector<int32_t> ids, int64_t files) : ids_(std::move(ids)) {
+EncodedTokens::EncodedTokens(std::vector<int32_t> ids, int64_t files, const char* format) : ids_(std::move(ids)) {
   Checksum checksum;
   checksum.update(ids_.data(), std::ssize(ids_) * int64_t{sizeof(int32_t)});
-  source_info = {.format = "encoded text", .files = files, .tokens = std::ssize(ids_), .checksum = checksum.hex()};
+  source_info = {.format = format, .files = files, .tokens = std::ssize(ids_), .checksum = checksum.hex()};
 }
 
 void EncodedTokens::read(int64_t first, std::span<int32_t> tokens) {

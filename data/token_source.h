@@ -65,7 +65,7 @@ class FileTokens final : public TokenSource {
 // The ids of text that was encoded when the run started.
 class EncodedTokens final : public TokenSource {
  public:
-  EncodedTokens(std::vector<int32_t> ids, int64_t files);
+  EncodedTokens(std::vector<int32_t> ids, int64_t files, const char* format);
 
   void read(int64_t first, std::span<int32_t> tokens) override;
 

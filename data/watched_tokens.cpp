@@ -5,27 +5,34 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/log.h"
 #include "runtime/require.h"
 
 namespace lathe {
 
-WatchedTokens::WatchedTokens(std::unique_ptr<FileTokens> tokens, std::vector<DataManifest> manifests)
-    : tokens_(std::move(tokens)), manifests_(std::move(manifests)) {
+WatchedTokens::WatchedTokens(std::unique_ptr<FileTokens> tokens, const std::vector<DataManifest>& manifests)
+    : tokens_(std::move(tokens)) {
   source_info = tokens_->info();
   int64_t end = 0;
   for (const TokenFile& file : tokens_->files()) {
     end += file.count;
-    watches_.push_back({end, stamp_of(file), checksum_of(file)});
+    Watch& watch = watches_.emplace_back(Watch{end, stamp_of(file), checksum_of(file)});
+    if (const ShardRecord* record = find_record(manifests, file.path)) watch.listed.emplace(file, *record);
+    if (watch.listed && !source_info.checksum_is_sampled) watch.listed->require(0, file.count);
   }
 }
 
-// Checking comes after reading, so that no change slips in between.
+// The stamp is looked at after reading, so that no change slips in between.
 void WatchedTokens::read(int64_t first, std::span<int32_t> tokens) {
-  tokens_->read(first, tokens);
-  for (auto watch = std::ranges::upper_bound(watches_, first, {}, &Watch::end); watch != watches_.end(); ++watch) {
-    check(tokens_->files()[watch - watches_.begin()], *watch);
-    if (watch->end >= first + std::ssize(tokens)) break;
+  LATHE_REQUIRE(first >= 0 && first + std::ssize(tokens) <= size(), "a read at {} leaves the data", first);
+  while (!tokens.empty()) {
+    const auto watch = std::ranges::upper_bound(watches_, first, {}, &Watch::end);
+    const TokenFile& file = tokens_->files()[watch - watches_.begin()];
+    const int64_t count = std::min(watch->end - first, std::ssize(tokens));
+    if (watch->listed) watch->listed->require(first - (watch->end - file.count), count);
+    tokens_->read(first, tokens.first(count));
+    check(file, *watch);
+    tokens = tokens.subspan(count);
+    first += count;
   }
 }
 
@@ -57,10 +64,8 @@ void WatchedTokens::check(const TokenFile& file, Watch& watch) {
   watch.was_written = false;
 }
 
-void WatchedTokens::require_same_content(const TokenFile& file, const Watch& watch) {
-  const auto manifest = std::ranges::find(manifests_, file.path.parent_path(), &DataManifest::folder);
-  const ShardRecord* record =
-      watch.was_written && manifest != manifests_.end() ? manifest->find(file.path.filename()) : nullptr;
+void WatchedTokens::require_same_content(const TokenFile& file, const Watch& watch) const {
+  const ShardRecord* record = watch.was_written && watch.listed ? &watch.listed->record() : nullptr;
   const bool is_sampled = source_info.checksum_is_sampled;
   bool is_same = false;
   try {
@@ -75,10 +80,11 @@ void WatchedTokens::require_same_content(const TokenFile& file, const Watch& wat
         "{} changed while it was in use{}: it now holds other tokens; restore it, or add --force to go on with those",
         file.path.string(), is_sampled && record != nullptr ? ", or since its manifest was written" : "");
   }
-  if (!is_sampled || record != nullptr || std::exchange(has_warned_, true)) return;
-  warn(
-      fmt::format("{} was touched or written to while in use; samples of it are unchanged, and the rest is not checked",
-                  file.path.string()));
+  if (!is_sampled || !watch.was_written || watch.listed) return;
+  reject(
+      "{} was touched or written to while it was in use, and no manifest can tell whether its tokens are the same; if "
+      "they are, run the same command again",
+      file.path.string());
 }
 
 }  // namespace lathe

@@ -10,19 +10,19 @@
 #include <vector>
 
 #include "data/manifest.h"
+#include "data/shard_check.h"
 #include "data/token_source.h"
 
 namespace lathe {
 
-// Files that are read for as long as a run lasts, during which someone may overwrite or replace them.
+// Files that may be damaged, and that someone may overwrite or replace while a run lasts.
 //
-// Each read asks the file system whether the file has been written to. Backups and `touch` give the same answer, so the
-// content then decides: other tokens are an InputError. If only samples of it can be compared and those agree, there is
-// a warning, on the thread that reads.
+// No token of a shard that a manifest lists is handed out before it has been compared with that. Each read also asks
+// the file system whether the file has been written to. Backups and `touch` give the same answer, so the content then
+// decides. Other tokens are an InputError, and so is a write to a large file of which only samples are known.
 class WatchedTokens final : public TokenSource {
  public:
-  // The manifests' checksums cover large shards whole.
-  WatchedTokens(std::unique_ptr<FileTokens> tokens, std::vector<DataManifest> manifests);
+  WatchedTokens(std::unique_ptr<FileTokens> tokens, const std::vector<DataManifest>& manifests);
 
   void read(int64_t first, std::span<int32_t> tokens) override;
 
@@ -38,6 +38,7 @@ class WatchedTokens final : public TokenSource {
     int64_t end = 0;  // tokens up to and including this file
     std::optional<Stamp> stamp;
     std::string checksum;
+    std::optional<ShardCheck> listed{};
     std::optional<std::chrono::steady_clock::time_point> suspect_until{};
     bool was_written = false;  // only then is a large file worth reading whole
   };
@@ -45,12 +46,10 @@ class WatchedTokens final : public TokenSource {
   static std::optional<Stamp> stamp_of(const TokenFile& file);
   std::string checksum_of(const TokenFile& file) const;
   void check(const TokenFile& file, Watch& watch);
-  void require_same_content(const TokenFile& file, const Watch& watch);
+  void require_same_content(const TokenFile& file, const Watch& watch) const;
 
   std::unique_ptr<FileTokens> tokens_;
-  std::vector<DataManifest> manifests_;
   std::vector<Watch> watches_;  // as tokens_->files()
-  bool has_warned_ = false;
 };
 
 }  // namespace lathe

@@ -65,8 +65,7 @@ class InspectCommand final : public Command {
     const std::vector<DataManifest> manifests = manifests_of({path});
     if (verify_) {
       if (manifests.empty()) reject("--verify: no manifest lists {}, so it has no checksum", path.string());
-      const ShardRecord* record = manifests[0].find(path.filename());
-      check_shard(path, record != nullptr ? *record : *manifests[0].find(fs::canonical(path).filename()), true);
+      check_shard(path, *find_record(manifests, path), true);
     }
     std::optional<std::string> tokenizer = tokenizer_;
     if (!tokenizer && !manifests.empty()) tokenizer = manifests[0].tokenizer_name();

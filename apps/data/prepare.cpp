@@ -26,7 +26,7 @@ class PrepareCommand final : public Command {
     arguments.option("--tokenizer", tokenizer_,
                      "bytes (the default), bpe:N to train one with N ids, or the path of a tokenizer.json");
     arguments.option("--val-fraction", options_.val_fraction, {0, 1, true, false},
-                     "The share of the tokens, at the end, to hold out");
+                     "The share of the tokens to hold out, from across the input");
     arguments.option("--field", options_.text.field, "The field of JSON Lines that holds the text (default: text)");
     arguments.option("--format", format_, "auto (the default), text, jsonl, or raw for bytes taken as they are");
     arguments.option("--shard-tokens", options_.shard_tokens, between(1, INT32_MAX), "Tokens in a full shard");

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <vector>
 
+#include "data/staging_folder.h"
 #include "runtime/file.h"
 #include "runtime/require.h"
 
@@ -28,26 +29,32 @@ bool holds_report(const fs::path& folder) { return is_from_a_report(folder / kPa
 
 fs::path save_report(const fs::path& out, const ReportFiles& files) {
   const fs::path figures = out / "figures";
-  std::map<fs::path, std::string_view> contents = {{out / kPage, files.page}, {out / "results.csv", files.csv}};
-  for (const auto& [name, svg] : files.figures) contents[figures / (name + ".svg")] = svg;
+  std::map<fs::path, std::string_view> contents = {{kPage, files.page}, {"results.csv", files.csv}};
+  for (const auto& [name, svg] : files.figures) contents["figures/" + name + ".svg"] = svg;
 
+  const StagingFolder staging(out, "--to", StagingFolder::Use::add);
   std::error_code error;
-  for (const auto& [path, content] : contents) {
-    if (!fs::exists(path, error) || is_from_a_report(path)) continue;
+  for (const auto& [name, content] : contents) {
+    if (!fs::exists(out / name, error) || is_from_a_report(out / name)) continue;
     reject("{} is not from an earlier report, and would be overwritten; move it away, or use `lathe report --to DIR`",
-           path.string());
+           (out / name).string());
   }
-  fs::create_directories(figures, error);
-  if (error) reject("cannot create {}: {}; choose another folder with --to", figures.string(), error.message());
+  if (fs::exists(fs::symlink_status(figures)) && !fs::is_directory(figures, error)) {
+    reject("cannot create {}, which exists and is not a folder; choose another folder with --to", figures.string());
+  }
 
   const std::string earlier_page = holds_report(out) ? read_file(out / kPage, 1 << 30) : "";
-  for (const auto& [path, content] : contents) write_file_atomically(path, content);
+  const fs::path report = staging.path() / "new";
+  fs::create_directories(report / "figures");
+  for (const auto& [name, content] : contents) write_file_atomically(report / name, content);
+  staging.publish(report, kPage);
   std::vector<fs::path> outdated;
   for (const fs::directory_entry& file : fs::directory_iterator(figures)) {
     const fs::path& path = file.path();
     const bool was_shown =
         earlier_page.find(fmt::format(">figures/{}<", path.filename().string())) != std::string::npos;
-    if (was_shown && !contents.contains(path) && is_from_a_report(path)) outdated.push_back(path);
+    if (was_shown && !contents.contains("figures" / path.filename()) && is_from_a_report(path))
+      outdated.push_back(path);
   }
   for (const fs::path& path : outdated) fs::remove(path);
   return out / kPage;

@@ -20,7 +20,7 @@ struct ReportFiles {
 bool holds_report(const std::filesystem::path& folder);
 
 // Throws InputError, having written nothing, if a file is in the way that no report wrote. Removes the figures of an
-// earlier report that this one lacks. Returns the page's path.
+// earlier report that this one lacks. A failure to write leaves that one whole. Returns the page's path.
 std::filesystem::path save_report(const std::filesystem::path& out, const ReportFiles& files);
 
 }  // namespace lathe

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "data/fetch/http.h"
+#include "data/fetch/sha256.h"
 #include "runtime/confine.h"
 #include "runtime/file.h"
 #include "runtime/log.h"
@@ -38,6 +39,13 @@ std::optional<int64_t> number_after(std::string_view text, std::string_view mark
   int64_t number = 0;
   const auto result = std::from_chars(text.data() + at + marker.size(), text.data() + text.size(), number);
   return result.ec == std::errc() && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+// The hub's tag for a large file is its SHA-256, in quotes. That for a small one is something else, and gives "".
+std::string sha256_in(std::string tag) {
+  if (tag.starts_with("W/")) tag.erase(0, 2);
+  std::erase(tag, '"');
+  return tag.size() == 64 && tag.find_first_not_of("0123456789abcdef") == std::string::npos ? tag : "";
 }
 
 std::string without_password(std::string url) {
@@ -84,10 +92,14 @@ class Part {
     size_ += std::ssize(bytes);
   }
 
-  void complete(const fs::path& path) {
+  const fs::path& synced() {
     append("");
     if (std::fflush(file_.get()) != 0 || fsync(fileno(file_.get())) != 0) fail();
-    publish(path_, path);
+    return path_;
+  }
+
+  void complete(const fs::path& path) {
+    publish(synced(), path);
     fs::remove(tag_path_);
   }
 
@@ -119,13 +131,31 @@ class Download {
   Download(const std::string& url, const fs::path& path, const DownloadProgress& progress)
       : url_(url), shown_url_(without_password(url)), path_(path), progress_(progress), part_(path) {}
 
-  void run(const RetryPolicy& policy) {
+  std::string run(const RetryPolicy& policy) {
+    retry(policy, [&] { return attempt(); });
+    part_.complete(path_);
+    return sha256_;
+  }
+
+  // The body is declined. Unlike HEAD, that works wherever a download does.
+  std::string ask_sha256(const RetryPolicy& policy) {
+    retry(policy, [&]() -> std::optional<Setback> {
+      const HttpResponse response =
+          get(0, [](const HttpResponse& /*response*/, std::string_view /*bytes*/) { return false; });
+      if (response.failure != HttpFailure::none) return broken(response);
+      return response.status == kOk ? std::nullopt : std::optional(judge_refusal(response));
+    });
+    return sha256_;
+  }
+
+ private:
+  void retry(const RetryPolicy& policy, const std::function<std::optional<Setback>()>& step) {
     constexpr int64_t kRetriesWhenOffline = 1;
     constexpr double kLongestBackOff = 60;
     constexpr int64_t kLongestRequestedWait = 600;
     int64_t failures = 0;
     int64_t furthest = part_.size();
-    while (const std::optional<Setback> setback = attempt()) {
+    while (const std::optional<Setback> setback = step()) {
       if (part_.size() > furthest) failures = 0;
       furthest = std::max(furthest, part_.size());
       const bool is_offline = setback->is_unreachable && !has_reached_server_;
@@ -138,10 +168,8 @@ class Download {
       warn(fmt::format("{}: {}; trying again in {:g} s", path_.filename().string(), setback->cause, wait_s));
       wait(wait_s);
     }
-    part_.complete(path_);
   }
 
- private:
   [[noreturn]] void fail(const std::string& cause, const std::string& advice) const {
     throw std::runtime_error(fmt::format("cannot download {}: {}; {}", shown_url_, cause, advice));
   }
@@ -169,6 +197,20 @@ class Download {
     return is_same_file && number_after(range, "bytes ") == part_.size();
   }
 
+  HttpResponse get(int64_t first_byte, const std::function<bool(const HttpResponse&, std::string_view)>& on_body) {
+    HttpResponse response = http_get(url_, first_byte, {on_body, [&] { progress_(part_.size(), total_); }});
+    has_reached_server_ = has_reached_server_ || response.status != 0;
+    sha256_ = sha256_in(response.hub_tag);
+    return response;
+  }
+
+  Setback broken(const HttpResponse& response) const {
+    if (response.failure == HttpFailure::permanent) {
+      fail(response.cause, "check HF_ENDPOINT, any proxy, and the certificates in CURL_CA_BUNDLE");
+    }
+    return {response.cause, response.failure == HttpFailure::unreachable};
+  }
+
   // Absent once the whole file is there.
   std::optional<Setback> attempt() {
     std::optional<bool> is_accepted;
@@ -177,15 +219,14 @@ class Download {
       if (*is_accepted) part_.append(bytes);
       return *is_accepted;
     };
-    const HttpResponse response = http_get(url_, part_.size(), {on_body, [&] { progress_(part_.size(), total_); }});
-    has_reached_server_ = has_reached_server_ || response.status != 0;
-    if (response.failure == HttpFailure::permanent) {
-      fail(response.cause, "check HF_ENDPOINT, any proxy, and the certificates in CURL_CA_BUNDLE");
-    }
-    if (response.failure != HttpFailure::none)
-      return Setback{response.cause, response.failure == HttpFailure::unreachable};
+    const HttpResponse response = get(part_.size(), on_body);
+    if (response.failure != HttpFailure::none) return broken(response);
     if (!(is_accepted ? *is_accepted : accept(response))) return judge_refusal(response);
-    if (part_.size() == total_.value_or(part_.size())) return std::nullopt;
+    if (part_.size() == total_.value_or(part_.size())) {
+      if (sha256_.empty() || sha256_of(part_.synced()) == sha256_) return std::nullopt;
+      part_.restart();
+      return Setback{"what arrived has another SHA-256 than the server gives, and was deleted"};
+    }
     Setback wrong_size{fmt::format("got {} bytes of {}", part_.size(), *total_)};
     if (part_.size() > *total_) part_.restart();
     return wrong_size;
@@ -208,14 +249,20 @@ class Download {
   const DownloadProgress& progress_;
   Part part_;
   std::optional<int64_t> total_;
+  std::string sha256_;
   bool has_reached_server_ = false;
 };
 
 }  // namespace
 
-void download(const std::string& url, const fs::path& path, const RetryPolicy& policy,
-              const DownloadProgress& progress) {
-  Download(url, path, progress).run(policy);
+std::string download(const std::string& url, const fs::path& path, const RetryPolicy& policy,
+                     const DownloadProgress& progress) {
+  return Download(url, path, progress).run(policy);
+}
+
+std::string ask_sha256(const std::string& url, const fs::path& path, const RetryPolicy& policy,
+                       const DownloadProgress& progress) {
+  return Download(url, path, progress).ask_sha256(policy);
 }
 
 }  // namespace lathe

@@ -23,9 +23,14 @@ class NotFound : public std::runtime_error {
 // Bytes on disk, and in all. It may throw, to stop the download.
 using DownloadProgress = std::function<void(int64_t done, std::optional<int64_t> total)>;
 
-// Downloads into "<path>.part", going on from what that already holds, and renames it once it has the size that the
-// server gave. Warns of each retry. A failure leaves the part for the next call.
-void download(const std::string& url, const std::filesystem::path& path, const RetryPolicy& policy,
-              const DownloadProgress& progress);
+// Downloads into "<path>.part", going on from what that already holds, and renames it once it has the size and the
+// SHA-256 that the server gave. Returns the latter, or "" if there was none. Warns of each retry. A failure leaves the
+// part for the next call.
+std::string download(const std::string& url, const std::filesystem::path& path, const RetryPolicy& policy,
+                     const DownloadProgress& progress);
+
+// Asks for the SHA-256 alone, and writes nothing.
+std::string ask_sha256(const std::string& url, const std::filesystem::path& path, const RetryPolicy& policy,
+                       const DownloadProgress& progress);
 
 }  // namespace lathe

@@ -47,6 +47,8 @@ struct Curl {
 struct Transfer {
   const HttpHandlers& handlers;
   HttpResponse response{};
+  bool was_redirected = false;
+  std::string linked_tag{};
   bool was_declined = false;
   std::exception_ptr error{};
 
@@ -62,21 +64,24 @@ struct Transfer {
   }
 };
 
-void take_header(HttpResponse& response, std::string line) {
+void take_header(Transfer& transfer, std::string line) {
+  HttpResponse& response = transfer.response;
   line.erase(line.find_last_not_of(" \t\r\n") + 1);
   if (line.starts_with("HTTP/")) {  // a redirect's response, or a proxy's, is forgotten
+    transfer.was_redirected = transfer.was_redirected || response.status / 100 == 3;
     response = {};
     response.status = static_cast<int>(std::strtol(line.c_str() + std::min(line.find(' '), line.size()), nullptr, 10));
   } else if (const size_t colon = line.find(':'); colon != std::string::npos) {
     std::string name = line.substr(0, colon);
     std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
     response.headers[name] = line.substr(std::min(line.find_first_not_of(" \t", colon + 1), line.size()));
+    if (name == "x-linked-etag") transfer.linked_tag = response.headers[name];
   }
 }
 
 size_t on_header(char* data, size_t /*one*/, size_t size, void* state) {
   auto& transfer = *static_cast<Transfer*>(state);
-  return transfer.goes_on_after([&] { take_header(transfer.response, {data, size}); }) ? size : 0;
+  return transfer.goes_on_after([&] { take_header(transfer, {data, size}); }) ? size : 0;
 }
 
 size_t on_body(char* data, size_t /*one*/, size_t size, void* state) {
@@ -156,6 +161,8 @@ HttpResponse http_get(const std::string& url, int64_t first_byte, const HttpHand
     transfer.response.failure = classify(code, transfer.response);
     transfer.response.cause = detail[0] != '\0' ? detail.data() : curl.describe(code);
   }
+  const bool is_direct = transfer.linked_tag.empty() && !transfer.was_redirected;
+  transfer.response.hub_tag = is_direct ? transfer.response.header("etag") : transfer.linked_tag;
   return transfer.response;
 }
 

@@ -23,6 +23,8 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;  // by lower-case name
   HttpFailure failure = HttpFailure::none;
   std::string cause;
+  // What the hub says of the file: an X-Linked-ETag on the way, or else the ETag of a response without redirects.
+  std::string hub_tag;
 
   // Empty if absent.
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }

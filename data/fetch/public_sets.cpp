@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "data/fetch/sha256.h"
 #include "data/staging_folder.h"
 #include "data/token_file.h"
 #include "runtime/log.h"
@@ -67,15 +68,17 @@ class Fetch {
       : options_(options),
         set_(find_set(options)),
         progress_(progress),
-        staging_(options.out, StagingFolder::Leftovers::keep),
+        staging_(options.out, "--out", StagingFolder::Use::download),
         out_(staging_.destination()),
         earlier_(read_data_manifest(out_)) {}
 
   DataManifest run() {
-    const bool has_foreign_files = fs::exists(out_ / kDataManifestFile) || fs::exists(out_ / kTokenizerFile);
+    const bool has_foreign_files = fs::exists(out_ / kDataManifestFile) ||
+                                   (fs::exists(out_ / kTokenizerFile) && !fs::exists(out_ / set_.file("val", 0)));
     if (earlier_ ? earlier_->source != set_.name : has_foreign_files) {
       reject("--out: {} holds other data than {}; choose another folder", options_.out.string(), set_.name);
     }
+    take_back_gathered();
     // Shards that an earlier call fetched stay in the set.
     const int64_t shards =
         std::clamp(earlier_ ? std::ssize(earlier_->train) : 0, options_.shards.value_or(set_.shards), set_.shards);
@@ -91,10 +94,10 @@ class Fetch {
       manifest.train.push_back(obtain_shard(set_.file("train", number), fmt::format("shard {}/{}", number, shards)));
     }
 
-    // The manifest goes first: shards that it lists and that are missing are noticed, but not the other way round.
-    fs::create_directories(out_);
-    write_data_manifest(out_, manifest);
-    for (const std::string& file : arrived_) publish(staged(file), out_ / file);
+    fs::create_directory(gathered());
+    write_data_manifest(gathered(), manifest);
+    for (const std::string& file : arrived_) fs::rename(staged(file), gathered() / file);
+    staging_.publish(gathered(), kDataManifestFile);
     manifest.folder = options_.out;
     return manifest;
   }
@@ -102,13 +105,27 @@ class Fetch {
  private:
   // Two of the sets use the same names for different files.
   fs::path staged(const std::string& file) const { return staging_.path() / fmt::format("{}.{}", set_.name, file); }
-  fs::path place_of(const std::string& file) const { return fs::exists(out_ / file) ? out_ / file : staged(file); }
+  fs::path gathered() const { return staging_.path() / set_.name; }
+  fs::path place_of(const std::string& file) const {
+    return std::ranges::count(arrived_, file) > 0 ? staged(file) : out_ / file;
+  }
+
+  // From a call that was killed as it published.
+  void take_back_gathered() const {
+    std::error_code absent;
+    for (const fs::directory_entry& entry : fs::directory_iterator(gathered(), absent)) {
+      const std::string file = entry.path().filename();
+      if (!file.starts_with(kDataManifestFile)) fs::rename(entry.path(), staged(file));
+    }
+    fs::remove_all(gathered());
+  }
 
   void warn_if_short_of_space(int64_t shards) const {
     constexpr int64_t kFullShardBytes = 200'000'000;
     int64_t needed = 0;
     for (int64_t number = 2; number <= shards; ++number) {  // one may be short
-      if (!fs::exists(place_of(set_.file("train", number)))) needed += kFullShardBytes;
+      const std::string file = set_.file("train", number);
+      if (!fs::exists(out_ / file) && !fs::exists(staged(file))) needed += kFullShardBytes;
     }
     const auto available = static_cast<int64_t>(fs::space(staging_.path()).available);
     if (needed <= available) return;
@@ -116,21 +133,25 @@ class Fetch {
                      format_bytes(available)));
   }
 
-  // A download that fails its check is deleted, so that the next call starts it afresh.
+  // Makes place_of(file) the server's file, and returns the SHA-256 that the server gives, if any. A download that
+  // fails its check is deleted, so that the next call starts it afresh.
   template <class Check>
-  void obtain(const char* repository, const std::string& file, const std::string& activity, const Check& check) {
-    if (fs::exists(out_ / file)) {
-      try {
-        check(out_ / file);
-        return;
-      } catch (const InputError& error) {
-        reject("{} (delete it, and this command fetches it anew)", error.what());
-      }
+  std::string obtain(const char* repository, const std::string& file, const std::string& activity, const Check& check) {
+    const std::string url = fmt::format("{}/{}/resolve/main/{}", options_.endpoint, repository, file);
+    const DownloadProgress progress = [&](int64_t done, std::optional<int64_t> total) {
+      progress_(activity, done, total);
+    };
+    const bool is_present = fs::exists(out_ / file);
+    std::string sha256;
+    if (is_present || fs::exists(staged(file))) sha256 = ask_sha256(url, staged(file), options_.retry, progress);
+    const auto differs = [&](const fs::path& path) { return fs::exists(path) && sha256_of(path) != sha256; };
+    if (!sha256.empty() && differs(staged(file))) fs::remove(staged(file));
+    if (!sha256.empty() && is_present && !differs(out_ / file)) {
+      check(out_ / file);
+      fs::remove(staged(file));
+      return sha256;
     }
-    if (!fs::exists(staged(file))) {
-      download(fmt::format("{}/{}/resolve/main/{}", options_.endpoint, repository, file), staged(file), options_.retry,
-               [&](int64_t done, std::optional<int64_t> total) { progress_(activity, done, total); });
-    }
+    if (!fs::exists(staged(file))) sha256 = download(url, staged(file), options_.retry, progress);
     try {
       check(staged(file));
     } catch (const InputError& error) {
@@ -140,12 +161,28 @@ class Fetch {
                       "proxy\n  {}",
                       file, error.what()));
     }
+    // A file of the set that is damaged is replaced. Any other may be someone's only copy.
+    const bool is_ours = earlier_ && (earlier_->find(file) != nullptr || earlier_->tokenizer == file);
+    if (is_present && !is_ours && digest_file(out_ / file) != digest_file(staged(file))) {
+      reject("{} is not the {} of {}; move it away, and run the same command again", (options_.out / file).string(),
+             file, set_.name);
+    }
     arrived_.push_back(file);
+    return sha256;
+  }
+
+  void obtain_tokenizer_file(const char* repository, const std::string& file) {
+    try {
+      if (earlier_ && vocabulary_of(*load_tokenizer(out_ / file)) == earlier_->vocabulary) return;
+    } catch (const InputError&) {
+      warn(fmt::format("{} is missing or damaged, so it is fetched again", (options_.out / file).string()));
+    }
+    obtain(repository, file, "tokenizer", load_tokenizer);
   }
 
   std::string obtain_tokenizer() {
     try {
-      obtain(kGpt2Repository, kTokenizerFile, "tokenizer", load_tokenizer);
+      obtain_tokenizer_file(kGpt2Repository, kTokenizerFile);
       return kTokenizerFile;
     } catch (const NotFound&) {  // a mirror may hold data sets alone
       warn(fmt::format("the server has no {} in {}, so trying llm.c's {}, which decodes but cannot encode",
@@ -155,22 +192,22 @@ class Fetch {
   }
 
   std::string obtain_decoding_tokenizer() {
-    obtain(kStarterPack, kDecodingTokenizer, "tokenizer", load_tokenizer);
+    obtain_tokenizer_file(kStarterPack, kDecodingTokenizer);
     return kDecodingTokenizer;
   }
 
   ShardRecord obtain_shard(const std::string& file, const std::string& activity) {
+    // An earlier call's record counts only if that call compared the shard with the hub's SHA-256.
     const ShardRecord* known = earlier_ && fs::exists(out_ / file) ? earlier_->find(file) : nullptr;
-    if (known == nullptr && fs::exists(out_ / file) && !std::exchange(has_adopted_, true)) {
-      warn(fmt::format("{} is already there, so it and any others are taken to be {}'s", (options_.out / file).string(),
-                       set_.name));
+    const bool is_intact =
+        known != nullptr && !known->sha256.empty() && digest_file(out_ / file).checksum == known->checksum;
+    const std::string sha256 = is_intact ? known->sha256 : obtain(set_.repository, file, activity, require_gpt2_shard);
+    if (sha256.empty() && !std::exchange(has_warned_, true)) {
+      warn(fmt::format("the server gives no SHA-256 for {}, so only its size and header are checked", file));
     }
-    obtain(set_.repository, file, activity, [&](const fs::path& path) {
-      require_gpt2_shard(path);
-      if (known != nullptr) check_shard(path, *known, false);
-    });
-    ShardRecord record = known != nullptr ? *known : record_shard(place_of(file));
+    ShardRecord record = record_shard(place_of(file));
     record.file = file;
+    record.sha256 = sha256;
     const auto bytes = static_cast<int64_t>(fs::file_size(place_of(file)));
     progress_(activity, bytes, bytes);
     return record;
@@ -183,7 +220,7 @@ class Fetch {
   fs::path out_;
   std::optional<DataManifest> earlier_;
   std::vector<std::string> arrived_;
-  bool has_adopted_ = false;
+  bool has_warned_ = false;
 };
 
 }  // namespace

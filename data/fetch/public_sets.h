@@ -26,8 +26,8 @@ struct FetchOptions {
   std::string endpoint = hub_endpoint();
 };
 
-// Downloads the tokenizer and the shards that `out` lacks. They are moved into it only once all have arrived and been
-// checked; until then they wait, for this call or a later one, in the staging folder.
+// Downloads the tokenizer and the shards that `out` lacks or holds damaged. They are moved into it only once all have
+// arrived and been checked; until then they wait, for this call or a later one, in the staging folder.
 DataManifest fetch_public_set(const FetchOptions& options, const DataProgress& progress);
 
 }  // namespace lathe

@@ -32,13 +32,30 @@ std::string_view skip_blanks(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kBlank), text.size()));
 }
 
-bool is_json_lines(const std::string& name, std::string_view start, const std::string& field) {
-  const std::string extension = content_extension(name);
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
-  start = skip_blanks(start);
-  if (extension == ".txt" || !start.starts_with('{') || !skip_blanks(start.substr(1)).starts_with('"')) return false;
-  // Any other extension may be a part's number, as in c4-train.00000-of-01024.gz, or that of code that starts so.
-  return extension.empty() || Json::parse(start.substr(0, start.find('\n')), nullptr, false).contains(field);
+// Where each marker begins and ends, in order.
+std::vector<std::pair<size_t, size_t>> find_markers(std::string_view text, std::span<const std::string> markers) {
+  std::vector<std::pair<size_t, size_t>> found;
+  for (const std::string& marker : markers) {
+    for (size_t at = text.find(marker); at != std::string_view::npos; at = text.find(marker, at + marker.size())) {
+      found.emplace_back(at, at + marker.size());
+    }
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+// Blanks alone beside a marker, as the line end after the last one, are no document.
+void for_each_plain_part(const Passage& passage, FunctionRef<void(const DocumentPart&)> visit) {
+  const std::string_view text = passage.text;
+  size_t begin = 0;
+  for (const auto& [marker, end] : find_markers(text, passage.markers)) {
+    if (marker < begin) continue;
+    const DocumentPart part{text.substr(begin, marker - begin), begin > 0 || passage.starts_input};
+    if (!part.starts_document || !skip_blanks(part.text).empty()) visit(part);
+    begin = end;
+  }
+  if (begin > 0 && passage.ends_document && skip_blanks(text.substr(begin)).empty()) return;
+  visit({text.substr(begin), begin > 0 || passage.starts_input});
 }
 
 // Without the library's own numbering, and without its copy of the line, which may be huge.
@@ -87,6 +104,27 @@ std::string document_in(std::string_view line, const std::string& field, const s
 
 }  // namespace
 
+bool is_json_lines(const std::string& name, std::string_view start, const std::string& field) {
+  const std::string extension = content_extension(name);
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
+  start = skip_blanks(start);
+  if (extension == ".txt" || !start.starts_with('{') || !skip_blanks(start.substr(1)).starts_with('"')) return false;
+  // Any other extension may be a part's number, as in c4-train.00000-of-01024.gz, or that of code that starts so.
+  return extension.empty() || Json::parse(start.substr(0, start.find('\n')), nullptr, false).contains(field);
+}
+
+Markers markers_of(const Tokenizer& tokenizer) {
+  if (!tokenizer.has_end_of_text()) return {};
+  Markers markers = {kUsualMarker};
+  for (const int32_t id : {tokenizer.document_start(), tokenizer.stop_token()}) {
+    const std::string spelling = tokenizer.decode(id);
+    // A model may end its texts with an ordinary token, such as a newline.
+    const bool is_special = tokenizer.token_bytes(id) == 0 && spelling.size() > 1;
+    if (is_special && std::ranges::count(markers, spelling) == 0) markers.push_back(spelling);
+  }
+  return markers;
+}
+
 void PassageReader::open(const TextInput& input) {
   if (content_extension(input.name) == ".parquet") reject_parquet(input.name);
   stream_.emplace(input, options_.format == TextFormat::raw);
@@ -96,6 +134,21 @@ void PassageReader::open(const TextInput& input) {
       options_.format == TextFormat::jsonl ||
       (options_.format == TextFormat::automatic && is_json_lines(input.name, upcoming_.text, options_.field_name()));
   has_seen_json_ = has_seen_json_ || upcoming_.is_json;
+  if (options_.splits_at_markers && options_.format != TextFormat::raw) upcoming_.markers = markers_;
+}
+
+// Before the last marker, or else clear of one that starts the text and of one that its end may be the start of.
+size_t PassageReader::cut_plain_text() const {
+  const std::string_view text = upcoming_.text;
+  const auto found = find_markers(text, upcoming_.markers);
+  if (!found.empty() && found.back().first > 0) return found.back().first;
+  const size_t begin = found.empty() ? 0 : found.back().second;
+  size_t longest = 0;
+  for (const std::string& marker : upcoming_.markers) longest = std::max(longest, marker.size());
+  size_t end = text.size() - std::min(longest, text.size() - begin);
+  while (end > begin && end < text.size() && (static_cast<uint8_t>(text[end]) & 0xc0U) == 0x80) --end;
+  const size_t cut = tokenizer_.safe_cut(text.substr(begin, end - begin));
+  return cut > 0 ? begin + cut : 0;
 }
 
 // Reads until there is a place to cut; absent at the end of the input. Doubling keeps one endless line linear in time.
@@ -106,7 +159,7 @@ std::optional<size_t> PassageReader::find_cut() {
     while (text.size() < wanted) {
       if (!stream_->append_to(text)) return std::nullopt;
     }
-    const size_t cut = upcoming_.is_json ? text.rfind('\n') + 1 : tokenizer_.safe_cut(text);
+    const size_t cut = upcoming_.is_json ? text.rfind('\n') + 1 : cut_plain_text();
     if (cut > 0) return cut;
     if (upcoming_.is_json && text.size() >= kMaxLineBytes) {
       reject(
@@ -126,10 +179,13 @@ std::optional<Passage> PassageReader::next() {
     inputs_ = inputs_.subspan(1);
   }
   const std::optional<size_t> cut = find_cut();
-  Passage passage = std::exchange(upcoming_, {.input = upcoming_.input, .is_json = upcoming_.is_json});
+  Passage passage =
+      std::exchange(upcoming_, {.input = upcoming_.input, .is_json = upcoming_.is_json, .markers = upcoming_.markers});
   if (cut) {
     upcoming_.text = passage.text.substr(*cut);
     passage.text.resize(*cut);
+    passage.ends_document = std::ranges::any_of(
+        passage.markers, [&](const std::string& marker) { return upcoming_.text.starts_with(marker); });
     if (passage.is_json) upcoming_.first_line = passage.first_line + std::ranges::count(passage.text, '\n');
   } else {
     bytes_of_closed_ = bytes_read();
@@ -139,7 +195,7 @@ std::optional<Passage> PassageReader::next() {
 }
 
 void for_each_part(const Passage& passage, const TextOptions& options, FunctionRef<void(const DocumentPart&)> visit) {
-  if (!passage.is_json) return visit({passage.text, passage.starts_input});
+  if (!passage.is_json) return for_each_plain_part(passage, visit);
   const std::string field = options.field_name();
   std::string_view rest = passage.text;
   for (int64_t number = passage.first_line; !rest.empty(); ++number) {

@@ -1,4 +1,5 @@
-// From inputs to documents: a plain text file is one, and so is each line of a JSON Lines file.
+// From inputs to documents: each line of a JSON Lines file is one, and so is a plain text file, or what lies between
+// its end-of-text markers.
 //
 // Reading is in two steps. One thread at a time cuts the inputs into passages, which is cheap, and any thread then
 // takes a passage apart.
@@ -9,6 +10,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "data/text/text_stream.h"
 #include "data/tokenizer.h"
@@ -23,15 +26,26 @@ enum class TextFormat : uint8_t { automatic, text, jsonl, raw };
 struct TextOptions {
   TextFormat format = TextFormat::automatic;
   std::optional<std::string> field{};  // of JSON Lines
+  bool splits_at_markers = true;
 
   std::string field_name() const { return field.value_or("text"); }
 };
+
+// What TextFormat::automatic makes of a file of that name and start.
+bool is_json_lines(const std::string& name, std::string_view start, const std::string& field);
+
+// The spellings that separate documents in plain text: GPT-2's, and the tokenizer's own. None if it has no id for them.
+using Markers = std::vector<std::string>;
+inline constexpr const char* kUsualMarker = "<|endoftext|>";
+Markers markers_of(const Tokenizer& tokenizer);
 
 // Whole lines of JSON, or a part of a plain text.
 struct Passage {
   const TextInput* input = nullptr;
   bool is_json = false;
+  std::span<const std::string> markers{};
   bool starts_input = false;
+  bool ends_document = true;
   int64_t first_line = 1;  // of JSON
   std::string text{};
 };
@@ -41,8 +55,9 @@ class PassageReader {
   static constexpr size_t kPassageBytes = 256 << 10;
 
   // Plain text is cut only where that changes none of the tokenizer's ids. The arguments must outlive the reader.
-  PassageReader(std::span<const TextInput> inputs, const TextOptions& options, const Tokenizer& tokenizer)
-      : inputs_(inputs), options_(options), tokenizer_(tokenizer) {}
+  PassageReader(std::span<const TextInput> inputs, const TextOptions& options, const Tokenizer& tokenizer,
+                Markers markers)
+      : inputs_(inputs), options_(options), tokenizer_(tokenizer), markers_(std::move(markers)) {}
 
   // Each input gives at least one, which may be empty.
   std::optional<Passage> next();
@@ -52,10 +67,12 @@ class PassageReader {
  private:
   void open(const TextInput& input);
   std::optional<size_t> find_cut();
+  size_t cut_plain_text() const;
 
   std::span<const TextInput> inputs_;  // those not yet opened
   const TextOptions& options_;
   const Tokenizer& tokenizer_;
+  Markers markers_;
   std::optional<TextStream> stream_;
   Passage upcoming_;
   int64_t bytes_of_closed_ = 0;

@@ -53,7 +53,10 @@ class Pipeline {
  public:
   Pipeline(std::span<const TextInput> inputs, const TextOptions& options, const Tokenizer& tokenizer,
            FunctionRef<void(const EncodedText&)> consume)
-      : options_(options), tokenizer_(tokenizer), consume_(consume), reader_(inputs, options, tokenizer) {}
+      : options_(options),
+        tokenizer_(tokenizer),
+        consume_(consume),
+        reader_(inputs, options, tokenizer, markers_of(tokenizer)) {}
 
   void work() {
     for (Job job; read(job); job = {}) {

@@ -66,17 +66,17 @@ void add_folder(const fs::path& folder, const std::vector<fs::path>& excluded, s
   }
 }
 
-void warn_of_repeats(const std::vector<TextInput>& inputs) {
+}  // namespace
+
+const TextInput* first_repeated(const std::vector<TextInput>& inputs) {
   std::set<std::pair<dev_t, ino_t>> seen;
   for (const TextInput& input : inputs) {
     struct stat status{};
     if (input.size < 0 || stat(input.path.c_str(), &status) != 0) continue;
-    if (seen.emplace(status.st_dev, status.st_ino).second) continue;
-    return warn(input.name + " is among the inputs more than once, and is read each time");
+    if (!seen.emplace(status.st_dev, status.st_ino).second) return &input;
   }
+  return nullptr;
 }
-
-}  // namespace
 
 TextInput text_input(const fs::path& path) {
   struct stat status{};
@@ -102,7 +102,6 @@ std::vector<TextInput> find_text_inputs(const std::vector<std::string>& argument
       }
     }
   }
-  warn_of_repeats(inputs);
   return inputs;
 }
 

@@ -17,4 +17,7 @@ std::vector<TextInput> find_text_inputs(const std::vector<std::string>& argument
 // Throws InputError if there is no such file.
 TextInput text_input(const std::filesystem::path& path);
 
+// A file that an earlier input names too, or nullptr.
+const TextInput* first_repeated(const std::vector<TextInput>& inputs);
+
 }  // namespace lathe

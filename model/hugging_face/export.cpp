@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <vector>
 
 #include "model/hugging_face/tensor_names.h"
+#include "runtime/require.h"
 #include "runtime/safetensors.h"
 
 namespace lathe {
@@ -21,7 +23,15 @@ constexpr int64_t kChunk = 1 << 20;
 constexpr std::array kClasses = {"GPT2LMHeadModel", "LlamaForCausalLM", "Qwen3ForCausalLM", "MixtralForCausalLM",
                                  "Qwen3MoeForCausalLM"};
 
-void write_values(OutputFile& file, std::span<const float> values, DType type) {
+// The largest fp32 values round to infinity in bf16, so it is what is written that is checked.
+void write_values(OutputFile& file, const HfTensor& tensor, std::span<const float> values, DType type) {
+  const auto is_finite = [&](float value) {
+    return std::isfinite(type == DType::f32 ? value : to_float(to_bf16(value)));
+  };
+  if (const auto bad = std::ranges::find_if_not(values, is_finite); bad != values.end()) {
+    reject("the weight {} holds {}, so its run has diverged; export an earlier checkpoint, with --step", tensor.name,
+           *bad);
+  }
   if (type == DType::f32) return file.write(values.data(), std::ssize(values) * size_of(type));
   std::vector<BFloat16> rounded(values.size());
   std::ranges::transform(values, rounded.begin(), to_bf16);
@@ -34,7 +44,7 @@ void write_in_order(OutputFile& file, const HfTensor& tensor, DType type, ParamR
     for (int64_t done = 0; done < count; done += kChunk) {
       values.resize(std::min(kChunk, count - done));
       read(param, first + done, values);
-      write_values(file, values, type);
+      write_values(file, tensor, values, type);
     }
   }
 }
@@ -50,7 +60,7 @@ void write_transposed(OutputFile& file, const HfTensor& tensor, DType type, Para
   std::vector<float> column(tensor.shape[0]);
   for (int64_t i = 0; i < in; ++i) {
     for (int64_t row = 0; row < std::ssize(column); ++row) column[row] = matrix[row * in + i];
-    write_values(file, column, type);
+    write_values(file, tensor, column, type);
   }
 }
 

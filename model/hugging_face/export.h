@@ -15,7 +15,8 @@ namespace lathe {
 // Fills `values` with a parameter's elements from `first` on.
 using ParamReader = FunctionRef<void(int param, int64_t first, std::span<float> values)>;
 
-// Writes a safetensors file in fp32 or bf16, holding no more than one of GPT-2's matrices in memory.
+// Writes a safetensors file in fp32 or bf16, holding no more than one of GPT-2's matrices in memory. Throws
+// InputError, with the file unfinished, at a weight that is not finite.
 void write_hf_weights(const std::filesystem::path& path, HfFamily family, const Registry& registry, DType type,
                       ParamReader read);
 

@@ -2,7 +2,8 @@ target_sources(lathe_tests PRIVATE files_test.cpp loader_test.cpp)
 target_link_libraries(lathe_tests PRIVATE lathe::data)
 
 # From text or a server to a run, through the real command.
-add_executable(lathe_data_tests data_workspace.cpp prepare_test.cpp sources_test.cpp text_files_test.cpp)
+add_executable(lathe_data_tests checks_test.cpp data_workspace.cpp hold_out_test.cpp prepare_test.cpp
+               publish_test.cpp sources_test.cpp text_files_test.cpp)
 target_link_libraries(lathe_data_tests PRIVATE lathe_command_support GTest::gtest_main)
 lathe_test(lathe_data_tests)
 

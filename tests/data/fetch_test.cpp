@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "data/bpe/trainer.h"
+#include "data/fetch/sha256.h"
 #include "tests/data/data_workspace.h"
 #include "tests/data/loopback_server.h"
 #include "tests/data/shard_files.h"
@@ -38,10 +39,13 @@ class Fetch : public DataWorkspace {
 
   std::string answer(const HttpRequest& request) {
     const std::string name = request.target.substr(request.target.rfind('/') + 1);
-    if (request.target.find("/store/") == std::string::npos)
-      return http_response(302, "moved", "Location: /store/" + name + "\r\n");
     const std::string content = content_of(name);
-    const std::string tag = "ETag: \"" + std::to_string(version) + "\"\r\n";
+    if (request.target.find("/store/") == std::string::npos) {
+      const bool has_sha256 = gives_sha256 && name.ends_with(".bin");
+      const std::string linked = has_sha256 ? sha256_of(store.write(name, content)) : std::string(40, 'a');
+      return http_response(302, "moved", "Location: /store/" + name + "\r\nX-Linked-ETag: \"" + linked + "\"\r\n");
+    }
+    const std::string tag = "ETag: \"" + std::string(63, 'b') + std::to_string(version) + "\"\r\n";  // no SHA-256
     std::string response = http_response(content.empty() ? 404 : 200, content, tag);
     if (request.first_byte) {
       const std::string range = std::to_string(*request.first_byte) + "-" + std::to_string(content.size() - 1) + "/" +
@@ -85,6 +89,8 @@ class Fetch : public DataWorkspace {
 
   std::string tokenizer;
   int version = 0;
+  bool gives_sha256 = true;
+  TempDir store;
   std::deque<Mishap> mishaps;  // of the next requests for the first shard
   LoopbackServer server{[this](const HttpRequest& request) { return answer(request); }};
 };
@@ -121,11 +127,59 @@ TEST_F(Fetch, OnlyWhatIsMissingIsDownloaded) {
   EXPECT_TRUE(succeeds(lathe({"data", "inspect", "datasets/fineweb10b", "--verify"})));
 }
 
-TEST_F(Fetch, ShardsThatAnotherProgramDownloadedAreTakenOver) {
-  dir.write(std::string("theirs/") + kFirstShard, gpt2_shard({1, 2, 3}));
-  const Outcome outcome = fetch({"fineweb10b", "--shards", "1", "--out", "theirs"});
-  EXPECT_TRUE(mentions(outcome.err, {kFirstShard, "already there"}));
-  EXPECT_TRUE(mentions(outcome.out, {" 3 tokens in 1 shard"}));
+TEST_F(Fetch, Sha256IsThatOfFips180) {
+  EXPECT_EQ(sha256_of(dir.write("abc", "abc")), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+}
+
+TEST_F(Fetch, AShardThatIsDamagedOnTheWayIsFetchedAgainOrNotAtAll) {
+  const Mishap flipping = [](std::string response) {
+    response.back() ^= 1;
+    return response;
+  };
+  mishaps = {dropping_the_last(24), flipping};
+  EXPECT_TRUE(fails(1, fetch({"fineweb10b", "--shards", "1", "--retries", "1"}), {kFirstShard, "another SHA-256"}));
+  EXPECT_FALSE(exists("datasets/fineweb10b"));
+  mishaps = {flipping};
+  ASSERT_TRUE(succeeds(fetch()));
+  EXPECT_TRUE(has_first_shard());
+}
+
+TEST_F(Fetch, ASetIsMendedEvenIfItsManifestRecordsTheDamage) {
+  const std::string shard = std::string("datasets/fineweb10b/") + kFirstShard;
+  gives_sha256 = false;
+  mishaps = {answering(200, gpt2_shard(counting_ids(5000, 7)))};
+  ASSERT_TRUE(fails(0, fetch(), {"no SHA-256"}));
+  gives_sha256 = true;
+  ASSERT_TRUE(succeeds(fetch()));
+  EXPECT_TRUE(has_first_shard());
+  dir.write(shard, read(shard).substr(0, 3000));
+  dir.write("datasets/fineweb10b/tokenizer.json", "");
+  ASSERT_TRUE(succeeds(fetch()));
+  EXPECT_TRUE(has_first_shard());
+  EXPECT_TRUE(succeeds(lathe({"data", "inspect", "datasets/fineweb10b", "--verify"})));
+}
+
+TEST_F(Fetch, WhatAKilledCallHadGatheredIsNotDownloadedAgain) {
+  dir.write("datasets/fineweb10b.partial/staging.lock", "1");
+  dir.write(std::string("datasets/fineweb10b.partial/fineweb10b/") + kFirstShard, content_of(kFirstShard));
+  mishaps = {answering(200, "only the headers are read"), answering(404)};
+  ASSERT_TRUE(succeeds(fetch()));
+  EXPECT_TRUE(has_first_shard());
+  EXPECT_FALSE(exists("datasets/fineweb10b.partial"));
+}
+
+TEST_F(Fetch, ShardsThatAnotherProgramDownloadedAreTakenOverOnlyIfTheyAreTheHubs) {
+  for (const std::string folder : {"compared_by_sha256", "compared_whole"}) {
+    const std::string other = gpt2_shard(counting_ids(5000, 7));
+    const std::string shard = folder + "/" + kFirstShard;
+    dir.write(shard, other);
+    EXPECT_TRUE(fails(2, fetch({"fineweb10b", "--shards", "1", "--out", folder}), {shard, "move it away"}));
+    EXPECT_TRUE(read(shard) == other);
+    dir.write(shard, content_of(kFirstShard));
+    EXPECT_TRUE(succeeds(fetch({"fineweb10b", "--shards", "1", "--out", folder})));
+    EXPECT_FALSE(exists(folder + ".partial"));
+    gives_sha256 = false;
+  }
   dir.write("model/tokenizer.json", tokenizer);
   EXPECT_TRUE(fails(2, fetch({"fineweb10b", "--out", "model"}), {"holds other data"}));
 }
@@ -169,6 +223,7 @@ TEST_F(Fetch, AMissingFileIsNotRetriedAndABusyServerNotForEver) {
 }
 
 TEST_F(Fetch, WhatIsNoWholeShardIsNotKept) {
+  gives_sha256 = false;
   for (const std::string& body : {std::string("<html>Sign in</html>"), content_of(kFirstShard).substr(0, 2000),
                                   llama3_shard({1}), std::string()}) {
     mishaps = {answering(200, body)};

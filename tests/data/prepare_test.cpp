@@ -35,7 +35,7 @@ TEST_F(Prepare, DocumentsComeInInputOrderAndNothingIsLeftOutSilently) {
   EXPECT_TRUE(mentions(outcome.out, {"10 documents", "data.train=in/set data.val=null"}));
 }
 
-TEST_F(Prepare, TheEndOfTextIdPrecedesEachDocumentAndItsSpellingStaysText) {
+TEST_F(Prepare, TheEndOfTextIdPrecedesEachDocumentAndItsSpellingInJsonStaysText) {
   const std::vector<std::string> documents = {sentences(30'000, 1), "a<|endoftext|>b", "", sentences(9, 2)};
   dir.write("a.txt", documents[0]);
   dir.write("b.jsonl", json_line(documents[1]) + json_line(documents[2]) + json_line(documents[3]));
@@ -66,22 +66,37 @@ TEST_F(Prepare, NeitherThreadsNorAPipeChangeAByte) {
   EXPECT_EQ(snapshot("set"), expected);
 }
 
-TEST_F(Prepare, TheEndIsHeldOutFromTheNearestDocumentsStart) {
-  const auto held_out = [&](const std::string& name, const std::string& content, const std::string& fraction) {
-    dir.write(name, content);
-    EXPECT_TRUE(
-        succeeds(prepare({name, "--out", "set", "--force", "--val-fraction", fraction, "--shard-tokens", "4"})));
-    return text_in("set/train_") + "|" + text_in("set/val_");
+TEST_F(Prepare, EndOfTextMarkersSeparateTheDocumentsOfPlainText) {
+  // The lengths put markers on and around the ends of passages, and make some documents span several.
+  std::vector<std::string> documents = {"first", sentences(30'000, 1), " \nafter blanks"};
+  for (size_t length = 262'120; length < 262'150; length += 5)
+    documents.push_back(sentences(20'000, length).substr(0, length));
+  for (int i = 0; i < 3000; ++i) documents.push_back(sentences(1 + i % 7, i));
+  std::string joined = "<|endoftext|>";
+  std::string lines;
+  for (const std::string& document : documents) {
+    joined += document + "<|endoftext|>";
+    lines += json_line(document);
+  }
+  dir.write("a.txt", joined + "\n");
+  dir.write("a.jsonl", lines);
+  ASSERT_TRUE(succeeds(prepare({"a.txt", "--out", "text", "--tokenizer", "bpe:280"})));
+  ASSERT_TRUE(succeeds(prepare({"a.jsonl", "--out", "lines", "--tokenizer", "bpe:280"})));
+  EXPECT_TRUE(read("text/tokenizer.json") == read("lines/tokenizer.json"));
+  EXPECT_TRUE(ids_in("text/train_") == ids_in("lines/train_"));
+
+  for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) {
+    std::string text = read(std::string("text/") + file);
+    for (size_t at = 0; (at = text.find("endoftext")) != std::string::npos;) text.replace(at, 9, "end_of_text");
+    dir.write(std::string("own/") + file, text);
+  }
+  const auto documents_in = [&](const Words& options) {
+    EXPECT_TRUE(succeeds(prepare(Words{"b.txt", "--out", "b", "--force", "--val-fraction", "0"} + options)));
+    return std::ranges::count(ids_in("b/train_"), 279);
   };
-  const std::string documents = json_line("aaaaa") + json_line("bbbbb") + json_line("ccccc") + json_line("ddddd");
-  EXPECT_EQ(held_out("a.jsonl", documents, "0.45"), "aaaaabbbbb|cccccddddd");
-  EXPECT_EQ(held_out("a.jsonl", documents, "0.3"), "aaaaabbbbbccccc|ddddd");
-  EXPECT_EQ(held_out("a.jsonl", documents, "0.1"), "aaaaabbbbbcccccddd|dd");
-  EXPECT_EQ(held_out("a.txt", "0123456789", "0.2"), "01234567|89");
-  EXPECT_EQ(held_out("a.txt", "0123456789", "0.9"), "0|123456789");
-  EXPECT_EQ(held_out("a.txt", "0123456€", "0.1"), "0123456|€");
-  EXPECT_TRUE(mentions(text_of("a.txt", ""), {"status 2", "no text"}));
-  EXPECT_TRUE(fails(2, prepare({dir.write("a.txt", "x"), "--out", "other"}), {"none of the 1 tokens for training"}));
+  dir.write("b.txt", "a<|end_of_text|>b<|endoftext|>c");
+  EXPECT_EQ(documents_in({"--tokenizer", "own"}), 3);
+  EXPECT_EQ(documents_in({"--tokenizer", "own", "--format", "raw"}), 1);
 }
 
 TEST_F(Prepare, ALargeVocabularyGetsTheWideFormat) {
@@ -120,7 +135,7 @@ TEST_F(Prepare, AKilledRunLeavesNoSetAndDoesNotHinderTheNext) {
   const int writer = open((dir / "pipe").c_str(), O_RDWR | O_CLOEXEC);
   dir.write("long.txt", sentences(20'000, 1));
   Process first(dir.path(), {"data", "prepare", "long.txt", "pipe", "--out", "set"});
-  ASSERT_TRUE(first.wait_until([&] { return exists("set.partial/new/train_000000.bin"); }));
+  ASSERT_TRUE(first.wait_until([&] { return exists("set.partial/all_000000.bin"); }));
   EXPECT_TRUE(fails(2, prepare({"val.txt", "--out", "set"}), {"another lathe process"}));
   first.stop(SIGKILL);
   close(writer);
@@ -153,7 +168,7 @@ TEST_F(Prepare, InspectShowsTheHeaderAndTheDecodedStart) {
 
 TEST_F(Prepare, AnUnfinishedDownloadIsLeftAlone) {
   {
-    const StagingFolder download(dir / "set", StagingFolder::Leftovers::keep);
+    const StagingFolder download(dir / "set", "--out", StagingFolder::Use::download);
     dir.write("set.partial/shard.bin", "hours of downloading");
   }
   EXPECT_TRUE(fails(2, prepare({"train.txt", "--out", "set", "--force"}), {"set.partial", "unfinished download"}));

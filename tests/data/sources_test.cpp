@@ -61,12 +61,6 @@ TEST_F(Sources, TextIsEncodedAsPrepareEncodesIt) {
   EXPECT_TRUE(fails(2, train({"data.tokenizer=set/tokenizer.json", "model.vocab_size=256"}), {"vocab_size to 280"}));
 }
 
-TEST_F(Sources, TextWithoutATokenizerKeepsItsBytesAndSaysSo) {
-  dir.write("train.txt", "one\ntwo\r\n" + read("train.txt"));
-  EXPECT_TRUE(mentions(train().err, {"train.txt:2", "CR LF"}));
-  EXPECT_EQ(records("run/starts.jsonl").at(0)["data.train.tokens"], read("train.txt").size());
-}
-
 TEST_F(Sources, DifferentTokenizersAreRefused) {
   prepare_bpe();
   prepare_bpe("bytes", "bytes");
@@ -87,7 +81,7 @@ TEST_F(Sources, DifferentTokenizersAreRefused) {
   EXPECT_TRUE(refused({"data.train=set"}, {"is not the tokenizer that made the shards"}));
 }
 
-TEST_F(Sources, AManifestIsCheckedAndAnotherProgramsIsIgnored) {
+TEST_F(Sources, AManifestIsChecked) {
   prepare_bpe();
   const std::string manifest = read("set/manifest.json");
   const auto with = [&](const std::string& before, const std::string& after) {
@@ -99,7 +93,6 @@ TEST_F(Sources, AManifestIsCheckedAndAnotherProgramsIsIgnored) {
   EXPECT_TRUE(fails(2, with("tokenizer.json", "../tokenizer.json"), {"damaged", "not the name of a file"}));
   EXPECT_TRUE(fails(2, with("]", ""), {"manifest.json is damaged"}));
   EXPECT_TRUE(fails(2, with("\"tokens\": ", "\"tokens\": 1"), {"train_000000.bin holds", "says 1"}));
-  EXPECT_TRUE(mentions(with("lathe-dataset", "other").out, {"vocabulary 50257"}));
 }
 
 TEST_F(Sources, BitsPerByteAreTheLossOfAllTargetsOverTheirText) {
@@ -114,7 +107,8 @@ TEST_F(Sources, BitsPerByteAreTheLossOfAllTargetsOverTheirText) {
   for (int i = 0; i < 40; ++i) ids.insert(ids.end(), {0, 1, 1, 2});
   dir.write("ids.bin", gpt2_shard(ids));
   dir.write("short.bin", gpt2_shard(std::vector<uint32_t>(50, 0)));
-  const Words shards = {"data.train=ids.bin", "data.val={long: ids.bin, short: short.bin}", "model.vocab_size=3"};
+  dir.write("train.bin", gpt2_shard(counting_ids(99, 3)));
+  const Words shards = {"data.train=train.bin", "data.val={long: ids.bin, short: short.bin}", "model.vocab_size=3"};
   EXPECT_TRUE(mentions(train(shards + Words{"data.tokenizer=words.bin"}).out, {"val_bpb "}));
   const Record last = records("run/metrics.jsonl").back();
   EXPECT_NEAR(last["val_bpb_long"], last["val_loss_long"] * 4 / 9 / std::numbers::ln2, 1e-12);

@@ -9,7 +9,6 @@
 
 #include "data/file_set.h"
 #include "data/manifest.h"
-#include "runtime/log.h"
 #include "tests/data/shard_files.h"
 #include "tests/faults/faulty_run.h"
 
@@ -121,11 +120,7 @@ class LargeShard : public testing::Test {
  protected:
   static constexpr int64_t kTokens = 34'000'000;
 
-  void SetUp() override {
-    fs::resize_file(shard, 1024 + 2 * kTokens);
-    outer_handler_ = set_warning_handler([this](const std::string& message) { warnings += message; });
-  }
-  void TearDown() override { set_warning_handler(outer_handler_); }
+  void SetUp() override { fs::resize_file(shard, 1024 + 2 * kTokens); }
 
   std::string error_after_setting(int64_t token) const {
     FileSet set;
@@ -139,16 +134,11 @@ class LargeShard : public testing::Test {
 
   TempDir dir;
   fs::path shard = dir.write("train_0.bin", llmc_header({20240520, 1, kTokens}));
-  std::string warnings;
-
- private:
-  WarningHandler outer_handler_;
 };
 
-TEST_F(LargeShard, ThatChangesInUseIsRefusedOrWarnedOf) {
+TEST_F(LargeShard, ThatChangesInUseIsRefused) {
   EXPECT_TRUE(mentions(error_after_setting(kTokens - 1), {"train_0.bin changed while it was in use"}));
-  EXPECT_EQ(error_after_setting(1'000'000), "no error");
-  EXPECT_TRUE(mentions(warnings, {"train_0.bin was touched or written to", "the rest is not checked"}));
+  EXPECT_TRUE(mentions(error_after_setting(1'000'000), {"train_0.bin was touched or written to", "no manifest"}));
 }
 
 TEST_F(LargeShard, WithAManifestIsComparedWhole) {
