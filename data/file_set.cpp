@@ -173,7 +173,7 @@ OpenFileSet open_file_set(const FileSet& set, const DataConfig& config, const To
     opened = {open_as_bytes(paths, set, config, vocab_size), kByteTokenizer};
     vocabulary = byte_vocabulary();
   } else if (tokenizer->can_encode()) {
-    opened.source = encode_text(paths, set, config, *tokenizer, vocab_size, "encoded text");
+    opened.source = encode_text(paths, set, config, *tokenizer, vocab_size, EncodedTokens::kFormat);
   } else {
     reject(
         "{} is text, which the tokenizer {} cannot encode; use token shards, or set data.tokenizer to bytes or to a "

@@ -65,7 +65,9 @@ class FileTokens final : public TokenSource {
 // The ids of text that was encoded when the run started.
 class EncodedTokens final : public TokenSource {
  public:
-  EncodedTokens(std::vector<int32_t> ids, int64_t files, const char* format);
+  static constexpr const char* kFormat = "encoded text";
+
+  EncodedTokens(std::vector<int32_t> ids, int64_t files, const char* format = kFormat);
 
   void read(int64_t first, std::span<int32_t> tokens) override;
 
