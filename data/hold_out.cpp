@@ -71,7 +71,10 @@ std::vector<Stretch> choose_held_out(const DocumentStarts& starts, int64_t token
     const int64_t latest = high - (wanted + 1) / 2;
     int64_t begin = after(place_among(high - low));
     if (begin > latest) begin = after(low - 1);
-    if (begin > latest) begin = std::max(low, start_of_character(place_among(high - low - wanted + 1)));
+    // The start of a text that fills the rest of its part is a title page more often than a sample.
+    if (begin > latest || (after(begin) > high - wanted && after(begin) - begin > wanted + slack)) {
+      begin = std::max(low, start_of_character(place_among(high - low - wanted + 1)));
+    }
 
     const int64_t aim = std::min(begin + wanted, tokens);
     const Stretch last = document_at(file, tokens, aim - 1);
