@@ -36,8 +36,8 @@ PATH=\$LATHE_SOURCE_DIR/bin
 cd /tmp
 lathe --version
 lathe doctor
-lathe train "\$LATHE_SOURCE_DIR/configs/quickstart.yaml" out=run data.train=text.txt data.val=text.txt \\
-  train.steps=40 train.stop_after=3 train.eval_tokens=4096
+lathe train "\$LATHE_SOURCE_DIR/configs/quickstart.yaml" out=run data.train=text.txt \\
+  data.val="\$LATHE_SOURCE_DIR/configs/base.yaml" train.steps=40 train.stop_after=3 train.eval_tokens=4096
 lathe sample run --prompt The
 "\$LATHE_SOURCE_DIR/libexec/lathe_tests" --gtest_brief=1
 "\$LATHE_SOURCE_DIR/libexec/lathe_command_tests" --gtest_list_tests >/dev/null

@@ -116,7 +116,9 @@ const std::string& Planner::data_checksums(const Arm& arm, const Point& point, i
   if (!is_new) return entry->second;
   try {
     if (start) entry->second = weights_checksum(*start);
-    for (const auto& [key, checksum] : open_run_data(config).checksums()) entry->second += checksum + " ";
+    const RunData data = open_run_data(config);
+    if (!holds_sweep(config_.out)) require_held_out(config, data);
+    for (const auto& [key, checksum] : data.checksums()) entry->second += checksum + " ";
   } catch (const InputError& error) {
     if (needs_data_) throw;
     warn(fmt::format("the sweep would stop here: {}", error.what()));

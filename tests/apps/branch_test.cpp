@@ -52,7 +52,8 @@ TEST_F(Branches, ACooldownFromAConstantRunIsTheRunThatHadItFromTheStart) {
 
 TEST_F(Branches, ARunFolderStandsForItsLastCheckpoint) {
   ASSERT_TRUE(succeeds(train()));
-  ASSERT_TRUE(succeeds(train({"out=longer", "train.resume_from=run", "train.steps=10", "data.train=val.txt"})));
+  dir.write("other.txt", sentences(50, 9));
+  ASSERT_TRUE(succeeds(train({"out=longer", "train.resume_from=run", "train.steps=10", "data.train=other.txt"})));
   EXPECT_EQ(records("longer/starts.jsonl").at(0)["from_step"], 8);
   EXPECT_EQ(checkpoints("longer"), (Steps{8, 10}));
   EXPECT_EQ(column("step", "longer"), one_to(10));

@@ -44,8 +44,8 @@ std::string utf16(std::string_view ascii) {
 Files shipped(const std::string& name) {
   ConfigNode tree = load_config_file(source_dir() / "configs" / name);
   tree.set("out", ConfigNode::scalar("out"));
-  tree.set("data", parse_yaml("{train: a.txt, val: a.txt}", ""));
-  return {{"main.yaml", to_yaml(tree)}, {"a.txt", std::string(80, 'a')}};
+  tree.set("data", parse_yaml("{train: a.txt, val: b.txt}", ""));
+  return {{"main.yaml", to_yaml(tree)}, {"a.txt", std::string(80, 'a')}, {"b.txt", std::string(80, 'b')}};
 }
 
 // The sweep with the record and the folders that it leaves once each of its first trials has ended.
@@ -133,10 +133,11 @@ std::vector<Files> config_seeds() {
 std::vector<Files> sweep_seeds() {
   const auto with = [](const std::string& sweep) -> Files {
     return {{"main.yaml",
-             "out: out\nmodel: {vocab_size: 256, layers: 1}\ndata: {train: a.txt, val: a.txt}\n"
+             "out: out\nmodel: {vocab_size: 256, layers: 1}\ndata: {train: a.txt, val: b.txt}\n"
              "train: {steps: 4, seq_len: 8, batch_size: 2}\nsweep:\n" +
                  sweep},
-            {"a.txt", std::string(40, 'a')}};
+            {"a.txt", std::string(40, 'a')},
+            {"b.txt", std::string(40, 'b')}};
   };
   Files grid = with(
       "  method: grid\n  tokens: [64, 128]\n  gpus: [0, 1]\n  launcher: nice -n 1\n  only: [a]\n"
@@ -151,12 +152,14 @@ std::vector<Files> sweep_seeds() {
 
 std::vector<Files> shard_seeds() {
   const std::vector<uint32_t> ids = counting_ids(40);
+  Checksum checksum;
+  checksum.update(gpt2_shard(ids).data(), std::ssize(gpt2_shard(ids)));
   const std::string manifest = fmt::format(
       R"({{"format": "lathe-dataset", "version": 1, "documents": 2, "text_bytes": 80,
-"tokenizer": {{"name": "bytes", "vocab_size": 256, "checksum": "{}"}},
-"train": [{{"file": "train_0.bin", "tokens": 40, "checksum": "0"}}],
-"val": [{{"file": "val_0.bin", "tokens": 40, "checksum": "0"}}]}})",
-      vocabulary_of(*load_tokenizer(kByteTokenizer)).checksum);
+"tokenizer": {{"name": "bytes", "vocab_size": 256, "checksum": "{0}"}},
+"train": [{{"file": "train_0.bin", "tokens": 40, "checksum": "{1}"}}],
+"val": [{{"file": "val_0.bin", "tokens": 40, "checksum": "{1}"}}]}})",
+      vocabulary_of(*load_tokenizer(kByteTokenizer)).checksum, checksum.hex());
   return {
       {{"main.yaml", "data: {train: set, val: set}"},
        {"set/manifest.json", manifest},
