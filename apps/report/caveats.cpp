@@ -62,12 +62,13 @@ void mark_progress(Entry& entry) {
   if (!entry.loss && winner.planned_steps > 0 && entry.trials.size() == 1) {
     entry.marks.push_back(fmt::format("step {} of {}", winner.metrics.step, winner.planned_steps));
     const Curve& curve = entry.validation.empty() ? entry.training : entry.validation;
-    if (!curve.empty() && !winner.has_broken_down()) entry.marks.push_back("loss " + format_loss(curve.back().loss));
+    if (!curve.empty() && !winner.has_broken_down() && winner.status != "finished")
+      entry.marks.push_back("loss " + format_loss(curve.back().loss));
   }
   if (!entry.loss) return;
   std::map<std::string, int> lacking;
   for (const Run* run : entry.seeds) {
-    if (!run->loss) ++lacking[run->status];
+    if (!run->loss) ++lacking[run->outcome()];
   }
   for (const auto& [status, count] : lacking) {
     entry.marks.push_back(fmt::format("{} {}", counted(count, "seed"), status));
@@ -100,9 +101,9 @@ void note_speed_ups(const Findings& findings, Notes& notes) {
   const ScalingLaw& law = *findings.law.value;
   notes.push_back(fmt::format(
       "Speed-up is the tokens that {} would need for the same loss, over those used. Its fit from {} to {} tokens is "
-      "loss = {:.4g} (tokens / {})^-{:.3f} {} {:.4g}.",
+      "loss = {:.4g} (tokens / {})^-{:.3f} + {:.4g}.",
       findings.baseline, format_tokens(law.least_tokens), format_tokens(law.most_tokens), law.a,
-      format_tokens(law.least_tokens), law.b, law.c < 0 ? '-' : '+', std::abs(law.c)));
+      format_tokens(law.least_tokens), law.b, law.c));
   std::map<std::string, std::vector<std::string>> refusals;
   for (const Comparison& comparison : findings.comparisons) {
     for (const Entry& entry : comparison.entries) {
@@ -118,20 +119,26 @@ void note_speed_ups(const Findings& findings, Notes& notes) {
 
 void note_entries(const Findings& findings, Notes& notes) {
   bool lacks_noise = false;
-  bool has_ties = false;
+  std::optional<double> widest_tie;
   bool has_edges = false;
   bool has_shared_times = false;
   for (const Comparison& comparison : findings.comparisons) {
     const std::vector<Entry>& entries = comparison.entries;
     lacks_noise |= !comparison.knows_noise && entries.size() > 1 && entries[1].loss;
     for (const Entry& entry : entries) {
-      has_ties |= !entry.ties.empty();
+      if (!entry.ties.empty()) widest_tie = std::max(widest_tie.value_or(0), entry.tie_margin);
       has_edges |= !entry.winner().edges.empty();
       has_shared_times |= entry.shared_hardware && entry.optimizer_ms;
     }
     if (comparison.budget == 0) notes.emplace_back("Runs of different lengths are ranked together; see their tokens.");
   }
-  if (has_ties) notes.emplace_back("≈ lists the ranks that are within seed noise of a row (Welch's t-test at 95%).");
+  if (widest_tie) {
+    notes.push_back(
+        fmt::format("≈ lists the ranks that are within seed noise of a row: the 95% interval of their difference "
+                    "(Welch's), here as "
+                    "wide as ±{}, holds 0. That does not show them equal; more seeds narrow it.",
+                    format_loss(*widest_tie)));
+  }
   if (lacks_noise) notes.emplace_back("With one seed the noise is unknown, so a small difference may mean nothing.");
   if (has_edges) notes.emplace_back("A value at the edge of the range tried may not be the best one.");
   if (has_shared_times) notes.emplace_back("* marks times taken while other work may have shared the hardware.");

@@ -139,7 +139,8 @@ bool is_other_seed(const Run& run, const Run& other) {
     for (const char* key : {"out", "seed", "train.stop_after", "train.max_minutes"}) settings.erase(key);
     return settings;
   };
-  return run.seed != other.seed && run.aspects == other.aspects && essence(run.settings) == essence(other.settings);
+  return run.seed != other.seed && run.budget == other.budget && run.aspects == other.aspects &&
+         essence(run.settings) == essence(other.settings);
 }
 
 // "muon-s*" for muon-s1 and muon-s2.
@@ -181,15 +182,27 @@ void mark_overlaps(std::vector<Run>& plain) {
   }
 }
 
+bool ends_without_validation(const Run& run) {
+  return run.status == "finished" && !run.loss && !run.has_validation_data && run.has_logged_its_end() &&
+         !run.metrics.ends_in_validation;
+}
+
+// Absent if the log has lost it: an earlier loss must not stand in.
+std::optional<double> logged_final_loss(const Run& run, bool of_validation) {
+  if (!run.has_logged_its_end()) return std::nullopt;
+  if (!of_validation) return run.metrics.train_loss;
+  return run.metrics.ends_in_validation ? run.metrics.val_loss : std::nullopt;
+}
+
 void settle_losses(Collection& all) {
-  all.ranks_by_validation = std::ranges::none_of(
-      all.runs, [](const Run& run) { return run.status == "finished" && !run.loss && !run.metrics.val_loss; });
+  all.ranks_by_validation = std::ranges::none_of(all.runs, ends_without_validation);
   for (Run& run : all.runs) {
     if (run.status != "finished") continue;
-    if (!all.ranks_by_validation) {
-      run.loss = run.metrics.train_loss;
-    } else if (!run.loss) {
-      run.loss = run.metrics.val_loss;
+    if (!all.ranks_by_validation || !run.loss) run.loss = logged_final_loss(run, all.ranks_by_validation);
+    if (!run.loss) {
+      run.cause = "metrics.jsonl lacks the loss of the last step";
+      warn(fmt::format("{}: {}, so the run is not ranked; restore that file, or measure it with `lathe eval`", run.name,
+                       run.cause));
     }
     if (run.loss && !std::isfinite(*run.loss)) {
       run.loss.reset();

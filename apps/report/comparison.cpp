@@ -21,20 +21,30 @@ auto standing(const Run* run, std::optional<double> loss) {
   return std::tuple(!loss, loss.value_or(0), run->has_broken_down(), loss ? 0 : -run->metrics.step);
 }
 
-// Seeds of one length have their points at the same steps.
+// Linear between its points, and absent beyond them.
+std::optional<double> value_at(const Curve& curve, double tokens, double CurvePoint::* field) {
+  const auto after = std::ranges::lower_bound(curve, tokens, {}, &CurvePoint::tokens);
+  if (after == curve.end() || tokens < curve.front().tokens) return std::nullopt;
+  if (after->tokens == tokens) return *after.*field;
+  const CurvePoint& before = *std::prev(after);
+  return std::lerp(before.*field, *after.*field, (tokens - before.tokens) / (after->tokens - before.tokens));
+}
+
+// By tokens, since a seed's log may lack lines, or have changed its batch. The seed that goes furthest gives the
+// points.
 Curve mean_curve(const Runs& seeds, const Runs& timed, Curve LoggedMetrics::* which) {
-  Curve curve = seeds[0]->metrics.*which;
-  const auto mean_at = [&](const Runs& runs, size_t i, double CurvePoint::* field) {
+  const auto extent = [&](const Run* run) { return std::pair(run->metrics.tokens, (run->metrics.*which).size()); };
+  Curve curve = std::ranges::max(seeds, {}, extent)->metrics.*which;
+  const auto average = [&](const Runs& runs, CurvePoint& point, double CurvePoint::* field) {
     std::vector<double> values;
     for (const Run* run : runs) {
-      const Curve& own = run->metrics.*which;
-      if (own.size() == curve.size()) values.push_back(own[i].*field);
+      if (const auto value = value_at(run->metrics.*which, point.tokens, field)) values.push_back(*value);
     }
-    return values.empty() ? curve[i].*field : mean_of(values);
+    if (!values.empty()) point.*field = mean_of(values);
   };
-  for (size_t i = 0; i < curve.size(); ++i) {
-    curve[i].loss = mean_at(seeds, i, &CurvePoint::loss);
-    curve[i].seconds = mean_at(timed, i, &CurvePoint::seconds);
+  for (CurvePoint& point : curve) {
+    average(seeds, point, &CurvePoint::loss);
+    average(timed, point, &CurvePoint::seconds);
   }
   return curve;
 }
@@ -86,9 +96,14 @@ void find_ties(Comparison& comparison) {
   comparison.knows_noise = noise.has_value();
   if (!noise) return;
   for (size_t i = 0; i < groups.size(); ++i) {
+    Entry& entry = comparison.entries[i];
     for (size_t j = 0; j < groups.size(); ++j) {
-      if (i == j || !is_within_noise(groups[i], groups[j], *noise)) continue;
-      comparison.entries[i].ties.push_back(static_cast<int>(j) + 1);
+      if (i == j) continue;
+      const double margin = margin_of_difference(groups[i], groups[j], *noise);
+      if (j == 0) entry.margin_to_best = margin;
+      if (std::abs(*entry.loss - *comparison.entries[j].loss) > margin) continue;
+      entry.ties.push_back(static_cast<int>(j) + 1);
+      entry.tie_margin = std::max(entry.tie_margin, margin);
     }
   }
 }
@@ -153,7 +168,7 @@ bool solves_other_task(const Run& run, const Run& baseline) {
 // A budget is rounded up to whole steps.
 BudgetLoss result_of(const Entry& entry) {
   const Run& run = entry.winner();
-  return {static_cast<double>(run.loss && run.metrics.tokens > 0 ? run.metrics.tokens : run.budget), *entry.loss};
+  return {static_cast<double>(run.has_logged_its_end() ? run.metrics.tokens : run.budget), *entry.loss};
 }
 
 // The baseline's best entry at each budget. Among plain runs, all with its optimizer count as its tuning.
@@ -198,7 +213,7 @@ std::optional<double> Entry::spread() const {
   return noise ? std::optional(std::sqrt(noise->variance)) : std::nullopt;
 }
 
-std::string Entry::outcome() const { return loss ? format_loss(*loss) : winner().status; }
+std::string Entry::outcome() const { return loss ? format_loss(*loss) : winner().outcome(); }
 
 std::string Comparison::label() const {
   return budget > 0 ? format_tokens(static_cast<double>(budget)) + " tokens" : "runs of several lengths";

@@ -21,6 +21,9 @@ struct Entry {
   std::vector<double> losses;  // of the seeds that finished
   std::optional<double> loss;  // their mean
   std::vector<int> ties;       // the ranks, from 1, of the entries that are within seed noise of it
+  // Half-widths of the 95% intervals of differences in `loss`: the widest among the ties, and that from the best entry.
+  double tie_margin = 0;
+  std::optional<double> margin_to_best;
   Estimate<double> speed_up;
 
   // Means over the seeds. Times come from those that had the hardware to themselves, if any did.

@@ -112,19 +112,23 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
   const Rows rows(comparison);
   if (!rows.entries[0].loss) return "";
   Svg svg("Final " + metric, describe_setting(comparison, true) + ". Lower is better.");
-  constexpr double kDifferenceColumn = kFigureWidth - kMargin;
-  constexpr double kSpreadColumn = kDifferenceColumn - 70;
-  const double loss_column = kSpreadColumn - (comparison.knows_noise ? 58 : 0);
+  constexpr double kIntervalColumn = kFigureWidth - kMargin;
+  const double difference_column = kIntervalColumn - (comparison.knows_noise ? 58 : 0);
+  const double spread_column = difference_column - 70;
+  const double loss_column = spread_column - (comparison.knows_noise ? 58 : 0);
   const Plot plot{rows.box(rows.left, loss_column - 70), final_loss_axis(rows.entries), {}};
   rows.draw_names(svg);
   plot.draw_x_axis(svg, metric);
   svg.text({loss_column, Rows::kTop - 8}, "loss", "muted small end");
-  if (comparison.knows_noise) svg.text({kSpreadColumn, Rows::kTop - 8}, "± sd", "muted small end");
-  svg.text({kDifferenceColumn, Rows::kTop - 8}, "vs best", "muted small end");
+  if (comparison.knows_noise) svg.text({spread_column, Rows::kTop - 8}, "± sd", "muted small end");
+  svg.text({difference_column, Rows::kTop - 8}, "vs best", "muted small end");
+  if (comparison.knows_noise) svg.text({kIntervalColumn, Rows::kTop - 8}, "± 95%", "muted small end");
 
+  std::optional<double> widest_tie;
   for (size_t i = 1; i < rows.entries.size(); ++i) {
     const Entry& entry = rows.entries[i];
     if (std::ranges::count(entry.ties, static_cast<int>(i)) == 0) continue;  // i is the rank of the row above
+    widest_tie = std::max(widest_tie.value_or(0), entry.tie_margin);
     svg.line({plot.inside({plot.at(*rows.entries[i - 1].loss, 0).x, rows.centre(i - 1)}),
               plot.inside({plot.at(*entry.loss, 0).x, rows.centre(i)})},
              "tie");
@@ -135,17 +139,19 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
     svg.begin_series(entry.series);
     svg.text({loss_column, y + 4}, entry.outcome(), entry.loss ? "ink end" : "muted end");
     if (entry.loss) draw_seeds(svg, plot, entry, y);
-    if (entry.spread()) svg.text({kSpreadColumn, y + 4}, format_loss(*entry.spread()), "muted end");
+    if (entry.spread()) svg.text({spread_column, y + 4}, format_loss(*entry.spread()), "muted end");
     if (entry.loss && i > 0) {
-      const bool ties_with_best = !entry.ties.empty() && entry.ties[0] == 1;
-      svg.text({kDifferenceColumn, y + 4},
-               (ties_with_best ? "≈ +" : "+") + format_loss(*entry.loss - *rows.entries[0].loss), "muted end");
+      svg.text({difference_column, y + 4}, "+" + format_loss(*entry.loss - *rows.entries[0].loss), "muted end");
     }
+    if (entry.margin_to_best) svg.text({kIntervalColumn, y + 4}, format_loss(*entry.margin_to_best), "muted end");
     svg.end();
   }
-  std::string footnote = comparison.knows_noise ? "Dots are seeds, and the stroke is their mean. Dotted lines join "
-                                                  "neighbours within seed noise, and ≈ is within noise of the best."
-                                                : "With one seed the noise is unknown.";
+  std::string footnote =
+      comparison.knows_noise ? "Dots are seeds, and the stroke is their mean." : "With one seed the noise is unknown.";
+  if (widest_tie) {
+    footnote +=
+        fmt::format(" Dotted lines join neighbours within seed noise (up to ±{} at 95%).", format_loss(*widest_tie));
+  }
   if (std::ranges::any_of(rows.entries, [&](const Entry& entry) { return entry.loss > plot.x.high; })) {
     footnote += " ► Off the scale.";
   }

@@ -27,6 +27,7 @@ using Json = nlohmann::json;
 // that are newer than the run.
 ConfigNode plan_sizes(const ConfigNode& stored, Run& run) {
   const RunConfig config = reread_run_config(stored);
+  run.has_validation_data = !config.data.val.empty();
   Weights weights;
   const Transformer model(config.model, weights);
   run.parameters = weights.registry().parameter_count();
@@ -40,6 +41,7 @@ void read_config(const fs::path& path, Run& run) {
   run.config_yaml = read_file(path, 16 << 20);
   ConfigNode tree = parse_yaml(run.config_yaml, path.string());
   if (tree.kind != ConfigNode::Kind::mapping) reject("{}: this is not a run's configuration", path.string());
+  run.planned_tokens = whole_number(leading_number(flatten_config(tree)["train.tokens"].text).value_or(0));
   try {
     tree = plan_sizes(tree, run);
   } catch (const InputError& error) {  // from a later release, or from a build with a rule of its own
@@ -50,11 +52,17 @@ void read_config(const fs::path& path, Run& run) {
     run.settings[key] = one_line(node.kind == ConfigNode::Kind::scalar ? node.text : to_yaml(node, true));
     if (is_under(key, {"model"})) run.aspects[Aspect::model][key] = run.settings[key];
   }
-  const auto number = [&](const char* key) { return run.number(key).value_or(0); };
   run.optimizer = run.setting("optimizer.name");
   run.seed = std::strtoll(run.setting("seed").c_str(), nullptr, 10);
-  run.planned_steps = whole_number(number("train.steps"));
-  run.budget = whole_number(number("train.steps") * number("train.batch_size") * number("train.seq_len"));
+  run.planned_steps = whole_number(run.number("train.steps").value_or(0));
+}
+
+// Earlier steps may have had another batch, so only those still to come are counted at today's.
+int64_t budget_of(const Run& run) {
+  if (run.has_logged_its_end()) return run.metrics.tokens;
+  const auto steps_left = static_cast<double>(std::max<int64_t>(0, run.planned_steps - run.metrics.step));
+  const double tokens_per_step = run.number("train.batch_size").value_or(0) * run.number("train.seq_len").value_or(0);
+  return whole_number(static_cast<double>(run.metrics.tokens) + steps_left * tokens_per_step);
 }
 
 std::string text_at(const Json& object, const char* key) {
@@ -84,6 +92,9 @@ void read_starts(const fs::path& path, Run& run) {
       starts = 0;
     }
     run.started_at = ++starts == 1 ? seconds_since_1970(text_at(start, "time")) : std::nullopt;
+    // Under train.tokens, a change of batch moves the last step.
+    const std::optional<double> last_step = leading_number(text_at(start, "planned_steps"));
+    if (last_step && run.planned_tokens > 0) run.planned_steps = whole_number(*last_step);
     seen[Aspect::build]["version"].insert(text_at(start, "lathe_version"));
     seen[Aspect::build]["commit"].insert(text_at(start, "commit"));
     seen[Aspect::hardware]["device"].insert(text_at(start, "device_description"));
@@ -118,6 +129,10 @@ const char* name_of(Aspect aspect) {
   return std::array{"build", "data", "model", "hardware"}.at(static_cast<size_t>(aspect));
 }
 
+bool Run::has_logged_its_end() const {
+  return planned_tokens > 0 ? metrics.tokens >= planned_tokens : planned_steps > 0 && metrics.step == planned_steps;
+}
+
 std::string Run::setting(const std::string& key) const { return settings.contains(key) ? settings.at(key) : ""; }
 
 std::optional<double> Run::number(const std::string& key) const { return leading_number(setting(key)); }
@@ -139,7 +154,8 @@ Run read_run(const fs::path& folder) {
   read_config(folder / "config.yaml", run);
   read_starts(folder / "starts.jsonl", run);
   run.metrics = read_metrics(folder / "metrics.jsonl", run.planned_steps);
-  if (run.status.empty()) run.status = run.metrics.step >= run.planned_steps ? "finished" : "stopped";
+  run.budget = budget_of(run);
+  if (run.status.empty()) run.status = run.has_logged_its_end() ? "finished" : "stopped";
   if (run.metrics.damaged_lines > 0) {
     warn(fmt::format("{}: left out {} that cannot be read as the next step", (folder / "metrics.jsonl").string(),
                      counted(run.metrics.damaged_lines, "line")));

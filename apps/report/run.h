@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/report/curves.h"
+#include "apps/train/curves.h"
 
 namespace lathe {
 
@@ -30,7 +30,9 @@ struct Run {
   std::string optimizer;
   int64_t seed = 0;
   int64_t planned_steps = 0;
-  int64_t budget = 0;  // tokens
+  int64_t planned_tokens = 0;  // if its length is given as train.tokens
+  int64_t budget = 0;          // the tokens that it ends on
+  bool has_validation_data = false;
   std::optional<int64_t> parameters;
   std::optional<int64_t> state_bytes;  // one copy of the optimizer's state, however it is sharded
   std::optional<int64_t> started_at;   // in seconds since 1970, if it was started only once
@@ -49,6 +51,9 @@ struct Run {
   std::optional<double> loss;  // the final one, by which runs are ranked
 
   bool has_broken_down() const { return status == "diverged" || status == "failed"; }
+  bool has_logged_its_end() const;
+  // Its status, or "unknown" if it has finished and has no final loss.
+  std::string outcome() const { return status == "finished" && !loss ? "unknown" : status; }
   // Empty, or absent, if it has no such setting.
   std::string setting(const std::string& key) const;
   std::optional<double> number(const std::string& key) const;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
@@ -18,7 +19,7 @@ constexpr double kMostExtrapolation = 2;
 // How far from 1 the baseline's speed-up over its own curve may be.
 constexpr double kMostMisfit = 1.1;
 
-// Given b, the law is linear in a and c.
+// Given b, the law is linear in a and c. No loss is negative, so where the best c is, the best allowed one is 0.
 ScalingLaw fit_with_exponent(const std::vector<BudgetLoss>& points, double b) {
   std::vector<double> powers;
   std::vector<double> losses;
@@ -33,8 +34,13 @@ ScalingLaw fit_with_exponent(const std::vector<BudgetLoss>& points, double b) {
     covariance += (powers[i] - mean_power) * losses[i];
     variance += (powers[i] - mean_power) * (powers[i] - mean_power);
   }
-  const double a = covariance / variance;
-  return {a, b, mean_of(losses) - a * mean_power, points.front().tokens, points.back().tokens};
+  double a = covariance / variance;
+  const double c = std::max(0.0, mean_of(losses) - a * mean_power);
+  if (c == 0) {
+    a = std::inner_product(powers.begin(), powers.end(), losses.begin(), 0.0) /
+        std::inner_product(powers.begin(), powers.end(), powers.begin(), 0.0);
+  }
+  return {a, b, c, points.front().tokens, points.back().tokens};
 }
 
 double squared_error(const std::vector<BudgetLoss>& points, double b) {

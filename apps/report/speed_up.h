@@ -1,6 +1,6 @@
 // Token speed-up as "Fantastic Pretraining Optimizers and Where to Find Them" (arXiv:2509.02046) defines it:
 //
-//   fit L(D) = a D^-b + c to the baseline's final losses at several budgets D
+//   fit L(D) = a D^-b + c, with c >= 0, to the baseline's final losses at several budgets D
 //   speed-up = (the D at which that curve reaches the other optimizer's loss) / (the tokens which that one used)
 #pragma once
 

@@ -72,7 +72,8 @@ std::optional<Noise> pooled_noise(const std::vector<std::vector<double>>& groups
   return degrees > 0 ? std::optional(Noise{squares / degrees, degrees}) : std::nullopt;
 }
 
-bool is_within_noise(const std::vector<double>& first, const std::vector<double>& second, const Noise& borrowed) {
+double margin_of_difference(const std::vector<double>& first, const std::vector<double>& second,
+                            const Noise& borrowed) {
   double variance = 0;  // of the difference of the means
   double weights = 0;   // Welch and Satterthwaite: degrees of freedom = variance^2 / weights
   for (const std::vector<double>* side : {&first, &second}) {
@@ -81,11 +82,10 @@ bool is_within_noise(const std::vector<double>& first, const std::vector<double>
     variance += share;
     weights += share * share / noise.degrees_of_freedom;
   }
-  const double difference = std::abs(mean_of(first) - mean_of(second));
-  if (!(weights > 0 && std::isfinite(weights))) return difference == 0;
+  if (!(weights > 0 && std::isfinite(weights))) return 0;
   const bool both_borrow = first.size() == 1 && second.size() == 1;  // one estimate, not two
   const double degrees = both_borrow ? borrowed.degrees_of_freedom : variance * variance / weights;
-  return difference <= critical_t(degrees) * std::sqrt(variance);
+  return critical_t(degrees) * std::sqrt(variance);
 }
 
 }  // namespace lathe

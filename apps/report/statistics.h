@@ -26,8 +26,8 @@ struct Noise {
 // Over groups that each have a mean of their own. Absent unless one has two values.
 std::optional<Noise> pooled_noise(const std::vector<std::vector<double>>& groups);
 
-// Whether Welch's two-sided t-test at 95% fails to tell the two means apart. A side with one value takes `borrowed`
+// Half the width of Welch's 95% interval for the difference of the two means. A side with one value takes `borrowed`
 // for its noise.
-bool is_within_noise(const std::vector<double>& first, const std::vector<double>& second, const Noise& borrowed);
+double margin_of_difference(const std::vector<double>& first, const std::vector<double>& second, const Noise& borrowed);
 
 }  // namespace lathe

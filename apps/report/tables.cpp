@@ -49,6 +49,11 @@ std::string format_ranks(const std::vector<int>& ranks) {
   return join(spans, ", ");
 }
 
+// "2-4 (±0.0312)".
+std::string format_ties(const Entry& entry) {
+  return entry.ties.empty() ? "" : fmt::format("{} (±{})", format_ranks(entry.ties), format_loss(entry.tie_margin));
+}
+
 // The rule's own, and then its fallback's if that differs.
 std::string weight_decay_of(const Run& run) {
   const std::string own = if_known(run.number("optimizer.weight_decay"), format_rate);
@@ -145,7 +150,8 @@ Table ranking_table(const Comparison& comparison) {
     table.number("± sd", if_known(entry.spread(), format_loss));
     table.number("seeds", entry.loss ? std::to_string(entry.losses.size()) : "");
     table.number("vs best", entry.loss && i > 0 ? "+" + format_loss(*entry.loss - *entries[0].loss) : "");
-    table.text("≈", format_ranks(entry.ties));
+    table.number("± 95%", if_known(entry.margin_to_best, format_loss));
+    table.text("≈", format_ties(entry));
     table.number("speed-up", speed_up_of(entry));
     table.number("lr", if_known(winner.number("optimizer.lr"), format_rate));
     table.number("decay", weight_decay_of(winner));
@@ -173,7 +179,7 @@ Table runs_table(const std::vector<Run>& runs) {
     table.number("seed", std::to_string(run.seed));
     table.number("tokens", format_tokens(static_cast<double>(run.budget)));
     table.number("lr", if_known(run.number("optimizer.lr"), format_rate));
-    table.number("loss", run.loss ? format_loss(*run.loss) : run.status);
+    table.number("loss", run.loss ? format_loss(*run.loss) : run.outcome());
     table.number("step ms", format_time(run.metrics.step_ms, run.shared_hardware));
     table.text("notes", join(notes, "; "));
     table.end_row();

@@ -21,6 +21,15 @@ TEST_F(ReportCommand, ReadsWhatTrainingWrites) {
   }
 }
 
+TEST_F(ReportCommand, ARunThatValidatesIsNotRankedByTrainingLossForADamagedKey) {
+  ASSERT_TRUE(succeeds(train()));
+  std::string log = read("run/metrics.jsonl");
+  log[log.rfind("val_loss")] = 'w';
+  dir.write("run/metrics.jsonl", log);
+  EXPECT_TRUE(fails(0, lathe({"report", "run"}), {"lacks the loss of the last step"}));
+  EXPECT_TRUE(mentions(read("run/results.csv"), {"finished,1,512,8,512,,"}));
+}
+
 TEST_F(ReportCommand, KeepsNamesTextAndAsksForNoOtherFile) {
   write_run(dir / "runs/=cmd|'x',\"y\"", {});
   write_run(dir / "runs/<img src=x>\x1b[2J\xff\n", {.optimizer = "lion"});

@@ -7,6 +7,8 @@
 #include "apps/report/figures.h"
 #include "apps/report/tables.h"
 #include "apps/report/text.h"
+#include "apps/terminal.h"
+#include "runtime/file.h"
 #include "tests/report/made_up.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
@@ -55,7 +57,9 @@ TEST_F(Report, RanksWinnersByTheirMeanOverSeeds) {
   EXPECT_EQ(column("loss"), "3.1000|3.2000|3.2100");
   EXPECT_EQ(column("± sd"), "0.0100|0.0100|0.0100");
   EXPECT_EQ(column("vs best"), "|+0.1000|+0.1100");
-  EXPECT_EQ(column("≈"), "|3|2");
+  // t(4) x 0.01 x sqrt(2/3) = 0.0227.
+  EXPECT_EQ(column("± 95%"), "|0.0227|0.0227");
+  EXPECT_EQ(column("≈"), "|3 (±0.0227)|2 (±0.0227)");
   EXPECT_EQ(column("trials"), "1|3|1");
   EXPECT_EQ(column("lost"), "|1|");
   EXPECT_EQ(column("update ms"), "2.00|2.00|2.00");
@@ -72,6 +76,123 @@ TEST_F(Report, RanksWinnersByTheirMeanOverSeeds) {
   EXPECT_EQ(entries[2].winner().state_bytes, 4 * kParameters);
   EXPECT_NEAR(entries[1].validation.at(4).loss, 3.2 + 1, 1e-12);
   EXPECT_NEAR(entries[1].validation.at(4).seconds, 0.2, 1e-12);
+}
+
+// Each mean has a variance of 0.02 / 2, so the interval is t(2) sqrt(0.02) = 4.303 x 0.1414 = 0.6085 each way.
+TEST_F(Report, TwoSeedsAreWithinNoiseOnlyBesideTheirInterval) {
+  for (const auto& [rule, loss] : {std::pair{"adamw", 2.0}, std::pair{"lion", 2.5}}) {
+    sweep.add_winner(rule, {.optimizer = rule, .loss = loss});
+    sweep.add(rule, {.optimizer = rule, .loss = loss + 0.2, .seed = 2});
+  }
+  sweep.save();
+  compare();
+  EXPECT_EQ(column("≈"), "2 (±0.6085)|1 (±0.6085)");
+  EXPECT_TRUE(mentions(notes(), {"within seed noise", "±0.6085"}));
+  EXPECT_TRUE(mentions(final_loss_figure(findings.comparisons[0], "loss"), {"within seed noise (up to ±0.6085"}));
+}
+
+// The lines of a made-up run begin with {"step":N,"tokens":N000, and every fourth of its 40 has a validation.
+class DamagedLog : public Report {
+ protected:
+  void edit(const std::string& run, const std::string& from, const std::string& to) const {
+    std::string text = read_file(dir / run / "metrics.jsonl", 1 << 20);
+    dir.write(run + "/metrics.jsonl", text.replace(text.rfind(from), from.size(), to));
+  }
+  void cut_before(const std::string& run, const std::string& part) const {
+    const std::string text = read_file(dir / run / "metrics.jsonl", 1 << 20);
+    dir.write(run + "/metrics.jsonl", text.substr(0, text.rfind(part)));
+  }
+
+  std::string warnings;
+  ScopedWarningHandler handler{[this](const std::string& message) { warnings += message + "\n"; }};
+};
+
+TEST_F(DamagedLog, CostsOnlyItsDamagedLines) {
+  write_run(dir / "run", {.loss = 2.25});
+  edit("run", R"("step":1,)", R"("step":9,)");
+  edit("run", R"("step":13,)", R"("step":33,)");  // two in a row that agree with each other
+  edit("run", R"("step":14,)", R"("step":34,)");
+  edit("run", R"("tokens":21000,)", R"("tokens":61000,)");
+  edit("run", R"("step":27,)", R"("step":17,)");
+  edit("run", R"({"step":30,)", std::string(11, '\0'));
+  compare();
+  EXPECT_EQ(column("loss"), "2.2500");
+  EXPECT_EQ(all.runs[0].metrics.damaged_lines, 6);
+  std::vector<int> lost;
+  for (int step = 1; step <= 40; ++step) {
+    if (std::ranges::count(all.runs[0].metrics.training, 1000 * step, &CurvePoint::tokens) == 0) lost.push_back(step);
+  }
+  EXPECT_EQ(lost, (std::vector{1, 13, 14, 21, 27, 30}));
+}
+
+TEST_F(DamagedLog, NeverLetsAnotherLossPassForTheLast) {
+  for (const char* name : {"cut", "digit", "empty", "sound"}) write_run(dir / name, {.loss = 2.25});
+  cut_before("cut", R"({"step":37,)");
+  edit("digit", R"("val_loss":2.25)", R"("val_loss":2,25)");
+  dir.write("empty/metrics.jsonl", "");
+  compare();
+  EXPECT_TRUE(all.ranks_by_validation);
+  EXPECT_EQ(column("loss"), "2.2500|unknown|unknown|unknown");
+  EXPECT_TRUE(mentions(warnings, {"cut: metrics.jsonl lacks", "digit: metrics.jsonl lacks", "empty: metrics.jsonl"}));
+}
+
+TEST_F(DamagedLog, GivesNoFinalTrainingLossFromPartOfTheEnd) {
+  write_run(dir / "run", {.steps = 500, .validates = false});
+  write_run(dir / "sound", {.steps = 500, .validates = false});
+  cut_before("run", R"({"step":495,)");
+  compare();
+  EXPECT_TRUE(column("loss").ends_with("|unknown"));
+}
+
+TEST_F(DamagedLog, OfATrialLeavesItsRecordedLossAndItsSpeedUp) {
+  write_published_sweep(dir.path());
+  cut_before("trials/1", R"({"step":9,)");
+  cut_before("trials/41", R"({"step":21,)");
+  compare();
+  EXPECT_TRUE(column("speed-up", 3).starts_with("1.42×|1.33×"));
+}
+
+TEST_F(DamagedLog, OfOneSeedLeavesTheMeanCurveInPlace) {
+  write_run(dir / "a", {.loss = 2});
+  write_run(dir / "b", {.loss = 4, .seed = 2});
+  edit("a", R"({"step":8,)", "");
+  compare();
+  const Curve& curve = findings.comparisons[0].entries[0].validation;
+  ASSERT_EQ(curve.size(), 10);
+  EXPECT_DOUBLE_EQ(curve[4].loss, 3 + 1);
+  EXPECT_DOUBLE_EQ(curve[9].loss, 3);
+}
+
+// The configuration has 1000 tokens a step, and the first 10 steps took 250 each.
+TEST_F(Report, CountsTheTokensOfARunWhoseBatchHasChanged) {
+  for (const int last : {25, 40}) {
+    write_run(dir / "run", {.status = last == 40 ? "finished" : "stopped"});
+    std::ofstream log(dir / "run/metrics.jsonl");
+    for (int step = 1; step <= last; ++step) {
+      log << R"({"step":)" << step << R"(,"tokens":)" << std::max(250 * step, 1000 * step - 7500) << R"(,"loss":3})"
+          << "\n";
+    }
+    log.close();
+    compare();
+    EXPECT_EQ(all.runs[0].budget, 32500);
+    EXPECT_EQ(all.runs[0].metrics.damaged_lines, 0);
+    EXPECT_EQ(all.runs[0].metrics.step, last);
+  }
+}
+
+// At the configuration's batch the budget is 40 steps, but the 100 that it took had 400 tokens each.
+TEST_F(DamagedLog, UnderATokenBudgetEndsWhereTheTokensDo) {
+  for (const auto& [name, last] : {std::pair{"cut", 40}, std::pair{"whole", 100}}) {
+    write_run(dir / name, {});
+    std::string config = read_file(dir / name / "config.yaml", 1 << 20);
+    std::ofstream(dir / name / "config.yaml") << config.replace(config.find("steps: 40"), 9, "tokens: 40000");
+    std::ofstream log(dir / name / "metrics.jsonl");
+    for (int step = 1; step <= last; ++step) {
+      log << R"({"step":)" << step << R"(,"tokens":)" << 400 * step << R"(,"val_loss":)" << 200.0 / step << "}\n";
+    }
+  }
+  compare();
+  EXPECT_EQ(column("loss"), "2.0000|unknown");
 }
 
 TEST_F(Report, GivesThePublishedSpeedUpsForThePublishedLosses) {

@@ -46,12 +46,22 @@ TEST(SpeedUp, RecoversAnExactLawInAnyUnit) {
   EXPECT_NEAR(token_speed_up(law, {2e9, loss_at(5e9)}).value.value(), 2.5, 1e-4);
 }
 
+// These lie on 6 D^-0.05 - 2. With c = 0 they are close to the power law through the two ends.
+TEST(SpeedUp, HasNoNegativeFloor) {
+  const auto loss_at = [](double tokens) { return 6 * std::pow(tokens, -0.05) - 2; };
+  const ScalingLaw law = fit_scaling_law({{1, loss_at(1)}, {2, loss_at(2)}, {4, loss_at(4)}}).value.value();
+  EXPECT_EQ(law.c, 0);
+  EXPECT_NEAR(law.a, 4, 2e-3);
+  EXPECT_NEAR(law.b, std::log(loss_at(1) / loss_at(4)) / std::log(4), 1e-4);
+}
+
 TEST(SpeedUp, RefusesAFitThatTheLossesCannotCarry) {
   const auto refusal = [](const std::vector<BudgetLoss>& points) { return fit_scaling_law(points).refusal; };
   EXPECT_TRUE(mentions(refusal({{1, 3.5}, {2, 3.4}}), {"3 or more", "has 2"}));
   EXPECT_TRUE(mentions(refusal({{10, 3.5}, {11, 3.4}, {12, 3.35}}), {"factor of 2"}));
   EXPECT_TRUE(mentions(refusal({{1, 3.5}, {2, 3.4}, {4, 3.41}}), {"does not fall from 2 to 4"}));
-  EXPECT_TRUE(mentions(refusal({{1, 3.5}, {2, 3.45}, {4, 3.2}}), {"do not level off"}));
+  EXPECT_TRUE(mentions(refusal({{1, 3.5}, {2, 3.45}, {4, 3.2}}), {"misses its own loss"}));
+  EXPECT_TRUE(mentions(refusal({{1, 3.5}, {2, 3.499}, {4, 3.498}}), {"do not level off"}));
   EXPECT_TRUE(mentions(refusal({{1, 3.9}, {2, 3.5}, {4, 3.49}, {8, 3.3}, {16, 3.29}}), {"misses its own loss"}));
 }
 
@@ -64,20 +74,17 @@ TEST(SpeedUp, RefusesToExtrapolateFar) {
 
 // Each side has a standard deviation of 1, so the limit is t(4) sqrt(2/3) = 2.776 x 0.8165 = 2.267.
 TEST(SeedNoise, EqualSpreadsGiveStudentsTest) {
-  EXPECT_TRUE(is_within_noise({-1, 0, 1}, {1.26, 2.26, 3.26}, {}));
-  EXPECT_FALSE(is_within_noise({-1, 0, 1}, {1.28, 2.28, 3.28}, {}));
+  EXPECT_NEAR(margin_of_difference({-1, 0, 1}, {4, 5, 6}, {}), 2.267, 1e-3);
 }
 
 // Only one side varies, which leaves it 2 degrees of freedom: t(2) sqrt(1/3) = 4.303 x 0.5774 = 2.484.
 TEST(SeedNoise, UnequalSpreadsCostDegreesOfFreedom) {
-  EXPECT_TRUE(is_within_noise({-1, 0, 1}, {2.48, 2.48, 2.48}, {}));
-  EXPECT_FALSE(is_within_noise({-1, 0, 1}, {2.49, 2.49, 2.49}, {}));
+  EXPECT_NEAR(margin_of_difference({-1, 0, 1}, {2, 2, 2}, {}), 2.484, 1e-3);
 }
 
 // t(20) sqrt(2) = 2.086 x 1.4142 = 2.950.
 TEST(SeedNoise, SingleSeedsBorrowTheNoiseOfOthers) {
-  EXPECT_TRUE(is_within_noise({0}, {2.94}, {1, 20}));
-  EXPECT_FALSE(is_within_noise({0}, {2.96}, {1, 20}));
+  EXPECT_NEAR(margin_of_difference({0}, {7}, {1, 20}), 2.950, 2e-3);
   const Noise pooled = pooled_noise({{0, 2}, {5}, {10, 13, 16}}).value();
   EXPECT_DOUBLE_EQ(pooled.variance, (2.0 + 18) / 3);
   EXPECT_EQ(pooled.degrees_of_freedom, 3);

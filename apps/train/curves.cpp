@@ -1,8 +1,10 @@
-#include "apps/report/curves.h"
+#include "apps/train/curves.h"
 
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <deque>
+#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "apps/train/metrics_line.h"
@@ -70,7 +72,7 @@ class Bins {
 };
 
 struct Step {
-  std::optional<double> step, tokens, loss, val_loss, step_ms, optimizer_ms, peak_memory_bytes;
+  std::optional<double> step{}, tokens{}, loss{}, val_loss{}, step_ms{}, optimizer_ms{}, peak_memory_bytes{};
 
   std::optional<double>* field(std::string_view key) {
     if (key == "step") return &step;
@@ -94,6 +96,50 @@ Step parse_step(std::string_view line) {
 
 bool is_amount(std::optional<double> value) { return value && *value >= 0 && *value < 9e18; }
 
+// Passes on the lines whose steps and tokens ascend. A line that jumps ahead may follow a gap, or have a damaged
+// number, so the next few lines vote on each.
+class AscendingSteps {
+ public:
+  explicit AscendingSteps(FunctionRef<void(const Step&)> accept) : accept_(accept) {}
+
+  void add(const Step& step) {
+    waiting_.push_back(step);
+    if (waiting_.size() > kVoters) decide();
+  }
+
+  // Returns how many lines were left out.
+  int64_t finish() {
+    while (!waiting_.empty()) decide();
+    return left_out_;
+  }
+
+ private:
+  static constexpr size_t kVoters = 4;
+
+  static bool follows(const Step& next, const Step& last) { return next.step > last.step && next.tokens > last.tokens; }
+
+  void decide() {
+    const Step step = waiting_.front();
+    waiting_.pop_front();
+    int in_favour = 0;
+    int against = 0;
+    for (const Step& later : waiting_) {
+      if (follows(later, last_)) ++(follows(later, step) ? in_favour : against);
+    }
+    if (follows(step, last_) && (against == 0 || in_favour > against)) {
+      last_ = step;
+      accept_(step);
+    } else {
+      ++left_out_;
+    }
+  }
+
+  FunctionRef<void(const Step&)> accept_;
+  std::deque<Step> waiting_;
+  Step last_{.step = 0, .tokens = 0};
+  int64_t left_out_ = 0;
+};
+
 }  // namespace
 
 LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps) {
@@ -104,14 +150,7 @@ LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_st
   Mean tail;
   Mean step_ms;
   Mean optimizer_ms;
-  for_each_line(path, [&](std::string_view line, bool has_ended) {
-    const size_t end = line.find_last_not_of(" \t");
-    if (end == std::string_view::npos) return;
-    const Step step = parse_step(line);
-    if (line[end] != '}' || !is_amount(step.step) || !is_amount(step.tokens) || *step.step <= metrics.step) {
-      if (has_ended) ++metrics.damaged_lines;  // the last line may be on its way
-      return;
-    }
+  const auto accept = [&](const Step& step) {
     if (is_amount(step.step_ms)) metrics.seconds += *step.step_ms / 1e3;
     if (metrics.step > 0 && is_amount(step.step_ms)) step_ms.add(*step.step_ms);
     if (metrics.step > 0 && is_amount(step.optimizer_ms)) optimizer_ms.add(*step.optimizer_ms);
@@ -124,11 +163,28 @@ LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_st
     const double loss = step.loss.value_or(NAN);
     training.add({*step.tokens, metrics.seconds, loss});
     if (metrics.step > tail_begin && std::isfinite(loss)) tail.add(loss);
+    metrics.ends_in_validation = step.val_loss.has_value();
     if (step.val_loss) {
       validation.add({*step.tokens, metrics.seconds, *step.val_loss});
       metrics.val_loss = step.val_loss;
     }
+  };
+
+  AscendingSteps steps(accept);
+  for_each_line(path, [&](std::string_view line, bool has_ended) {
+    const size_t end = line.find_last_not_of(" \t");
+    if (end == std::string_view::npos) return;
+    const Step step = parse_step(line);
+    bool is_sound =
+        line[end] == '}' && line.find('\0') == std::string_view::npos && is_amount(step.step) && is_amount(step.tokens);
+    // The full check is slow, so it is for the lines that a final loss can come from.
+    if (is_sound && (step.val_loss || *step.step > static_cast<double>(tail_begin))) {
+      is_sound = nlohmann::json::accept(line);
+    }
+    if (is_sound) return steps.add(step);
+    if (has_ended) ++metrics.damaged_lines;  // the last line may be on its way
   });
+  metrics.damaged_lines += steps.finish();
   metrics.train_loss = tail.value();
   metrics.step_ms = step_ms.value();
   metrics.optimizer_ms = optimizer_ms.value();

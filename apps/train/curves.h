@@ -22,6 +22,7 @@ struct LoggedMetrics {
   int64_t step = 0;  // the last one, as are `tokens` and `val_loss`
   int64_t tokens = 0;
   std::optional<double> val_loss;    // NaN if it was not finite
+  bool ends_in_validation = false;   // `val_loss` is that of `step`
   std::optional<double> train_loss;  // the mean over the last 2% of the planned steps
 
   double seconds = 0;
@@ -36,7 +37,7 @@ struct LoggedMetrics {
   int64_t damaged_lines = 0;
 };
 
-// A missing file is a run that has not taken a step yet.
+// A missing file is a run that has not taken a step yet. A damaged line is left out, and no other with it.
 LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps);
 
 }  // namespace lathe
