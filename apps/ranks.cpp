@@ -8,10 +8,10 @@
 
 #include "apps/train/config_file.h"
 #include "apps/version.h"
-#include "dist/cores.h"
 #include "dist/fork_ranks.h"
 #include "dist/mpi_communicator.h"
 #include "dist/nccl_communicator.h"
+#include "dist/roll_call.h"
 #include "runtime/config/yaml.h"
 #include "runtime/cuda/open.h"
 #include "runtime/file.h"
@@ -59,7 +59,6 @@ Ranks::Ranks(RankIdentity identity, bool needs_gpu)
       warnings_([this](const std::string& message) { on_warning(message); }) {
   if (!is_first()) mute_standard_output();
   if (identity_.launcher == "mpirun") ignore_terminal();  // it gives ranks one even when its own output goes to a file
-  undo_default_binding();
 }
 
 void Ranks::run(int gpus, FunctionRef<void(Ranks&)> body) {
@@ -82,7 +81,10 @@ void Ranks::run(int gpus, FunctionRef<void(Ranks&)> body) {
 Device& Ranks::join(const RunConfig& config, const fs::path& meeting_place,
                     const std::map<std::string, std::string>& arguments) {
   Device& device = open_own_device(config);
-  if (identity_.size == 1) return device;
+  if (identity_.size == 1) {
+    if (has_undone_binding_) unpin_threads();
+    return device;
+  }
 
   const bool is_gpu = device.kind() == DeviceKind::cuda;
   if (is_gpu) {
@@ -95,6 +97,7 @@ Device& Ranks::join(const RunConfig& config, const fs::path& meeting_place,
 
   const HostShare host = share_host(world());
   if (!config.train.threads && std::getenv("OMP_NUM_THREADS") == nullptr) set_thread_count(host.cores);
+  if (has_undone_binding_ || host.shares_cores) unpin_threads();
   sharing_memory_ = is_gpu ? std::vector{world().rank()} : host.ranks;
   return device;
 }
@@ -137,13 +140,18 @@ void Ranks::start_mpi_world(double timeout_s) {
 
 void Ranks::start_nccl_world(const fs::path& meeting_place, double timeout_s) {
   if (identity_.launch_id.empty()) {
-    reject("{} gives this launch no name; set LATHE_LAUNCH_ID on all ranks to one that is new", identity_.launcher);
+    reject("{} gives this launch no name; set LATHE_LAUNCH_ID on all ranks to one of its own", identity_.launcher);
   }
   std::error_code error;
   fs::create_directories(meeting_place, error);
   if (error) reject("out: cannot create {}: {}; choose another", meeting_place.string(), error.message());
   Checksum name;
   name.update(identity_.launch_id.data(), std::ssize(identity_.launch_id));
+  if (identity_.may_repeat_id) {  // the attempt before may have left its file under this name
+    const std::string attempt =
+        roll_call(meeting_place / ("ranks-" + name.hex()), identity_.rank, identity_.size, timeout_s);
+    name.update(attempt.data(), std::ssize(attempt));
+  }
   joined_ = start_nccl({identity_.rank, identity_.size, meeting_place / ("nccl-" + name.hex() + ".id"), timeout_s});
 }
 

@@ -13,6 +13,7 @@
 #include "apps/terminal.h"
 #include "apps/train/config.h"
 #include "dist/agree.h"
+#include "dist/cores.h"
 #include "dist/launcher.h"
 
 namespace lathe {
@@ -49,6 +50,7 @@ class Ranks {
 
   RankIdentity identity_;
   bool needs_gpu_;
+  bool has_undone_binding_ = undo_default_binding();
   std::unique_ptr<Communicator> joined_;
   std::vector<int> sharing_memory_{0};
   std::mutex warnings_mutex_;  // the thread that reads the data warns too

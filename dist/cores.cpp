@@ -1,41 +1,98 @@
 #include "dist/cores.h"
 
+#include <omp.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
+#include <initializer_list>
 #include <map>
+#include <set>
 #include <string>
+#include <string_view>
 
 #include "dist/agree.h"
+#include "dist/process_info.h"
 #include "runtime/host/parallel.h"
 
 namespace lathe {
 namespace {
 
-// mpirun passes its options on to the ranks as these.
-constexpr std::array kBindingOptions = {"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_bind_to_core",
-                                        "OMPI_MCA_hwloc_base_cpu_set",        "OMPI_MCA_hwloc_base_cpu_list",
-                                        "OMPI_MCA_rmaps_base_mapping_policy", "OMPI_MCA_rmaps_base_cpus_per_rank",
-                                        "OMPI_MCA_rmaps_base_cpus_per_proc",  "OMPI_MCA_orte_rankfile",
-                                        "OMPI_MCA_rmaps_rank_file_path"};
-
 bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
+
+bool has_any(std::string text, std::initializer_list<std::string_view> parts) {
+  for (char& c : text) c = c == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string::npos; });
+}
+
+// For an option or a parameter of mpirun. A mapping by node or by slot says nothing of cores, unless it counts them.
+bool asks_for_binding(const std::string& name, const std::string& value) {
+  if (has_any(name, {"map-by", "mapping-policy"})) {
+    return has_any(name + value,
+                   {"pe=", "pe-list", "rankfile", "hwthread", "core", "cache", "numa", "socket", "package"});
+  }
+  return name == "-rf" ||
+         has_any(name, {"bind-to", "binding-policy", "cpu-set", "cpu-list", "cpus-per", "rankfile", "rank-file"});
+}
+
+// Open MPI 4 passes its options on as variables. Open MPI 5 keeps them, and its variables too, to itself.
+bool is_binding_asked_for(const ProcessInfo& launcher) {
+  std::vector<std::string> variables = launcher.environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
+  for (const std::string& text : variables) {
+    if (!text.starts_with("OMPI_MCA_") && !text.starts_with("PRTE_MCA_")) continue;
+    const size_t equals = text.find('=');
+    if (asks_for_binding(text.substr(0, equals), text.substr(equals + 1))) return true;
+  }
+  const std::vector<std::string>& command = launcher.command;
+  for (size_t i = 1; i + 1 < command.size(); ++i) {
+    const std::string& word = command[i];
+    if (word.ends_with("taskset") || word.ends_with("numactl")) return true;
+    if ((word.starts_with('-') || command[i - 1].ends_with("mca")) && asks_for_binding(word, command[i + 1]))
+      return true;
+  }
+  return false;
+}
 
 // Open MPI's process on this host, which may have started us through a script. 0 if there is none.
 pid_t launching_process() {
   for (pid_t process = getppid(); process > 0;) {
-    std::ifstream status("/proc/" + std::to_string(process) + "/status");
-    std::string word;
-    status >> word >> word;  // "Name:" and the name
-    if (word.starts_with("mpirun") || word.starts_with("mpiexec") || word.starts_with("orte")) return process;
-    while (status >> word && word != "PPid:") continue;
-    if (!(status >> process)) break;
+    const ProcessInfo info = process_info(process);
+    for (const char* name : {"mpirun", "mpiexec", "orte", "prte"}) {
+      if (info.name.starts_with(name)) return process;
+    }
+    process = info.parent;
   }
   return 0;
+}
+
+// The calling thread may be pinned to one of OpenMP's places, and then the others count too.
+cpu_set_t own_cores() {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof(cores), &cores);
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> list(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, list.data());
+    for (const int core : list) CPU_SET(core, &cores);
+  }
+  return cores;
+}
+
+// Which may have several hardware threads.
+bool is_one_core(const cpu_set_t& cores) {
+  std::set<std::string> siblings;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (!CPU_ISSET(core, &cores)) continue;
+    std::string list = std::to_string(core);
+    std::ifstream("/sys/devices/system/cpu/cpu" + list + "/topology/thread_siblings_list") >> list;
+    siblings.insert(list);
+  }
+  return siblings.size() == 1;
 }
 
 struct Seat {
@@ -53,22 +110,38 @@ struct Seat {
 
 }  // namespace
 
-void undo_default_binding() {
-  if (!is_set("OMPI_MCA_orte_bound_at_launch") || std::ranges::any_of(kBindingOptions, is_set)) return;
-  const char* ranks = std::getenv("OMPI_COMM_WORLD_SIZE");
-  if (ranks == nullptr || std::strtol(ranks, nullptr, 10) > 2) return;  // more get a socket each, which suits us
-  const pid_t launcher = launching_process();
-  cpu_set_t cores;
-  if (launcher == 0 || sched_getaffinity(launcher, sizeof(cores), &cores) != 0) return;
-  // OpenMP counted the cores when the program was loaded.
-  if (sched_setaffinity(0, sizeof(cores), &cores) == 0 && !is_set("OMP_NUM_THREADS"))
-    set_thread_count(CPU_COUNT(&cores));
+bool undo_default_binding() {
+  if (!is_set("OMPI_MCA_orte_bound_at_launch") && !is_set("PRTE_LAUNCHED")) return false;
+  const char* ranks_here = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+  const pid_t process = launching_process();
+  cpu_set_t all;
+  if (ranks_here == nullptr || process == 0 || sched_getaffinity(process, sizeof(all), &all) != 0) return false;
+  const cpu_set_t mine = own_cores();
+  if (std::strtod(ranks_here, nullptr) * CPU_COUNT(&mine) >= CPU_COUNT(&all)) return false;  // none need be idle
+
+  const ProcessInfo launcher = process_info(process);
+  if (is_binding_asked_for(launcher)) return false;
+  // On the other hosts, Open MPI 5's daemon does not show the options. More than a core may well have been asked for.
+  if (launcher.name == "prted" && !is_one_core(mine)) return false;
+  if (sched_setaffinity(0, sizeof(all), &all) != 0) return false;
+  if (!is_set("OMP_NUM_THREADS")) set_thread_count(CPU_COUNT(&all));  // OpenMP counted them when it was loaded
+  return true;
+}
+
+void unpin_threads() {
+  if (omp_get_num_places() == 0) return;
+  const cpu_set_t cores = own_cores();
+  parallel_for(thread_count(), [](int64_t /*task*/, int /*thread*/) {});  // a thread is pinned when it is started
+  std::error_code hidden;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", hidden)) {
+    sched_setaffinity(std::stoi(thread.path().filename()), sizeof(cores), &cores);
+  }
 }
 
 HostShare share_host(Communicator& world) {
   Seat mine;
   gethostname(mine.host.data(), mine.host.size() - 1);
-  sched_getaffinity(0, sizeof(mine.cores), &mine.cores);
+  mine.cores = own_cores();
   const std::vector<Seat> seats = gather_values(world, mine);
 
   HostShare share;
@@ -79,6 +152,7 @@ HostShare share_host(Communicator& world) {
     on_host.push_back(seats[rank].core_list());
   }
   share.cores = fair_core_count(mine.core_list(), on_host);
+  share.shares_cores = share.cores < CPU_COUNT(&mine.cores);
   return share;
 }
 

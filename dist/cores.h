@@ -7,13 +7,19 @@
 
 namespace lathe {
 
-// Open MPI binds each of one or two ranks to a single core unless it is told how to bind. This undoes that default,
-// and keeps any binding that was asked for. Call it before threads are started.
-void undo_default_binding();
+// Unless told how to bind, Open MPI gives each rank one core or one socket, however many then stay idle. This undoes
+// such a default, and keeps any binding that was asked for. Call it before threads are started. True if it did so.
+bool undo_default_binding();
+
+// With OMP_PROC_BIND or OMP_PLACES, OpenMP pins its threads to the first cores that the process had when it was loaded,
+// as if it were alone. This lets every thread, and so every child, use all the process's cores. Call it once the
+// thread count is settled.
+void unpin_threads();
 
 struct HostShare {
-  std::vector<int> ranks;  // on this host, this one included
-  int cores = 1;           // this rank's part of them
+  std::vector<int> ranks;     // on this host, this one included
+  int cores = 1;              // this rank's part of them
+  bool shares_cores = false;  // others may run on the same
 };
 
 // Collective.

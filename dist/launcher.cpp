@@ -1,5 +1,7 @@
 #include "dist/launcher.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <charconv>
 #include <cstdio>
@@ -9,6 +11,7 @@
 #include <sstream>
 #include <string_view>
 
+#include "dist/process_info.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -85,16 +88,30 @@ std::string slurm_step() {
   return text_of("SLURM_STEP_ID").empty() ? "" : joined({"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"});
 }
 
+// Of `srun -n4 --pty bash` only task 0 lives on, and what is typed there is no rank. Batch jobs and steps that are
+// started from that shell inherit its variables, but only in a step is the task a child of that step's daemon.
+bool is_under_slurm_shell() {
+  if (text_of("SLURM_PTY_PORT").empty() || number_of("SLURM_PROCID") != 0) return false;
+  const pid_t task_id = number_of("SLURM_TASK_PID").value_or(0);
+  if (task_id == getpid()) return false;
+  const ProcessInfo task = process_info(task_id);
+  if (task.reads_terminal) return true;
+  const std::vector<std::string> daemon = process_info(task.parent).command;
+  if (daemon.empty()) return isatty(STDIN_FILENO) != 0;  // hidden, as from a container
+  return !daemon[0].starts_with(fmt::format("slurmstepd: [{}.{}]", text_of("SLURM_JOB_ID"), text_of("SLURM_STEP_ID")));
+}
+
 // Without --rdzv-id the run's id is "none". One host's ranks still share a temporary folder of a random name.
+// TORCHELASTIC_RESTART_COUNT is of no use: each host counts only the failures of its own ranks.
 std::string torchrun_launch(bool is_on_one_host) {
   std::string id = text_of("TORCHELASTIC_RUN_ID") == "none" ? "" : joined({"TORCHELASTIC_RUN_ID"});
   id += slurm_step();
   if (is_on_one_host) id += std::filesystem::path(text_of("TORCHELASTIC_ERROR_FILE")).parent_path().parent_path();
-  return id.empty() ? "" : id + joined({"TORCHELASTIC_RESTART_COUNT"});
+  return id;
 }
 
 std::string launch_id(Family family, bool is_on_one_host) {
-  if (!text_of("LATHE_LAUNCH_ID").empty()) return joined({"LATHE_LAUNCH_ID", "TORCHELASTIC_RESTART_COUNT"});
+  if (!text_of("LATHE_LAUNCH_ID").empty()) return text_of("LATHE_LAUNCH_ID");
   if (family == Family::torchrun) return torchrun_launch(is_on_one_host);
   if (family == Family::slurm) return slurm_step();
   return joined({"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"});  // the second is a random key
@@ -115,6 +132,7 @@ RankIdentity read_identity(const Launcher& launcher) {
   identity.local_rank = number_of(launcher.local_rank);
   identity.local_size = launcher.family == Family::slurm ? slurm_tasks_here() : number_of(launcher.local_size);
   identity.launch_id = launch_id(launcher.family, identity.local_size == identity.size);
+  identity.may_repeat_id = launcher.family == Family::torchrun || !text_of("LATHE_LAUNCH_ID").empty();
   return identity;
 }
 
@@ -122,7 +140,9 @@ RankIdentity read_identity(const Launcher& launcher) {
 
 RankIdentity identity_from_launcher() {
   for (const Launcher& launcher : kLaunchers) {
-    if (!text_of(launcher.sign).empty()) return read_identity(launcher);
+    if (text_of(launcher.sign).empty()) continue;
+    const bool may_be_sruns = launcher.family == Family::slurm || std::string_view(launcher.sign) == "PMI_SIZE";
+    if (!may_be_sruns || !is_under_slurm_shell()) return read_identity(launcher);
   }
   for (const char* rank : {"PMIX_RANK", "SLURM_PROCID"}) {
     if (number_of(rank).value_or(0) == 0) continue;

@@ -13,8 +13,9 @@ struct RankIdentity {
   std::optional<int> local_size = 1;
   std::string launcher{};   // "mpirun"; empty if there is none
   std::string evidence{};   // "OMPI_COMM_WORLD_SIZE=4"
-  std::string launch_id{};  // the same on all ranks, and on no other launch; empty if the launcher has none
+  std::string launch_id{};  // the same on all ranks; empty if the launcher has none
   bool may_have_mpi = false;
+  bool may_repeat_id = false;  // a restart, or a later launch, may have the same launch_id
 };
 
 // From the environment. Where launchers nest, as in `srun torchrun`, the innermost counts. Throws InputError for

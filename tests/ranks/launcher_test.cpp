@@ -1,13 +1,16 @@
 #include "dist/launcher.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <utility>
 
 #include "dist/cores.h"
 #include "dist/fork_ranks.h"
+#include "dist/roll_call.h"
 #include "runtime/error.h"
 #include "tests/apps/workspace.h"
 
@@ -73,6 +76,39 @@ TEST(Launcher, ALaunchsIdIsSharedByItsRanksAndByNoOtherLaunch) {
   EXPECT_NE(on_one_host("/a/attempt_0/0"), on_one_host("/b/attempt_0/0"));
 }
 
+TEST(Launcher, TorchrunsHostsAgreeOnTheIdHoweverOftenEachHasRestarted) {
+  for (const char* name : {"TORCHELASTIC_RUN_ID=job", "LATHE_LAUNCH_ID=mine"}) {
+    const RankIdentity restarted = identity_under(Words{name, "TORCHELASTIC_RESTART_COUNT=2"} + torchrun());
+    EXPECT_EQ(restarted.launch_id, identity_under(Words{name, "TORCHELASTIC_RESTART_COUNT=0"} + torchrun()).launch_id);
+    EXPECT_TRUE(restarted.may_repeat_id);
+  }
+}
+
+TEST(RollCall, GivesEachAttemptANewNameWhateverTheLastHasLeft) {
+  const TempDir dir;
+  const std::string stale = "0123456789abcdef";
+  dir.write("ranks.1.aaaa", stale);
+  dir.write("ranks.2.bbbb", "");
+  const auto attempt = [&] {
+    std::vector<std::future<std::string>> others;
+    for (const int rank : {1, 2})
+      others.push_back(std::async(std::launch::async, roll_call, dir / "ranks", rank, 3, 600));
+    const std::string name = roll_call(dir / "ranks", 0, 3, 600);
+    for (std::future<std::string>& other : others) EXPECT_EQ(other.get(), name);
+    EXPECT_NE(name, stale);
+    return name;
+  };
+  EXPECT_NE(attempt(), attempt());
+  EXPECT_TRUE(std::filesystem::is_empty(dir.path()));
+}
+
+TEST(RollCall, TakesNoDeadRankForPresent) {
+  const TempDir dir;
+  dir.write("ranks.1.aaaa", "");
+  EXPECT_THROW(roll_call(dir / "ranks", 0, 2, 0.1), std::runtime_error);
+  EXPECT_THROW(roll_call(dir / "ranks", 1, 2, 0.1), std::runtime_error);
+}
+
 TEST(Cores, EachIsSplitAmongTheRanksThatMayUseIt) {
   const std::vector<int> all = {0, 1, 2, 3, 4, 5};
   const std::vector<int> low = {0, 1, 2};
@@ -112,6 +148,54 @@ TEST_F(Launching, GpusNeedsGpusAndNoOtherLauncher) {
 
 TEST_F(Launching, CpuRanksNeedMpi) {
   EXPECT_TRUE(fails(2, train({}, {.environment = Words{"RANK=0"} + torchrun()}), {"torchrun", "mpirun -np 4"}));
+}
+
+// A daemon with that title starts a task, which is a script that runs lathe.
+TEST_F(Launching, WhatIsStartedFromASlurmShellIsARankOnlyInAStepOfItsOwn) {
+  dir.write("task.sh", "export SLURM_TASK_PID=$$\n$how \"$@\"\nexit");
+  dir.write("daemon.sh", "sh task.sh \"$@\" </dev/null\nexit");
+  const auto status_under = [&](const std::string& step, const Words& variables = {}) {
+    const Words shell = {"SLURM_PTY_PORT=40001", "SLURM_PROCID=0", "PMI_SIZE=20", "PMI_RANK=0"};
+    const Words daemon = {"bash", "-c", "exec -a 'slurmstepd: [" + step + R"(]' bash daemon.sh "$@")", "-"};
+    return lathe({"plan", "tiny.yaml"}, {.environment = variables + shell + srun(), .launcher = daemon}).status;
+  };
+  EXPECT_EQ(status_under("124.batch"), 0);
+  EXPECT_EQ(status_under("123.0"), 2);
+  EXPECT_EQ(status_under("124.batch", {"how=exec"}), 2);
+  EXPECT_EQ(status_under("124.batch", {"SLURM_PROCID=3"}), 2);
+}
+
+// As Open MPI 5 does it: the launcher's options show only in its own command.
+TEST_F(Launching, OnlyABindingThatWasAskedForIsKept) {
+  cpu_set_t cores;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(cores), &cores), 0);
+  if (CPU_COUNT(&cores) < 2) GTEST_SKIP() << "this needs two cores";
+  dir.write("mpirun.sh", R"(printf prterun >/proc/$$/comm; unset OMP_NUM_THREADS PRTE_MCA_hwloc_default_binding_policy
+    while [ "$1" != -- ]; do shift; done; shift
+    env PRTE_LAUNCHED=1 OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_LOCAL_SIZE=1 sh bind.sh "$@"; exit)");
+  dir.write("bind.sh", "exec taskset -c " + std::to_string(sched_getcpu()) + R"( "$@")");
+  const auto is_kept = [&](const Words& options, const Words& variables = {}) {
+    const Outcome outcome =
+        train({"--restart", "train.steps=2"},
+              {.environment = variables, .launcher = Words{"sh", "mpirun.sh"} + options + Words{"--"}});
+    EXPECT_TRUE(succeeds(outcome));
+    return outcome.out.find(", 1 thread") != std::string::npos;
+  };
+  EXPECT_FALSE(is_kept({"--report-bindings", "--map-by", "node"}));
+  EXPECT_TRUE(is_kept({"--bind-to", "core"}));
+  EXPECT_TRUE(is_kept({"--map-by", "slot:PE=1"}));
+  EXPECT_TRUE(is_kept({"--prtemca", "hwloc_default_binding_policy", "core"}));
+  EXPECT_TRUE(is_kept({}, {"PRTE_MCA_hwloc_default_binding_policy=core"}));
+}
+
+TEST_F(Launching, AStopFileStopsARunOnce) {
+  const Words endless = {"train.steps=4e6", "train.checkpoint_every=0", "train.eval_every=0"};
+  Process process = start_training(endless);
+  ASSERT_TRUE(process.wait_until([&] { return count_lines("run/metrics.jsonl") > 2; }));
+  dir.write("run/lathe.stop", "");
+  EXPECT_TRUE(succeeds(process.wait()));
+  EXPECT_EQ(read("run/status"), "stopped\n");
+  EXPECT_FALSE(exists("run/lathe.stop"));
 }
 
 TEST_F(Launching, OtherCommandsRunInOneProcess) {
