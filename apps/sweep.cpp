@@ -8,6 +8,7 @@
 #include "apps/sweep/runner.h"
 #include "apps/terminal.h"
 #include "apps/train/signals.h"
+#include "dist/cores.h"
 #include "dist/launcher.h"
 #include "runtime/file_lock.h"
 #include "runtime/require.h"
@@ -86,17 +87,18 @@ class SweepCommand final : public Command {
     Planner planner(config, !dry_run_);
     if (dry_run_) {
       planner.take_over_record(retry_);
-      print_raw(describe_forecast(config, planner));
+      print_raw(SafeText().feed(describe_forecast(config, planner)));
       return require_output_written();
     }
 
+    unpin_threads();  // trials would inherit this thread's one core
     Runner runner(config, planner);
     const FileLock lock = lock_folder(config.out);
     planner.take_over_record(retry_);
     survive_failed_writes();
     catch_stop_signals();
     catch_stop_request();
-    print_raw(labelled("out", config.out.string() + ", on which `lathe report` works at any time"));
+    print_raw(SafeText().feed(labelled("out", config.out.string() + ", on which `lathe report` works at any time")));
     const SweepRecord record = runner.run();
     if (!record.is_complete) {
       return print_line(fmt::format("stopped by {}. Run the same command to continue", stop_signal()));

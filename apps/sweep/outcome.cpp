@@ -2,18 +2,21 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <cstring>
 #include <limits>
 
-#include "apps/sweep/axis.h"
+#include "apps/train/curves.h"
 #include "apps/train/run_folder.h"
-#include "apps/train/step_log.h"
 #include "runtime/lines.h"
+#include "runtime/log.h"
 
 namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kLostResult = "metrics.jsonl lacks the validation loss of the last step";
 
 // Of the last start in the log: lathe's own error if there is one, and otherwise the last line.
 std::string last_words(const fs::path& folder) {
@@ -33,31 +36,37 @@ std::string last_words(const fs::path& folder) {
   return (error.empty() ? last : error).substr(0, kMaxLength);
 }
 
-// Absent if it is missing, or null as when it is not finite.
-std::optional<double> validation_loss(const std::string& line) {
-  constexpr std::string_view kKey = R"("val_loss":)";
-  const size_t key = line.find(kKey);
-  if (key == std::string::npos) return std::nullopt;
-  const size_t begin = key + kKey.size();
-  return number_in(ConfigNode::scalar(line.substr(begin, line.find_first_of(",}", begin) - begin)));
-}
-
 }  // namespace
 
 bool read_result(const fs::path& folder, TrialRecord& trial) {
   const RunFolder run(folder);
   const bool has_diverged = run.has_status(RunStatus::diverged);
   if (!has_diverged && !run.has_status(RunStatus::finished)) return false;
-  const StepLog::Tail last = StepLog::find_tail(run.metrics_path(), std::numeric_limits<int64_t>::max());
-  trial.loss = has_diverged ? std::nullopt : validation_loss(last.text);
-  trial.state = trial.loss ? TrialState::finished : TrialState::diverged;
-  trial.cause = trial.loss ? ""
-                           : fmt::format("the {} is not finite at step {}",
-                                         has_diverged ? "gradient" : "validation loss", last.step);
+  // No training loss is wanted, so the planned steps are put out of reach.
+  const LoggedMetrics log = read_metrics(run.metrics_path(), std::numeric_limits<int64_t>::max());
+  if (!has_diverged && (log.tokens < trial.tokens || !log.ends_in_validation)) return false;
+
+  const bool loss_is_not_finite = log.ends_in_validation && !std::isfinite(*log.val_loss);
+  const bool is_sound = !has_diverged && !loss_is_not_finite;
+  trial.state = is_sound ? TrialState::finished : TrialState::diverged;
+  trial.loss = is_sound ? log.val_loss : std::nullopt;
+  trial.cause = is_sound ? ""
+                         : fmt::format("{} is not finite at step {}",
+                                       loss_is_not_finite ? "the validation loss" : "a gradient or a weight", log.step);
   return true;
 }
 
+void set_aside_if_result_is_lost(const fs::path& folder) {
+  if (!RunFolder(folder).has_status(RunStatus::finished)) return;
+  fs::path aside = folder.string() + ".damaged";
+  for (int copy = 2; fs::exists(aside); ++copy) aside = fmt::format("{}.damaged{}", folder.string(), copy);
+  fs::rename(folder, aside);
+  warn(fmt::format("{}: {}, so the trial runs again; what it left is now in {}", folder.string(), kLostResult,
+                   aside.string()));
+}
+
 std::string cause_of_failure(const fs::path& folder, const ProcessEnd& end) {
+  if (RunFolder(folder).has_status(RunStatus::finished)) return kLostResult;
   if (end.signal != 0) return fmt::format("killed by signal {} ({})", end.signal, strsignal(end.signal));
   const std::string words = last_words(folder);
   return fmt::format("exit status {}{}{}{}", end.status, end.status == 0 ? " before the run had finished" : "",

@@ -47,6 +47,16 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words) {
   _exit(kCannotRun);
 }
 
+[[noreturn]] void outlive(pid_t parent, const char* file) {
+  setpgid(0, 0);
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, nullptr);
+  prctl(PR_SET_PDEATHSIG, SIGHUP);
+  while (getppid() == parent) sigwaitinfo(&all, nullptr);
+  _exit(open(file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) < 0 ? 1 : 0);
+}
+
 double seconds_in(const timeval& time) {
   return static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_usec);
 }
@@ -77,12 +87,12 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command,
 
 ChildProcess::~ChildProcess() {
   if (id_ == 0) return;
-  request_stop();
+  request_stop(SIGUSR1);
   waitpid(id_, nullptr, 0);
 }
 
-void ChildProcess::request_stop() {
-  if (id_ != 0 && !is_stopping_) kill(-id_, SIGUSR1);
+void ChildProcess::request_stop(int signal) {
+  if (id_ != 0 && !is_stopping_) kill(-id_, signal);
   is_stopping_ = true;
 }
 
@@ -95,6 +105,18 @@ std::optional<ProcessEnd> ChildProcess::poll() {
   if (ended < 0) throw std::system_error(errno, std::generic_category(), "cannot wait for a trial");
   return ProcessEnd{WIFEXITED(status) ? WEXITSTATUS(status) : 0, WIFSIGNALED(status) ? WTERMSIG(status) : 0,
                     age_.seconds(), seconds_in(usage.ru_utime) + seconds_in(usage.ru_stime)};
+}
+
+DeathNotice::DeathNotice(const fs::path& file) {
+  const pid_t parent = getpid();
+  id_ = fork();
+  if (id_ == 0) outlive(parent, file.c_str());
+  if (id_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
+}
+
+DeathNotice::~DeathNotice() {
+  kill(id_, SIGKILL);
+  waitpid(id_, nullptr, 0);
 }
 
 std::optional<fs::path> find_program(const std::string& name) {

@@ -25,13 +25,13 @@ class ChildProcess {
   // `command[0]` is a path. The child's output is appended to `log`. It gets SIGTERM if this process dies.
   ChildProcess(const std::vector<std::string>& command, const std::map<std::string, std::string>& environment,
                const std::filesystem::path& log);
-  // Asks for a stop, and waits.
+  // Sends SIGUSR1, on which `lathe train` saves and stops, and waits.
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
-  // Sends SIGUSR1, once: `lathe train` saves and stops on it, and mpirun and srun pass it on.
-  void request_stop();
+  // Signals its group, the first time that it is called.
+  void request_stop(int signal);
   // Does not wait. Returns the end once.
   std::optional<ProcessEnd> poll();
 
@@ -39,6 +39,18 @@ class ChildProcess {
   pid_t id_ = 0;
   bool is_stopping_ = false;
   Stopwatch age_;
+};
+
+// A process that creates `file` if this one is killed while the object lives.
+class DeathNotice {
+ public:
+  explicit DeathNotice(const std::filesystem::path& file);
+  ~DeathNotice();
+  DeathNotice(const DeathNotice&) = delete;
+  DeathNotice& operator=(const DeathNotice&) = delete;
+
+ private:
+  pid_t id_ = 0;
 };
 
 // The executable that a shell would run for `name`, if any.

@@ -68,9 +68,10 @@ SweepRecord Runner::run() {
   const auto to_run = std::ssize(waiting_trials(planner_.forecast()));
   slots_ = make_slots(config_, to_run);
   jobs_.resize(slots_.size());
-  print_raw(labelled("trials", fmt::format("{} have ended, and at least {} are to run, {}",
-                                           std::ranges::count_if(plan.record.trials, &TrialRecord::has_ended), to_run,
-                                           describe(slots_, config_.placement))));
+  print_raw(
+      SafeText().feed(labelled("trials", fmt::format("{} have ended, and at least {} are to run, {}",
+                                                     std::ranges::count_if(plan.record.trials, &TrialRecord::has_ended),
+                                                     to_run, describe(slots_, config_.placement)))));
   if (const size_t retired = plan.record.retired.size(); retired > 0) {
     print_raw(labelled("retired", fmt::format("{} of the earlier trials; their folders stay", retired)));
   }
@@ -93,9 +94,13 @@ bool Runner::start_trials(const SweepPlan& plan) {
   for (Trial* trial : waiting_trials(plan)) {
     const auto free = std::ranges::find(jobs_, nullptr, &Job::trial);
     if (free == jobs_.end()) break;
-    has_changed = true;
     const fs::path folder = config_.out / trial->record.folder;
     require_own_folder(folder, trial->record);
+    if (is_training(folder)) {  // still, after its sweep was killed
+      warn(fmt::format("another process is training {}; waiting until it has gone", folder.string()));
+      continue;
+    }
+    has_changed = true;
     if (read_result(folder, trial->record)) {  // it ended after its sweep was killed
       conclude(*trial, plan);
     } else {
@@ -107,6 +112,7 @@ bool Runner::start_trials(const SweepPlan& plan) {
 
 void Runner::start(Trial& trial, size_t slot) {
   const fs::path folder = config_.out / trial.record.folder;
+  set_aside_if_result_is_lost(folder);
   fs::create_directories(folder);
   write_file_atomically(folder / kTrialConfig, to_yaml(trial.tree(config_.out)));
   std::vector<std::string> command = prefix_;
@@ -115,7 +121,7 @@ void Runner::start(Trial& trial, size_t slot) {
   remove_link(folder / kTrialLog);
   std::ofstream(folder / kTrialLog, std::ios::app) << fmt::format("{}{}\n", kLoggedCommand, fmt::join(command, " "));
 
-  auto process = std::make_unique<ChildProcess>(command, slots_[slot].environment, folder / kTrialLog);
+  auto process = std::make_unique<TrialProcess>(command, slots_[slot], folder, !config_.placement.launcher.empty());
   for (size_t other = 0; other < jobs_.size(); ++other) {
     if (jobs_[other].trial == nullptr || slots_[other].gpus != slots_[slot].gpus) continue;
     trial.record.shared_hardware = jobs_[other].trial->record.shared_hardware = true;
@@ -129,8 +135,7 @@ bool Runner::collect_trials(const SweepPlan& plan) {
   for (size_t slot = 0; slot < jobs_.size(); ++slot) {
     Job& job = jobs_[slot];
     if (job.trial == nullptr) continue;
-    if (stop_signal() != nullptr) job.process->request_stop();
-    const std::optional<ProcessEnd> end = job.process->poll();
+    const std::optional<ProcessEnd> end = job.process->poll(stop_signal() != nullptr);
     if (!end) continue;
 
     TrialRecord& record = job.trial->record;

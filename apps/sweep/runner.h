@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "apps/sweep/planner.h"
-#include "apps/sweep/process.h"
 #include "apps/sweep/slots.h"
+#include "apps/sweep/trial_process.h"
 
 namespace lathe {
 
@@ -23,7 +23,7 @@ class Runner {
  private:
   struct Job {
     Trial* trial = nullptr;  // null while the slot is free
-    std::unique_ptr<ChildProcess> process;
+    std::unique_ptr<TrialProcess> process;
   };
 
   // These return whether a trial changed its state.

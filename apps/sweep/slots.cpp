@@ -62,6 +62,7 @@ std::vector<Slot> make_slots(const Placement& placement, const Hardware& hardwar
     if (is_launched) continue;  // ranks and their cores are the launcher's business
     const int64_t ranks = placement.gpus_per_trial;
     slot.environment["OMP_NUM_THREADS"] = std::to_string(std::max<int64_t>(1, hardware.cores / (jobs * ranks)));
+    if (jobs > 1) slot.environment["OMP_PROC_BIND"] = "false";  // each would pin its threads to the same first cores
     if (ranks > 1) slot.arguments = {"--gpus", std::to_string(ranks)};
   }
   return slots;

@@ -1,7 +1,10 @@
 // `lathe sweep` as a user runs it, on trials of a few steps.
+#include <sched.h>
+
 #include <csignal>
 
 #include "apps/sweep/record.h"
+#include "apps/sweep/trial_process.h"
 #include "tests/apps/workspace.h"
 
 namespace lathe {
@@ -107,7 +110,7 @@ TEST_P(InterruptedSweep, ContinuesWithoutRedoingWork) {
   const Words settings = {"schedule.name=constant", "train.checkpoint_every=0", "train.eval_every=0"};
   Process process(dir.path(), Words{"sweep", "s.yaml"} + settings);
   ASSERT_TRUE(
-      process.wait_until([&] { return holds_sweep(dir / "out") && count_lines(folder(1) + "/metrics.jsonl") > 2; }));
+      process.wait_until([&] { return holds_sweep(dir / "out") && count_lines(folder(1) + "/metrics.jsonl") > 8; }));
   const Outcome outcome = process.stop(GetParam());
   if (GetParam() == SIGINT) {
     EXPECT_TRUE(succeeds(outcome));
@@ -127,6 +130,82 @@ TEST_P(InterruptedSweep, ContinuesWithoutRedoingWork) {
 }
 
 INSTANTIATE_TEST_SUITE_P(By, InterruptedSweep, testing::Values(SIGINT, SIGKILL));
+
+// Launchers that pass no signal on, and whose trainer does not inherit the sweep's lock.
+class DetachedTrial : public Sweep {
+ protected:
+  DetachedTrial() {
+    write("launcher: ./launch.sh, tokens: 64e6, arms: {a: {train.checkpoint_every: 0, train.eval_every: 0}}");
+  }
+  bool has_begun() const { return holds_sweep(dir / "out") && count_lines(folder(0) + "/metrics.jsonl") > 2; }
+  void expect_saved() const {
+    EXPECT_FALSE(is_training(dir / folder(0)));
+    EXPECT_EQ(read(folder(0) + "/status"), "stopped\n");
+    EXPECT_EQ(checkpoints(folder(0)), std::vector<int64_t>{count_lines(folder(0) + "/metrics.jsonl")});
+  }
+
+  static constexpr const char* kDetach = R"(exec 3>&- 4>&- 5>&-; setsid "$@" & )";
+};
+
+TEST_F(DetachedTrial, HasSavedWhenItsSweepHasStopped) {
+  for (const char* launcher : {"wait", R"(trap 'kill -KILL $!' USR1 TERM; wait)", "sleep 600"}) {
+    fs::remove_all(dir / "out");
+    write_launcher(std::string(kDetach) + launcher);
+    Process process(dir.path(), {"sweep", "s.yaml"});
+    ASSERT_TRUE(process.wait_until([&] { return has_begun(); }));
+    EXPECT_TRUE(succeeds(process.stop(SIGTERM)));
+    expect_saved();
+    EXPECT_EQ(states(), Words{"pending"});
+  }
+}
+
+TEST_F(DetachedTrial, SavesWhenItsSweepIsKilledAndTheNextWaitsForThat) {
+  write_launcher(std::string(kDetach) + "wait");
+  Process process(dir.path(), {"sweep", "s.yaml"});
+  ASSERT_TRUE(process.wait_until([&] { return has_begun(); }));
+  process.stop(SIGKILL);
+  write_launcher(R"(cp "${3%/*}/status" found)");
+  sweep();
+  EXPECT_EQ(read("found"), "stopped\n");
+  expect_saved();
+}
+
+TEST_F(Sweep, RunsATrialAgainWhoseLogHasLostItsResult) {
+  write("arms: {a: {}, b: {optimizer.lr: 1e-3}}");
+  ASSERT_TRUE(succeeds(sweep()));
+  const SweepRecord before = record();
+  const std::string cut = folder(0) + "/metrics.jsonl";
+  const std::string start = read(cut).substr(0, read(cut).find(R"({"step":5,)"));
+  ASSERT_TRUE(mentions(start, {"val_loss"}));
+  dir.write(cut, start);
+  dir.write(folder(1) + "/metrics.jsonl", "{\"step\":77,\"tokens\":64}\n" + read(folder(1) + "/metrics.jsonl"));
+  fs::remove(dir / "out/sweep.json");
+
+  EXPECT_TRUE(fails(0, sweep(), {"the trial runs again"}));
+  for (const size_t i : {0, 1}) EXPECT_EQ(record().trials.at(i).loss, before.trials[i].loss);
+  EXPECT_EQ(read(folder(0) + ".damaged/metrics.jsonl"), start);
+  EXPECT_FALSE(exists(folder(1) + ".damaged"));
+}
+
+TEST_F(Sweep, ATrialGetsAllTheCoresThoughOpenMpHasPinnedTheSweep) {
+  cpu_set_t cores;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(cores), &cores), 0);
+  if (CPU_COUNT(&cores) < 2) GTEST_SKIP() << "this needs two cores";
+  write_launcher(R"(env -u OMP_NUM_THREADS nproc >cores; exec "$@")");
+  write("launcher: ./launch.sh, arms: {a: {}}");
+  ASSERT_TRUE(succeeds(lathe({"sweep", "s.yaml"}, {.environment = {"OMP_PLACES=threads"}})));
+  EXPECT_EQ(std::stoi(read("cores")), CPU_COUNT(&cores));
+}
+
+TEST_F(Sweep, ShowsNoControlCodeOfItsFile) {
+  write_launcher(R"(shift; exec "$@")");
+  write(R"(launcher: [./launch.sh, "\e[1A"], arms: {"up\e[5m\x9b": {}})");
+  for (const Words& arguments : {Words{"--dry-run"}, Words{}}) {
+    const Outcome outcome = sweep(arguments + Words{"out=\"o\\e]0;x\\a\""});
+    ASSERT_TRUE(succeeds(outcome));
+    EXPECT_EQ((outcome.out + outcome.err).find_first_of("\x1b\a\x9b"), std::string::npos);
+  }
+}
 
 TEST_F(Sweep, KeepsASecondSweepOutOfItsFolder) {
   write("jobs: 1, arms: {a: {}}, launcher: ./launch.sh");

@@ -136,6 +136,11 @@ TEST(Slots, CoresAreSplitAmongTheTrials) {
   EXPECT_EQ(layout(placement, {8, {}}), Words{"/8"});
 }
 
+TEST(Slots, OnlyATrialThatRunsAloneMayPinItsThreads) {
+  EXPECT_FALSE(make_slots({}, {8, {}}, 1, 1)[0].environment.contains("OMP_PROC_BIND"));
+  EXPECT_EQ(make_slots({}, {8, {}}, 1, 3)[2].environment.at("OMP_PROC_BIND"), "false");
+}
+
 TEST(Slots, EachTrialGetsItsOwnGpus) {
   const Hardware hardware{8, {"4", "5", "6", "7"}};
   EXPECT_EQ(layout({}, hardware), (Words{"4/2", "5/2", "6/2", "7/2"}));
