@@ -10,6 +10,7 @@
 #include "apps/train/resume.h"
 #include "apps/train/signals.h"
 #include "apps/train/starting_point.h"
+#include "apps/train/stop_file.h"
 #include "apps/train/summary.h"
 #include "apps/train/tokenizer_match.h"
 #include "dist/scratch.h"
@@ -112,6 +113,7 @@ class TrainCommand final : public Command {
     // Is there a run to continue, and is it this one?
     RunFolder folder(config.out);
     on_first_rank(world, [&] { folder.claim(); });
+    const auto stop_file = ranks.is_first() ? std::make_unique<StopFileWatch>(folder.path()) : nullptr;
     StartingPoint from(config, folder, restart_, world);
     // A run keeps its precision on another device.
     if (config.train.precision == PrecisionChoice::automatic) config.train.precision = from.precision();

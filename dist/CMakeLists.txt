@@ -18,6 +18,7 @@ else()
   message(STATUS "Building without MPI: CPU runs have one rank")
 endif()
 
-target_link_libraries(lathe_dist PUBLIC lathe::optim PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(lathe_dist PUBLIC lathe::optim PRIVATE fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 add_subdirectory(nccl)
-target_sources(lathe_dist PRIVATE agree.cpp checkpoint_write.cpp cores.cpp fork_ranks.cpp)
+target_sources(lathe_dist PRIVATE agree.cpp checkpoint_write.cpp cores.cpp fork_ranks.cpp process_info.cpp
+               roll_call.cpp)
