@@ -105,7 +105,7 @@ class TrainCommand final : public Command {
     RunData data;
     agree(world, [&] {
       settle_batch(config, world.size());
-      find_moved_tokenizer(config, restart_);
+      use_kept_tokenizer(config, restart_);
       data = open_data_to_train(config, restart_);
     });
     require_same(world, data.checksums(), "those are checksums, so give all ranks the same data");

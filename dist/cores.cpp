@@ -18,6 +18,7 @@
 
 #include "dist/agree.h"
 #include "dist/process_info.h"
+#include "runtime/host/control_group.h"
 #include "runtime/host/parallel.h"
 
 namespace lathe {
@@ -124,7 +125,8 @@ bool undo_default_binding() {
   // On the other hosts, Open MPI 5's daemon does not show the options. More than a core may well have been asked for.
   if (launcher.name == "prted" && !is_one_core(mine)) return false;
   if (sched_setaffinity(0, sizeof(all), &all) != 0) return false;
-  if (!is_set("OMP_NUM_THREADS")) set_thread_count(CPU_COUNT(&all));  // OpenMP counted them when it was loaded
+  // OpenMP counted the cores when it was loaded.
+  if (!is_set("OMP_NUM_THREADS")) set_thread_count(std::min(CPU_COUNT(&all), cpu_quota().value_or(CPU_SETSIZE)));
   return true;
 }
 
@@ -153,6 +155,9 @@ HostShare share_host(Communicator& world) {
   }
   share.cores = fair_core_count(mine.core_list(), on_host);
   share.shares_cores = share.cores < CPU_COUNT(&mine.cores);
+  if (const std::optional<int> quota = cpu_quota()) {  // of a container or a job, and so of all its ranks
+    share.cores = std::clamp(*quota / static_cast<int>(share.ranks.size()), 1, share.cores);
+  }
   return share;
 }
 

@@ -197,17 +197,13 @@ std::vector<ConfigNode> searched_entries(const ConfigNode& entry, const SharedBy
 }
 
 // Branches are comparable only if they leave one point, and have had the same tokens when they end.
-void check_branch(const RunConfig& config) {
+void check_branch(const RunConfig& config, int64_t tokens) {
   const std::string where = config.where("train.resume_from");
   if (!holds_checkpoint(*config.train.resume_from)) {
     reject("{} must name one checkpoint, so that all trials start alike; add checkpoints/step_N to it", where);
   }
   const RunPosition start = read_manifest(*config.train.resume_from).position;
-  if (start.tokens != start.step * config.train.tokens_per_step()) {
-    reject("{} took {} tokens in {} steps, so at {} a step a trial would miss its budget; keep its batch", where,
-           start.tokens, start.step, config.train.tokens_per_step());
-  }
-  if (start.step >= config.train.steps) reject("{} has already taken {} tokens; raise the budget", where, start.tokens);
+  if (start.tokens >= tokens) reject("{} has already taken {} tokens; raise the budget", where, start.tokens);
 }
 
 void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
@@ -217,7 +213,7 @@ void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
     reject("{} would stop trials before they can be ranked; remove it",
            config.where(config.train.stop_after ? "train.stop_after" : "train.max_minutes"));
   }
-  if (config.train.resume_from) check_branch(config);
+  if (config.train.resume_from) check_branch(config, tokens);
 }
 
 // A whole grid, or for descent each listed value with the other keys at their start.

@@ -4,6 +4,8 @@
 
 #include "apps/train/config_file.h"
 #include "apps/train/step_log.h"
+#include "data/manifest.h"
+#include "data/tokenizer.h"
 #include "dist/agree.h"
 #include "runtime/config/yaml.h"
 #include "runtime/log.h"
@@ -46,6 +48,14 @@ std::map<std::string, std::string> changed_settings(const RunConfig& before, con
   return changes;
 }
 
+// Absent unless the run in this folder began with the tokenizer of that name.
+std::optional<fs::path> copy_of(const std::string& name, const fs::path& folder) {
+  const RunFolder run(folder);
+  const std::optional<fs::path> kept = run.kept_tokenizer();
+  if (!kept || !fs::exists(run.config_path())) return std::nullopt;
+  return flatten_config(load_config_file(run.config_path()))["data.tokenizer"].text == name ? kept : std::nullopt;
+}
+
 }  // namespace
 
 // The stored configuration is read again, not compared as text, so that keys added by a later release get their
@@ -54,21 +64,30 @@ RunConfig stored_run_config(const Checkpoint& checkpoint) {
   return reread_run_config(parse_yaml(checkpoint.run().config_yaml, checkpoint.config_path().string()));
 }
 
-void find_moved_tokenizer(RunConfig& config, bool restarts) {
+void use_kept_tokenizer(RunConfig& config, bool restarts) {
   std::optional<std::string>& name = config.data.tokenizer;
-  std::error_code unreachable;
-  if (!name || name == kByteTokenizer || fs::exists(*name, unreachable)) return;
-  std::vector<fs::path> runs;
-  if (!restarts) runs.emplace_back(config.out);
-  if (const auto& parent = config.train.resume_from) {
-    runs.push_back(holds_checkpoint(*parent) ? run_folder_of(*parent) : fs::path(*parent));
-  }
-  for (const fs::path& path : runs) {
-    const RunFolder run(path);
-    const std::optional<fs::path> kept = run.kept_tokenizer();
-    if (!kept || flatten_config(load_config_file(run.config_path()))["data.tokenizer"].text != name) continue;
-    name = *kept;
+  if (!name || name == kByteTokenizer) return;
+  const std::optional<fs::path> kept = restarts ? std::nullopt : copy_of(*name, config.out);
+  if (std::error_code unreachable; !fs::exists(*name, unreachable)) {
+    const auto& parent = config.train.resume_from;
+    if (kept) {
+      name = *kept;
+    } else if (parent) {
+      name = copy_of(*name, holds_checkpoint(*parent) ? run_folder_of(*parent) : fs::path(*parent)).value_or(*name);
+    }
     return;
+  }
+  if (!kept) return;
+
+  const std::unique_ptr<Tokenizer> own = load_tokenizer(*kept), named = open_tokenizer(config.data);
+  const int64_t size = own->vocab_size();
+  if (named->json() == own->json() || named->vocab_size() < size) return;
+  if (vocabulary_of(*named, size) != vocabulary_of(*own)) return;
+  name = *kept;
+  if (ConfigNode& model = *config.resolved.find("model");
+      model.find("vocab_size")->origin.empty() && !config.init_from) {
+    config.model.vocab_size = size;
+    model.set("vocab_size", ConfigNode::scalar(std::to_string(size)));
   }
 }
 

@@ -21,7 +21,8 @@ struct EarlierRun {
 RunConfig stored_run_config(const Checkpoint& checkpoint);
 
 // If the tokenizer's files have gone, the copy kept by this run, or by the one that it branches from, stands in.
-void find_moved_tokenizer(RunConfig& config, bool restarts);
+// This run's copy also does if they now give more added tokens, and then sets the default vocabulary's size.
+void use_kept_tokenizer(RunConfig& config, bool restarts);
 
 // Absent if no step has been taken in the folder. Collective.
 std::optional<EarlierRun> find_earlier_run(const RunFolder& folder, Communicator& world);

@@ -1,6 +1,7 @@
 #include "runtime/host/team.h"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <chrono>
@@ -22,14 +23,14 @@ void relax() {
 
 // With OMP_PROC_BIND, OpenMP has bound the first thread to one place, which new threads would inherit. They are spread
 // over all places instead.
-void take_place(int thread, int team_size) {
+void give_place(std::thread& helper, int thread, int team_size) {
   if (omp_get_proc_bind() == omp_proc_bind_false || omp_get_num_places() == 0) return;
   const int place = thread * omp_get_num_places() / team_size;
   std::vector<int> cores(omp_get_place_num_procs(place));
   omp_get_place_proc_ids(place, cores.data());
   cpu_set_t set{};
   for (const int core : cores) CPU_SET(core, &set);
-  sched_setaffinity(0, sizeof set, &set);
+  pthread_setaffinity_np(helper.native_handle(), sizeof set, &set);
 }
 
 }  // namespace
@@ -56,14 +57,17 @@ void Team::Signal::notify() {
 // With fewer helpers than were asked for, as under a limit on threads or memory, the results are the same.
 void Team::hire(int threads) {
   try {
-    for (; size_ < threads; ++size_) std::thread(&Team::help, this, size_, threads).detach();
+    for (; size_ < threads; ++size_) {
+      std::thread helper(&Team::help, this, size_);
+      give_place(helper, size_, threads);
+      helper.detach();
+    }
   } catch (const std::system_error&) {
     size_ = threads;
   }
 }
 
-void Team::help(int thread, int team_size) {
-  take_place(thread, team_size);
+void Team::help(int thread) {
   for (uint64_t seen = 0;;) {
     job_posted_.wait_until([&] { return jobs_ != seen && thread < wanted_; });
     seen = jobs_;

@@ -37,7 +37,7 @@ class Team {
   };
 
   void hire(int threads);
-  [[noreturn]] void help(int thread, int team_size);
+  [[noreturn]] void help(int thread);
 
   std::atomic<bool> is_busy_{false};
   int size_ = 1;

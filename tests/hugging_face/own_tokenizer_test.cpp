@@ -59,6 +59,18 @@ TEST_F(OwnTokenizer, NoCommandTakesAnother) {
   }
 }
 
+TEST_F(OwnTokenizer, ARunKeepsItsIdsWhenTheFolderGainsAddedTokens) {
+  prepare("train.txt", "own", "bpe:270");
+  fs::create_directory(dir / "words");
+  fs::copy(dir / "own/tokenizer.json", dir / "words");
+  ASSERT_TRUE(succeeds(train({"data.tokenizer=words", "out=unbroken"})));
+  ASSERT_TRUE(succeeds(train({"data.tokenizer=words", "train.stop_after=2"})));
+  dir.write("words/added_tokens.json", R"({"e ": 270})");
+  ASSERT_EQ(load_tokenizer(dir / "words")->vocab_size(), 271);
+  ASSERT_TRUE(succeeds(train({"data.tokenizer=words"})));
+  EXPECT_EQ(column("loss"), column("loss", "unbroken"));
+}
+
 TEST_F(OwnTokenizer, DataDoesNotBringAnother) {
   pretrain();
   dir.write("unknown.bin", gpt2_shard(counting_ids(600, 3)));

@@ -288,7 +288,8 @@ TEST_F(Sweep, BranchesMustLeaveOnePointAndEndOnTheBudget) {
   write("tokens: 384, arms: {a: {}}");
   const Words branch = {"train.resume_from=run/checkpoints/step_00000004"};
   EXPECT_TRUE(fails(2, sweep({"train.resume_from=run"}), {"must name one checkpoint"}));
-  EXPECT_TRUE(fails(2, sweep(branch + Words{"train.batch_size=2"}), {"would miss its budget"}));
+  ASSERT_TRUE(succeeds(sweep(branch + Words{"train.batch_size=2", "out=halved"})));
+  EXPECT_EQ(column("tokens", "halved/" + read_sweep_record(dir / "halved").trials.at(0).folder).back(), 384);
   EXPECT_TRUE(fails(2, sweep(branch + Words{"sweep.tokens=256"}), {"already taken 256 tokens"}));
   ASSERT_TRUE(succeeds(sweep(branch)));
   EXPECT_EQ(column("tokens", folder(0)).back(), 384);
