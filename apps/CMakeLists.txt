@@ -13,7 +13,8 @@ lathe_library(apps
   train/branch.cpp train/config.cpp train/config_file.cpp train/event_file.cpp train/init_from.cpp train/loop.cpp
   train/memory.cpp train/metrics.cpp train/progress.cpp train/resume.cpp train/run_data.cpp train/run_folder.cpp
   train/signals.cpp train/starting_point.cpp train/step_log.cpp train/stop.cpp train/summary.cpp
-  train/curves.cpp train/stop_file.cpp train/tokenizer_match.cpp train/validation.cpp)
+  train/curves.cpp train/place.cpp train/requeue.cpp train/stop_file.cpp train/tokenizer_match.cpp
+  train/validation.cpp)
 foreach(folder data report sweep)
   add_subdirectory(${folder})
 endforeach()

@@ -7,6 +7,7 @@
 #include "apps/train/init_from.h"
 #include "apps/train/loop.h"
 #include "apps/train/memory.h"
+#include "apps/train/requeue.h"
 #include "apps/train/resume.h"
 #include "apps/train/signals.h"
 #include "apps/train/starting_point.h"
@@ -14,7 +15,6 @@
 #include "apps/train/summary.h"
 #include "apps/train/tokenizer_match.h"
 #include "dist/scratch.h"
-#include "runtime/config/yaml.h"
 #include "runtime/cuda/choices.h"
 #include "runtime/cuda/fast_paths.h"
 #include "runtime/host/parallel.h"
@@ -26,11 +26,10 @@ namespace lathe {
 namespace {
 
 void say_nothing_to_do(const RunConfig& config, const RunFolder& folder, int64_t step) {
-  const bool is_finished = step >= config.train.steps;
-  if (folder.has_status(RunStatus::running)) {  // it was killed after its last save
-    folder.set_status(is_finished ? RunStatus::finished : RunStatus::stopped);
+  if (folder.has_status(RunStatus::running) || folder.has_status(RunStatus::failed)) {  // after its last save
+    folder.set_status(RunStatus::stopped);
   }
-  if (is_finished) {
+  if (step >= config.train.steps) {
     print_line(fmt::format("{} is already finished, at step {}; add --restart to train it again", config.out, step));
   } else {
     print_line(fmt::format(
@@ -47,11 +46,11 @@ void warn_unless_exportable(const ModelConfig& model) {
   }
 }
 
-// Only rank 0 reads the log.
-bool awaits_validation(Communicator& world, const RunFolder& folder, int64_t step) {
-  bool awaits = false;
-  on_first_rank(world, [&] { awaits = MetricsLog::awaits_validation(folder, step); });
-  return !from_first_rank(world, awaits ? "yes" : "").empty();
+// Only rank 0 reads the log and the status.
+bool first_rank_finds(Communicator& world, FunctionRef<bool()> condition) {
+  bool holds = false;
+  on_first_rank(world, [&] { holds = condition(); });
+  return !from_first_rank(world, holds ? "yes" : "").empty();
 }
 
 // What the clock or a cache says can differ between two runs, so reproducible mode asks neither.
@@ -94,7 +93,7 @@ class TrainCommand final : public Command {
  private:
   void train(Ranks& ranks) const {
     const Stopwatch since_launch;
-    RunConfig config = load_run_config(config_path_, overrides_);
+    RunConfig config = load_run_config(config_path_, overrides_, !restart_);
     const int64_t trace_steps = trace_path_ ? trace_steps_.value_or(10) : 0;
     Device& device = ranks.join(config, config.out,
                                 {{"--restart", restart_ ? "given" : "absent"},
@@ -102,31 +101,39 @@ class TrainCommand final : public Command {
                                  {"--trace-steps", std::to_string(trace_steps)}});
     Communicator& world = ranks.world();
     const auto trace = trace_path_ ? std::make_unique<StepTrace>(*trace_path_, trace_steps, world) : nullptr;
+    RunFolder folder(config.out);
+    const bool restarts = restart_ && !is_requeued_onto(folder, world);
+    if (restart_ && !restarts) print_line("this job has been requeued, so it goes on with the run that it began");
     RunData data;
     agree(world, [&] {
       settle_batch(config, world.size());
-      use_kept_tokenizer(config, restart_);
-      data = open_data_to_train(config, restart_);
+      use_kept_tokenizer(config, restarts);
+      data = open_data_to_train(config, restarts);
     });
     require_same(world, data.checksums(), "those are checksums, so give all ranks the same data");
 
     // Is there a run to continue, and is it this one?
-    RunFolder folder(config.out);
     on_first_rank(world, [&] { folder.claim(); });
     const auto stop_file = ranks.is_first() ? std::make_unique<StopFileWatch>(folder.path()) : nullptr;
-    StartingPoint from(config, folder, restart_, world);
+    StartingPoint from(config, folder, restarts, world);
     // A run keeps its precision on another device.
     if (config.train.precision == PrecisionChoice::automatic) config.train.precision = from.precision();
-    const RunPosition position = from.position();
-    StartRecord start{position.step, &device, &world, data.sources(), {}};
     Precision precision;
+    std::vector<std::string> changes;
     agree(world, [&] {
       precision = settle_precision(config, device.kind());
-      start.changes = from.changes(data, force_);
-      require_own_tokenizer(from, config, start.changes);
+      changes = from.settle(config, data, force_);
+      require_own_tokenizer(from, config, changes);
     });
-    const bool owes_validation = from.resumes() && awaits_validation(world, folder, position.step);
-    if (position.step >= config.train.last_step() && !owes_validation) {
+    const RunPosition& position = from.position();
+    const bool is_at_end = position.step >= config.train.steps;
+    const bool owes_validation = from.resumes() && !data.validation.empty() && first_rank_finds(world, [&] {
+                                   return MetricsLog::awaits_validation(folder, position.step, is_at_end);
+                                 });
+    // Only the trainer declares a run finished, since it has to look at the weights for that.
+    const bool owes_ending =
+        is_at_end && !first_rank_finds(world, [&] { return folder.has_status(RunStatus::finished); });
+    if (position.step >= config.train.last_step() && !owes_validation && !owes_ending) {
       if (trace) warn("no step is taken, so no trace is written");
       return on_first_rank(world, [&] { say_nothing_to_do(config, folder, position.step); });
     }
@@ -145,14 +152,17 @@ class TrainCommand final : public Command {
           config, rank_costs(weights.registry(), plan, options), ranks.sharing_memory(), precision.compute, device,
           update_scratch_bytes(weights.registry(), config.optimizer, plan, device.kind(), thread_count()));
     });
-    if (ranks.is_first()) print_raw(describe_run(config, data, weights.registry(), device, world, plan, memory));
+    if (ranks.is_first())
+      print_raw(describe_run(config, data, position, weights.registry(), device, world, plan, memory));
     warn_unless_exportable(config.model);
     DataParallel parallel(weights, world, std::move(plan), device, precision);
     Optimizer optimizer(config.optimizer, weights, config.seed);
-    from.load(weights, optimizer, start.changes);
+    from.load(weights, optimizer, changes);
     // Large data is checked only as it is read, so one batch is tried before anything is deleted.
+    Batch probe;
     agree(world, [&] {
       const int64_t rows = config.train.micro_batch_size;
+      probe = read_batch(*data.training.source, data.training.order, position.samples, rows);
       for (const int64_t j : parallel.share_of(config.train.micro_batches())) {
         read_batch(*data.training.source, data.training.order, position.samples + j * rows, rows);
       }
@@ -160,8 +170,10 @@ class TrainCommand final : public Command {
 
     catch_stop_signals();
     on_first_rank(world, [&] {
-      if (restart_) folder.clear();
-      folder.begin(to_yaml(config.resolved), start);
+      if (restarts) folder.clear();
+      const int64_t steps = std::max(config.train.steps, position.step);
+      const int64_t tokens = position.tokens + (steps - position.step) * config.train.tokens_per_step();
+      folder.begin(config.yaml(), {position.step, &device, &world, data.sources(), changes, this_job(), steps, tokens});
       folder.keep_tokenizer(config.data.tokenizer);
       if (from.parent()) inherit_metrics(*from.parent(), position.step, folder);
     });
@@ -169,12 +181,11 @@ class TrainCommand final : public Command {
       folder.require_shared(world);
       keep_kernel_choices(config, folder, from);
       if (from.parent()) {  // from here on, the branch needs nothing of its parent
-        folder.checkpoints().save({position, to_yaml(config.resolved), data.checksums()}, weights, optimizer, 1,
-                                  &parallel);
+        folder.checkpoints().save({position, config.yaml(), data.checksums()}, weights, optimizer, 1, &parallel);
       }
       ranks.relay_warnings();
       const auto nan_check = find_nan_ ? std::make_unique<NanCheck>() : nullptr;
-      Trainer trainer({config, data, folder, model, weights, optimizer, parallel, ranks, trace.get()}, position,
+      Trainer trainer({config, data, folder, model, weights, optimizer, parallel, ranks, probe, trace.get()}, position,
                       since_launch);
       if (owes_validation) trainer.catch_up_on_validation();
       trainer.run();

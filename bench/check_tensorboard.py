@@ -35,8 +35,7 @@ def logged_scalars(run: Path) -> Scalars:
 
 
 def event_scalars(run: Path) -> Scalars:
-    # Without purging, a step that was written twice shows twice.
-    events = EventAccumulator(str(run), size_guidance={"scalars": 0}, purge_orphaned_data=False).Reload()
+    events = EventAccumulator(str(run), size_guidance={"scalars": 0}).Reload()
     return {
         tag: [(event.step, as_fp32(event.value)) for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]
     }

@@ -45,7 +45,8 @@ int64_t SampleOrder::epoch_at(int64_t position) const {
   if (mixture.empty()) return position / samples;
   const std::vector<int64_t> counts = counts_before(position + 1);
   int64_t epoch = 0;
-  for (size_t i = 0; i < counts.size(); ++i) epoch = std::max(epoch, (counts[i] - 1) / mixture[i].samples);
+  for (size_t i = 0; i < counts.size(); ++i)
+    epoch = std::max(epoch, (mixture[i].earlier + counts[i] - 1) / mixture[i].samples);
   return epoch;
 }
 
@@ -53,7 +54,7 @@ int64_t SampleOrder::sample_at(int64_t position) const {
   for (const MixtureSource& source : mixture) {
     const int64_t before = taken(source, position);
     if (taken(source, position + 1) > before) {
-      return source.first_sample + sample_in_epochs(before, source.samples, shuffle, source.seed);
+      return source.first_sample + sample_in_epochs(source.earlier + before, source.samples, shuffle, source.seed);
     }
     position -= before;
   }

@@ -25,7 +25,8 @@ struct MixtureSource {
   int64_t first_sample = 0;
   int64_t samples = 1;
   uint64_t seed = 0;
-  uint64_t share = 0;  // of the positions that the sources before it leave, in units of 2^-kShareBits
+  uint64_t share = 0;   // of the positions that the sources before it leave, in units of 2^-kShareBits
+  int64_t earlier = 0;  // entries of its own list that were read before position 0, as part of another mixture
 };
 
 // MixtureSource::share for each of these positive weights.

@@ -7,6 +7,7 @@
 
 #include "dist/agree.h"
 #include "runtime/log.h"
+#include "runtime/read_error.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
 
@@ -81,6 +82,13 @@ std::optional<Checkpoint> CheckpointStore::try_to_open(int64_t step, Communicato
       if (checkpoint->run().position.step != step) reject("it holds step {}", checkpoint->run().position.step);
     } catch (const NewerCheckpoint&) {
       throw;
+    } catch (const ReadError& error) {
+      if (!fs::exists(path_of(step))) {  // pruned meanwhile, which a network file system reports in its own way
+        fault = error.what();
+        return;
+      }
+      reject("{}. The checkpoint may be sound, so try again once it can be read; to do without it, move {} away",
+             error.what(), path_of(step).string());
     } catch (const InputError& error) {
       fault = error.what();
     }

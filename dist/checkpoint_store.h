@@ -29,7 +29,7 @@ class CheckpointStore {
   std::filesystem::path path_of(int64_t step) const;
 
   // The newest sound checkpoint, after a warning for each damaged one. Absent only if there is no checkpoint at all:
-  // if all are damaged, or one has a newer format, that is an InputError.
+  // if all are damaged, or one cannot be read or has a newer format, that is an InputError.
   // Collective: the ranks share the checking, and come to the same answer.
   std::optional<Checkpoint> open_latest(Communicator& world = single_process()) const;
   // The checkpoint of that step. If there is none, an InputError lists the steps that have one.

@@ -5,6 +5,7 @@
 
 #include "runtime/confine.h"
 #include "runtime/json_limits.h"
+#include "runtime/read_error.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -76,6 +77,13 @@ Manifest parse_manifest(const Json& json) {
   Manifest manifest;
   manifest.position = {parse_count(json.at("step")), parse_count(json.at("samples")), parse_count(json.at("tokens")),
                        parse_count(json.at("skipped_in_a_row"))};
+  if (json.contains("sources")) {
+    manifest.position.first_step_tokens = parse_count(json.at("first_step_tokens"));
+    for (const auto& [key, source] : json.at("sources").items()) {
+      manifest.position.sources[key] = {parse_count(source.at("tokens")), parse_count(source.at("earlier_samples")),
+                                        source.at("shuffled_as").get<std::string>()};
+    }
+  }
   manifest.optimizer_steps = parse_count(json.at("optimizer_steps"));
   for (const auto& [key, checksum] : json.at("data_checksums").items()) {
     manifest.data_checksums[key] = checksum.get<std::string>();
@@ -101,10 +109,16 @@ Json describe_manifest(const Manifest& manifest) {
                {"samples", manifest.position.samples},
                {"tokens", manifest.position.tokens},
                {"skipped_in_a_row", manifest.position.skipped_in_a_row},
+               {"first_step_tokens", manifest.position.first_step_tokens},
+               {"sources", Json::object()},
                {"optimizer_steps", manifest.optimizer_steps},
                {"data_checksums", manifest.data_checksums},
                {"files", Json::object()},
                {"params", Json::object()}};
+  for (const auto& [key, source] : manifest.position.sources) {
+    json["sources"][key] = {
+        {"tokens", source.tokens}, {"earlier_samples", source.earlier_samples}, {"shuffled_as", source.shuffled_as}};
+  }
   for (const auto& [name, file] : manifest.files) {
     json["files"][name] = {{"bytes", file.bytes}, {"xxh3", file.checksum}};
   }
@@ -162,8 +176,8 @@ Manifest read_manifest(const std::filesystem::path& folder) {
   const std::string text = read_file(path, kMaxManifestBytes);
   try {
     // A damaged version must not pass for a later one. A format that is checksummed in another way has no such file.
-    std::error_code unreachable;
-    const bool has_checksum = std::filesystem::exists(folder / kChecksumFile, unreachable);
+    std::error_code error;  // which reading the file reports
+    const bool has_checksum = std::filesystem::exists(folder / kChecksumFile, error) || error;
     if (has_checksum && read_file(folder / kChecksumFile, 64) != checksum_line(text)) {
       reject("it does not match its checksum");
     }
@@ -178,6 +192,8 @@ Manifest read_manifest(const std::filesystem::path& folder) {
     if (!has_checksum) reject("its checksum, {}, is missing", kChecksumFile);
     return parse_manifest(json);
   } catch (const NewerCheckpoint&) {
+    throw;
+  } catch (const ReadError&) {
     throw;
   } catch (const InputError& error) {
     reject("{}: {}", path.string(), error.what());

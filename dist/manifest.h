@@ -23,12 +23,24 @@ class NewerCheckpoint : public InputError {
   using InputError::InputError;
 };
 
+// One source of a run's training data.
+struct SourcePlace {
+  int64_t tokens = 0;           // that it holds
+  int64_t earlier_samples = 0;  // that were read before it joined the present mixture
+  std::string shuffled_as{};    // its name when it was first read, which keys its order; empty outside a mixture
+
+  bool operator==(const SourcePlace&) const = default;
+};
+
 // How far a run has come. With the configuration this fixes the schedule, the data order and all random numbers.
 struct RunPosition {
   int64_t step = 0;
-  int64_t samples = 0;
+  int64_t samples = 0;  // the place in the present order of the data
   int64_t tokens = 0;
   int64_t skipped_in_a_row = 0;  // steps just before this point whose gradients were not finite
+  // Older checkpoints lack these.
+  int64_t first_step_tokens = 0;
+  std::map<std::string, SourcePlace> sources{};  // by configuration key
 
   bool operator==(const RunPosition&) const = default;
 };
@@ -69,7 +81,8 @@ void write_manifest(const std::filesystem::path& folder, const Manifest& manifes
 std::string encode_manifest_part(const Manifest& part);
 Manifest join_manifest_parts(const std::vector<std::string>& parts);
 
-// Throws NewerCheckpoint, or InputError for a manifest that is damaged, inconsistent, or names a file elsewhere.
+// Throws NewerCheckpoint, ReadError, or InputError for a manifest that is damaged, inconsistent, or names a file
+// elsewhere.
 Manifest read_manifest(const std::filesystem::path& folder);
 
 }  // namespace lathe

@@ -17,12 +17,16 @@ int64_t share_of_steps(double fraction, int64_t steps) { return std::llround(fra
 }  // namespace
 
 double Schedule::factor(int64_t step) const {
-  if (step <= warmup_steps) return static_cast<double>(step) / static_cast<double>(warmup_steps);
+  return factor_between(static_cast<double>(step - 1), static_cast<double>(step));
+}
+
+double Schedule::factor_between(double begin, double end) const {
+  if (const auto warmup = static_cast<double>(warmup_steps); begin < warmup) return std::min(1.0, end / warmup);
   const int64_t decay_steps =
       kind == Kind::wsd ? share_of_steps(decay_fraction, total_steps) : total_steps - warmup_steps;
-  const int64_t decayed = step - 1 - (total_steps - decay_steps);
+  const double decayed = begin - static_cast<double>(total_steps - decay_steps);
   if (kind == Kind::constant || decayed <= 0) return 1;
-  const double progress = std::min(1.0, static_cast<double>(decayed) / static_cast<double>(decay_steps));
+  const double progress = std::min(1.0, decayed / static_cast<double>(decay_steps));
   const double left = kind == Kind::cosine ? (1 + std::cos(std::numbers::pi * progress)) / 2 : 1 - progress;
   return final_lr_fraction + (1 - final_lr_fraction) * left;
 }

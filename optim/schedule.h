@@ -19,6 +19,8 @@ struct Schedule {
   // Steps count from 1. No step is wasted on a factor of 0: the warm-up starts at 1 / warmup_steps, and the decay
   // would reach its end one step after the last.
   double factor(int64_t step) const;
+  // For a step of another size, which takes the run from `begin` of these steps to `end`.
+  double factor_between(double begin, double end) const;
 };
 
 // Reads and checks a `schedule` section.

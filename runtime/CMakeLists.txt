@@ -2,7 +2,7 @@ lathe_library(runtime
   allocator.cpp device.cpp file.cpp gradcheck.cpp kernels.cpp local_store.cpp log.cpp loop_plan.cpp
   nan_check.cpp print.cpp profile.cpp registry.cpp safetensors.cpp shape.cpp tape.cpp tensor.cpp tensor_math.cpp
   text.cpp weights.cpp confine.cpp encoding.cpp file_lock.cpp json_limits.cpp json_string.cpp lines.cpp
-  config/node.cpp config/section.cpp config/yaml.cpp config/yaml_write.cpp
+  lease.cpp config/node.cpp config/section.cpp config/yaml.cpp config/yaml_write.cpp
   host/blas_memory.cpp host/control_group.cpp host/for_each.cpp host/host_device.cpp host/lapack.cpp host/parallel.cpp
   host/team.cpp
   ops/activation.cpp ops/attention.cpp ops/block.cpp ops/embedding.cpp ops/experts.cpp ops/general.cpp

@@ -12,13 +12,19 @@
 #include <vector>
 
 #include "runtime/confine.h"
+#include "runtime/read_error.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
 
 namespace lathe {
 namespace {
 
-std::string last_error() { return std::generic_category().message(errno); }
+[[noreturn]] void fail_to_read(const char* action, const std::filesystem::path& path, int code) {
+  const std::string problem =
+      fmt::format("{}: cannot {}: {}", path.string(), action, std::generic_category().message(code));
+  if (means_absent(code)) reject("{}; check the path", problem);
+  throw ReadError(problem);
+}
 
 [[noreturn]] void fail(const char* action, const std::filesystem::path& path) {
   const int code = errno;
@@ -39,10 +45,12 @@ std::string Checksum::hex() const { return fmt::format("{:016x}", XXH3_64bits_di
 // O_NONBLOCK, so that a named pipe is refused below rather than waited for.
 InputFile::InputFile(std::filesystem::path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (descriptor_ < 0) reject("{}: cannot open: {}; check the path", path_.string(), last_error());
+  if (descriptor_ < 0) fail_to_read("open", path_, errno);
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+  const int code = fstat(descriptor_, &status) == 0 ? 0 : errno;
+  if (code != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
+    if (code != 0) fail_to_read("read", path_, code);
     reject("{}: is {}; name a file", path_.string(), S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
   size_ = status.st_size;
@@ -54,7 +62,7 @@ void InputFile::read(void* destination, int64_t offset, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t got = pread(descriptor_, static_cast<char*>(destination) + done, bytes - done, offset + done);
     if (got < 0 && errno == EINTR) continue;
-    if (got < 0) reject("{}: cannot read: {}", path_.string(), last_error());
+    if (got < 0) fail_to_read("read", path_, errno);
     if (got == 0) {
       reject("{}: ends at byte {}, but {} are needed; the file is truncated, so copy or make it again", path_.string(),
              offset + done, offset + bytes);

@@ -7,9 +7,10 @@
 #include <cerrno>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "runtime/confine.h"
-#include "runtime/log.h"
+#include "runtime/lease.h"
 #include "runtime/require.h"
 
 namespace lathe {
@@ -24,7 +25,9 @@ FileLock::FileLock(const std::filesystem::path& path, const Options& options) {
   const auto deadline = std::chrono::steady_clock::now() + options.patience;
   while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) {
-      warn(fmt::format("cannot lock {}: {}; nothing keeps a second lathe process out", folder, std::strerror(errno)));
+      close(std::exchange(descriptor_, -1));
+      lease_ = Lease::take(path.string() + ".holder", options.patience);
+      if (!lease_) reject("{}: {}", options.setting, options.if_held);
       return;
     }
     if (std::chrono::steady_clock::now() >= deadline) {
@@ -37,6 +40,7 @@ FileLock::FileLock(const std::filesystem::path& path, const Options& options) {
 
 // Closing alone would leave an inherited lock with any daemon that a launcher started.
 FileLock::~FileLock() {
+  if (lease_) return;
   flock(descriptor_, LOCK_UN);
   close(descriptor_);
 }

@@ -2,12 +2,16 @@
 
 #include <chrono>
 #include <filesystem>
+#include <memory>
 #include <string>
 
 namespace lathe {
 
+class Lease;
+
 // Keeps other processes out of a folder, by an flock on a file in it. The system drops the lock when its holder dies,
-// so the file never has to be deleted. On a file system without locks there is only a warning.
+// so the file never has to be deleted. On a file system without locks, a Lease on "<file>.holder" stands in, which
+// is not inherited.
 class FileLock {
  public:
   // A killed holder keeps its lock for a moment, while its memory is freed.
@@ -28,6 +32,7 @@ class FileLock {
 
  private:
   int descriptor_;
+  std::unique_ptr<Lease> lease_;
 };
 
 }  // namespace lathe

@@ -8,12 +8,16 @@
 #include <string>
 
 #include "runtime/encoding.h"
+#include "runtime/read_error.h"
 #include "runtime/require.h"
 
 namespace lathe {
 
 void for_each_line(const std::filesystem::path& path, FunctionRef<void(std::string_view line, bool has_ended)> visit) {
-  if (std::error_code unreachable; !std::filesystem::is_regular_file(path, unreachable)) return;
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) {
+    if (error && !means_absent(error.value())) reject("cannot read {}: {}", path.string(), error.message());
+    return;
+  }
   std::ifstream file(path, std::ios::binary);
   std::string block(64 << 10, '\0');
   std::optional<TextDecoder> decoder;

@@ -250,6 +250,7 @@ Arm assemble_arm(const ConfigNode& entry, const SharedByArms& shared) {
   Arm arm{entry.key, shared.base, {shared.method, {}, {}, shared.threshold}, {}};
   apply_layer(arm.tree, layer);
   apply_layer(arm.tree, shared.command_line);
+  if (!shared.carries_keys) drop_carried_keys(arm.tree);
   arm.budgets = read_budgets(entry, layer, arm.tree, shared);
 
   const ConfigNode resolved = arm.config_at({}, arm.budgets.back()).resolved;

@@ -35,6 +35,7 @@ struct SharedByArms {
   SearchMethod method = SearchMethod::coordinate;
   double threshold = 3e-3;
   int64_t extensions = 4;
+  bool carries_keys = true;  // as in SweepRecord
 };
 
 inline constexpr Range kExtensions = between(0, 100);

@@ -77,6 +77,7 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   top.read("out", out);
   if (out.empty()) top.reject("out", "is empty; name the folder for this sweep");
   config.out = out;
+  config.carries_keys = shared.carries_keys = !holds_sweep(out) || read_sweep_record(out).carries_keys;
   int64_t seed = 1;
   top.read("seed", seed, kNonNegative);
 

@@ -25,6 +25,7 @@ struct SweepConfig {
   std::vector<int64_t> seeds;
   Placement placement;
   bool keep_checkpoints = false;
+  bool carries_keys = true;  // as in SweepRecord
 };
 
 // Checks every arm at every listed value, and opens no more data than read_run_config does.

@@ -129,6 +129,7 @@ SweepRecord record_from(const Json& json) {
   for (const Json& budget : list_at(json, "budgets")) record.budgets.push_back(count_from(budget));
   for (const Json& seed : list_at(json, "seeds")) record.seeds.push_back(count_from(seed));
   json.at("complete").get_to(record.is_complete);
+  record.carries_keys = json.value("carries_keys", false);
   for (const Json& trial : list_at(json, "trials")) record.trials.push_back(trial_from(trial));
   for (const Json& trial : list_at(json, "retired")) record.retired.push_back(trial_from(trial));
   return record;
@@ -176,6 +177,7 @@ void write_sweep_record(const fs::path& out, const SweepRecord& record) {
   for (const ArmRecord& arm : record.arms) arms.push_back(json_of(arm));
   const Json json = {{"lathe_sweep", kVersion},
                      {"complete", record.is_complete},
+                     {"carries_keys", record.carries_keys},
                      {"budgets", record.budgets},
                      {"seeds", record.seeds},
                      {"arms", arms},

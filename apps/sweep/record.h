@@ -66,6 +66,7 @@ struct SweepRecord {
 
   // Trials that an earlier version of the sweep file asked for. They are no part of the comparison.
   std::vector<TrialRecord> retired;
+  bool carries_keys = true;  // false if it began in release 0.1.0: see drop_carried_keys
 };
 
 // The values without their keys' first part, for people: "lr=0.02 fallback.lr=0.003".

@@ -14,11 +14,17 @@ void copy_log(const fs::path& from, const fs::path& to, int64_t step) {
 }
 
 void require_steps_left(const RunConfig& config, const Checkpoint& checkpoint) {
-  const int64_t step = checkpoint.run().position.step;
-  if (step < config.train.last_step()) return;
-  reject("{} = {} leaves nothing to train: {} is at step {}, and a branch goes on counting from there; raise it",
-         config.where(step < config.train.steps ? "train.stop_after" : "train.steps"), config.train.last_step(),
-         checkpoint.folder().string(), step);
+  const RunPosition& at = checkpoint.run().position;
+  const TrainConfig& train = config.train;
+  std::pair limit = train.tokens ? std::pair{"train.tokens", *train.tokens} : std::pair{"train.steps", train.steps};
+  if (at.step < train.steps_from(at.step, at.tokens)) {
+    if (!train.stop_after || at.step < *train.stop_after) return;
+    limit = {"train.stop_after", *train.stop_after};
+  }
+  reject(
+      "{} = {} leaves nothing to train: {} is at step {}, after {} tokens, and a branch goes on counting from there; "
+      "raise it",
+      config.where(limit.first), limit.second, checkpoint.folder().string(), at.step, at.tokens);
 }
 
 }  // namespace

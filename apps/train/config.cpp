@@ -5,7 +5,9 @@
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
 #include "apps/train/init_from.h"
+#include "apps/train/run_folder.h"
 #include "data/dataset.h"
+#include "runtime/config/yaml.h"
 #include "runtime/host/parallel.h"
 #include "runtime/integer.h"
 #include "runtime/require.h"
@@ -35,19 +37,16 @@ void check_batch(const Section& keys, const TrainConfig& config) {
 }
 
 int64_t steps_for_tokens(Section& keys, int64_t tokens, const TrainConfig& config) {
-  if (keys.has("steps")) keys.reject("tokens", "and train.steps both set the run's length; give only one");
   const int64_t steps = ceil_div(tokens, config.tokens_per_step());
   if (steps > kMaxSteps) keys.reject("tokens", fmt::format("would take {} steps; keep it within {}", steps, kMaxSteps));
   keys.resolve("steps", ConfigNode::scalar(std::to_string(steps)));
-  keys.resolve("tokens", {});
   return steps;
 }
 
-TrainConfig read_train_config(Section& keys) {
+TrainConfig read_train_config(Section& keys, bool is_resolved) {
   TrainConfig config;
-  std::optional<int64_t> tokens;
   keys.read("steps", config.steps, kStep);
-  keys.read("tokens", tokens, kPositive);
+  keys.read("tokens", config.tokens, kPositive);
   keys.read("stop_after", config.stop_after, kStep);
   keys.read("max_minutes", config.max_minutes, kPositive);
   keys.read("seq_len", config.seq_len, kBatchSide);
@@ -76,7 +75,11 @@ TrainConfig read_train_config(Section& keys) {
 
   check_batch(keys, config);
   if (config.resume_from == "") keys.reject("resume_from", "is empty; name a run or a checkpoint, or set it to null");
-  if (tokens) config.steps = steps_for_tokens(keys, *tokens, config);
+  if (config.tokens && !keys.has("steps")) {
+    config.steps = steps_for_tokens(keys, *config.tokens, config);
+  } else if (config.tokens && !is_resolved) {
+    keys.reject("tokens", "and train.steps both set the run's length; give only one");
+  }
   return config;
 }
 
@@ -112,7 +115,7 @@ std::optional<DeviceKind> read_device(Section& keys) {
   return kKinds.at(choice);
 }
 
-RunConfig read_complete_config(const ConfigNode& tree) {
+RunConfig read_complete_config(const ConfigNode& tree, bool is_resolved) {
   RunConfig config;
   Section keys(tree);
   keys.read("out", config.out);
@@ -128,7 +131,7 @@ RunConfig read_complete_config(const ConfigNode& tree) {
   if (config.out.empty()) keys.reject("out", "is empty; name the folder for this run");
 
   config.data = read_data_config(data);
-  config.train = read_train_config(train);
+  config.train = read_train_config(train, is_resolved);
   config.schedule = read_schedule(schedule, config.train.steps);
   config.optimizer = read_optimizer_config(optimizer);
   config.dist = read_dist_config(dist);
@@ -149,28 +152,57 @@ RunConfig read_complete_config(const ConfigNode& tree) {
   return config;
 }
 
+// Writing data.val, if only as null, answers what the same layer asks. An eval_every of 0 asks for as little as it can.
+std::optional<std::string> unanswered_validation_key(const ConfigNode& layer) {
+  const ConfigNode* data = layer.find("data");
+  if (data != nullptr && data->find("val") != nullptr) return std::nullopt;
+  std::map<std::string, ConfigNode> entries = flatten_config(layer);
+  for (const char* key : {"train.eval_every", "train.eval_tokens"}) {
+    if (entries[key].kind == ConfigNode::Kind::scalar && entries[key].text != "0") return key;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+int64_t TrainConfig::steps_from(int64_t steps_done, int64_t tokens_done) const {
+  return tokens ? steps_done + ceil_div(std::max<int64_t>(*tokens - tokens_done, 0), tokens_per_step()) : steps;
+}
+
+std::string RunConfig::yaml() const {
+  ConfigNode tree = resolved;
+  if (train.tokens) tree.find("train")->set("steps", {});
+  return to_yaml(tree);
+}
 
 std::string RunConfig::where(const std::string& key) const {
   const std::string origin = flatten_config(resolved)[key].origin;
   return origin.empty() ? key : origin + ": " + key;
 }
 
-RunConfig read_run_config(const ConfigNode& tree) { return read_complete_config(merge_init_from(tree)); }
+RunConfig read_run_config(const ConfigNode& tree) { return read_complete_config(merge_init_from(tree), false); }
 
-RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides) {
+RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides, bool resumes) {
   ConfigNode tree = load_config_file(path);
-  apply_layer(tree, parse_overrides(overrides));
+  const ConfigNode command_line = parse_overrides(overrides);
+  apply_layer(tree, command_line);
   if (Section(tree).has("sweep")) {
     Section(tree).reject("sweep", "makes this a sweep, and not one run; use `lathe sweep`, with --dry-run to plan it");
   }
   if (!Section(tree).has("out")) tree.set("out", ConfigNode::scalar(("runs" / path.stem()).string()));
-  return read_run_config(tree);
+  if (resumes && RunFolder(tree.find("out")->text).began_in_first_release()) drop_carried_keys(tree);
+  RunConfig config = read_run_config(tree);
+  for (const ConfigNode& layer : {command_line, tree}) {
+    if (config.data.val.empty() && !config.unmet_validation_key) {
+      config.unmet_validation_key = unanswered_validation_key(layer);
+    }
+  }
+  return config;
 }
 
 RunConfig reread_run_config(const ConfigNode& tree) {
   const ScopedWarningHandler silence([](const std::string& /*message*/) {});
-  return read_complete_config(tree);
+  return read_complete_config(tree, true);
 }
 
 Device& open_configured_device(const RunConfig& config) {

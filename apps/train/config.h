@@ -22,6 +22,7 @@ enum class PrecisionChoice : uint8_t { automatic, fp32, bf16 };
 
 struct TrainConfig {
   int64_t steps = 200;
+  std::optional<int64_t> tokens;  // the budget, if the length was given as one; `steps` then follows from it
   std::optional<int64_t> stop_after;
   std::optional<double> max_minutes;
   int64_t seq_len = 128;
@@ -48,6 +49,8 @@ struct TrainConfig {
 
   int64_t tokens_per_step() const { return batch_size * seq_len; }
   int64_t micro_batches() const { return batch_size / micro_batch_size; }
+  // The step at which the run ends, if it has taken `tokens_done` in `steps_done`, in batches of any size.
+  int64_t steps_from(int64_t steps_done, int64_t tokens_done) const;
   // Where this invocation ends.
   int64_t last_step() const { return std::min(steps, stop_after.value_or(steps)); }
 };
@@ -64,8 +67,13 @@ struct RunConfig {
   OptimizerConfig optimizer;
   DistConfig dist;
 
-  // Every key with the value in force. Reading this tree gives the same RunConfig.
+  // A key that asks for validation, though data.val is neither given nor declined. Set by load_run_config.
+  std::optional<std::string> unmet_validation_key;
+
+  // Every key with the value in force. Rereading this tree gives the same RunConfig.
   ConfigNode resolved;
+  // That as a file, which can be run: it leaves out the steps that follow from train.tokens.
+  std::string yaml() const;
 
   // "file:line: train.steps" for "train.steps", to start a message.
   std::string where(const std::string& key) const;
@@ -74,7 +82,9 @@ struct RunConfig {
 // These touch no data, unless model.vocab_size is left to it: then they read one file's header. With
 // model.init_from they read that folder's config.json and tokenizer.
 RunConfig read_run_config(const ConfigNode& tree);
-RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides);
+// With `resumes`, the layers are merged as they were when the run in `out` began, if there is one.
+RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides,
+                          bool resumes = false);
 // For a configuration that has already been run, and so is complete and has given its warnings.
 RunConfig reread_run_config(const ConfigNode& tree);
 

@@ -47,6 +47,11 @@ const RuleInfo* find_rule(const std::string& name) {
   return found != rules.end() ? &*found : nullptr;
 }
 
+void mark_as_carried(ConfigNode& node) {
+  node.is_carried = true;
+  std::ranges::for_each(node.children, mark_as_carried);
+}
+
 // Keys tuned for one rule would be wrong for another, even where both accept them. The rest belong to no rule.
 void discard_keys_of_other_rule(ConfigNode& base, const ConfigNode& layer) {
   const ConfigNode* name = given(layer, "optimizer", "name");
@@ -64,6 +69,7 @@ void discard_keys_of_other_rule(ConfigNode& base, const ConfigNode& layer) {
     if (!stays && entry.kind != Kind::null) dropped.push_back(entry.key);
     return !stays;
   });
+  std::ranges::for_each(inherited->children, mark_as_carried);
   if (dropped.empty()) return;
   warn(fmt::format("{}: optimizer.name changes from {} to {}, which discards the inherited keys of that rule: {}",
                    name->origin, before, name->text, join_words(dropped, "and")));
@@ -152,6 +158,14 @@ ConfigNode parse_overrides(const std::vector<std::string>& assignments) {
   for (const std::string& assignment : assignments) merge_config(layer, parse_override(assignment));
   if (layer.find("extends") != nullptr) reject("command line: extends cannot be overridden; write it in a file");
   return layer;
+}
+
+void drop_carried_keys(ConfigNode& tree) {
+  if (tree.kind != Kind::mapping) return;
+  std::ranges::for_each(tree.children, drop_carried_keys);
+  std::erase_if(tree.children, [](const ConfigNode& entry) {
+    return entry.is_carried && (entry.kind != Kind::mapping || entry.children.empty());
+  });
 }
 
 void apply_layer(ConfigNode& base, const ConfigNode& layer) {

@@ -19,6 +19,9 @@ ConfigNode parse_overrides(const std::vector<std::string>& assignments);
 // And of two keys that say the same thing, such as train.steps and train.tokens, the layer's replaces the other.
 void apply_layer(ConfigNode& base, const ConfigNode& layer);
 
+// In release 0.1.0, a changed optimizer.name discarded every inherited optimizer key. Its runs and sweeps go on so.
+void drop_carried_keys(ConfigNode& tree);
+
 // Every entry that is not a mapping, by dotted key.
 std::map<std::string, ConfigNode> flatten_config(const ConfigNode& tree);
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "apps/train/metrics_line.h"
+#include "runtime/confine.h"
 #include "runtime/log.h"
 
 namespace lathe {
@@ -86,19 +87,30 @@ std::string event_record(double wall_time, const std::string& content) {
 
 double now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
 
-// Returns a name that sorts after all of theirs.
-fs::path remove_earlier_files(const fs::path& folder) {
-  auto stamp = static_cast<uint64_t>(now());
-  std::vector<fs::path> earlier;
+std::vector<fs::path> event_files(const fs::path& folder) {
+  std::vector<fs::path> files;
   std::error_code ignored;
   for (const fs::directory_entry& file : fs::directory_iterator(folder, ignored)) {
     const std::string name = file.path().filename().string();
-    if (!name.starts_with(kNameStart) || !name.ends_with(kNameEnd)) continue;
-    stamp = std::max<uint64_t>(stamp, std::strtoull(name.c_str() + kNameStart.size(), nullptr, 10) + 1);
-    earlier.push_back(file.path());
+    if (name.starts_with(kNameStart) && name.ends_with(kNameEnd)) files.push_back(file.path());
   }
-  for (const fs::path& path : earlier) fs::remove(path, ignored);
-  return folder / fmt::format("{}{:010}{}", kNameStart, stamp, kNameEnd);
+  return files;
+}
+
+bool has_events(const fs::path& file) {
+  std::error_code unreachable;
+  return fs::file_size(file, unreachable) > 0 && !unreachable;
+}
+
+// It sorts after all earlier ones.
+fs::path next_file(const fs::path& folder) {
+  auto stamp = static_cast<uint64_t>(now());
+  for (const fs::path& file : event_files(folder)) {
+    stamp = std::max<uint64_t>(stamp, std::strtoull(file.filename().c_str() + kNameStart.size(), nullptr, 10) + 1);
+  }
+  fs::path next = folder / fmt::format("{}{:010}{}", kNameStart, stamp, kNameEnd);
+  remove_link(next);
+  return next;
 }
 
 // Calls visit(line, its step, the seconds of all steps so far), and returns those of the last.
@@ -119,10 +131,11 @@ double for_each_step(const fs::path& metrics, Visit visit) {
 
 }  // namespace
 
-std::string opening_records(double wall_time) {
+std::string opening_records(double wall_time, int64_t first_step) {
   constexpr int kStarted = 1;
+  const std::string step = first_step > 0 ? integer_field(kEventStep, first_step) : "";
   return event_record(wall_time, bytes_field(kEventFileVersion, "brain.Event:2")) +
-         event_record(wall_time, bytes_field(kEventSessionLog, integer_field(kSessionStatus, kStarted)));
+         event_record(wall_time, step + bytes_field(kEventSessionLog, integer_field(kSessionStatus, kStarted)));
 }
 
 std::string scalars_record(double wall_time, int64_t step, std::string_view fields) {
@@ -135,10 +148,23 @@ std::string scalars_record(double wall_time, int64_t step, std::string_view fiel
   return event_record(wall_time, integer_field(kEventStep, step) + bytes_field(kEventSummary, summary));
 }
 
-EventFile::EventFile(const fs::path& metrics)
-    : path_(remove_earlier_files(metrics.parent_path())), file_(path_, std::ios::binary) {
-  if (file_) copy_steps(metrics);
+EventFile::EventFile(const fs::path& metrics, int64_t step)
+    : path_(next_file(metrics.parent_path())), file_(path_, std::ios::binary) {
+  if (std::ranges::any_of(event_files(metrics.parent_path()), has_events)) {
+    file_ << opening_records(now(), step + 1);
+  } else if (file_) {
+    copy_steps(metrics);
+  }
   flush();
+}
+
+// Each is replaced and not truncated, since it may be a link to another run's.
+void EventFile::clear(const fs::path& folder) {
+  for (const fs::path& file : event_files(folder)) {
+    const bool may_be_in_use = has_events(file);
+    std::error_code ignored;
+    if (fs::remove(file, ignored) && may_be_in_use) std::ofstream(file).close();
+  }
 }
 
 // The metrics have no time of day, so the steps are laid end to end up to now.
@@ -159,8 +185,9 @@ void EventFile::write(int64_t step, std::string_view fields) {
 
 void EventFile::flush() {
   if (file_.flush()) return;
-  warn(fmt::format("cannot write {}: {}; TensorBoard will lack the steps from here on", path_.string(),
-                   std::strerror(errno)));
+  warn(fmt::format(
+      "cannot write {}: {}; TensorBoard will lack steps until a start finds no event files, and makes them again",
+      path_.string(), std::strerror(errno)));
 }
 
 }  // namespace lathe

@@ -1,7 +1,7 @@
-// A run's metrics as a TensorBoard event file.
+// A run's metrics as TensorBoard event files.
 //
-// The file only mirrors metrics.jsonl. Each start writes a new one from the lines that are left after a resume or a
-// restart, so it never has a step twice, or one that was abandoned.
+// Each start adds a file, whose first records tell TensorBoard to drop the steps that are about to be taken again. No
+// file that it may be reading is deleted, since its Python reader would never move on from there.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,9 @@
 
 namespace lathe {
 
-// What a file begins with: its version, and a start at step 0, on which a TensorBoard that is already running drops
-// what it has read from earlier files. `wall_time` is in seconds since 1970.
-std::string opening_records(double wall_time);
+// What a file begins with: its version, and a start, on which TensorBoard drops what it has of `first_step` and later
+// ones. `wall_time` is in seconds since 1970.
+std::string opening_records(double wall_time, int64_t first_step = 0);
 
 // One event, with a scalar for each number of `fields`, which is a line of metrics.jsonl or a part of one.
 std::string scalars_record(double wall_time, int64_t step, std::string_view fields);
@@ -22,8 +22,11 @@ std::string scalars_record(double wall_time, int64_t step, std::string_view fiel
 // Training goes on without it if it cannot be written, after a warning.
 class EventFile {
  public:
-  // Replaces the file beside `metrics` by one with all the steps logged there.
-  explicit EventFile(const std::filesystem::path& metrics);
+  // Adds a file beside `metrics` for what follows `step`. If no earlier one has events, it begins with the logged
+  // steps.
+  explicit EventFile(const std::filesystem::path& metrics, int64_t step = 0);
+  // Empties the folder's event files, and removes those that were empty already.
+  static void clear(const std::filesystem::path& folder);
 
   void write(int64_t step, std::string_view fields);
 

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "apps/terminal.h"
-#include "runtime/config/yaml.h"
 #include "runtime/require.h"
 #include "runtime/tape.h"
+#include "runtime/tensor_math.h"
 
 namespace lathe {
 namespace {
@@ -27,7 +27,7 @@ std::vector<RowRange> rows_of(const std::vector<int64_t>& micro_batches, int64_t
 
 }  // namespace
 
-Trainer::Trainer(const TrainingParts& parts, RunPosition position, Stopwatch since_launch)
+Trainer::Trainer(const TrainingParts& parts, const RunPosition& position, Stopwatch since_launch)
     : config_(parts.config),
       train_(config_.train),
       data_(parts.data),
@@ -46,6 +46,7 @@ Trainer::Trainer(const TrainingParts& parts, RunPosition position, Stopwatch sin
       saved_step_(position.step),
       may_have_spare_checkpoint_(position.step > 0),
       share_(parallel_.share_of(train_.micro_batches())),
+      probe_(parts.probe),
       loader_(*data_.training.source, data_.training.order, position.samples, train_.batch_size,
               rows_of(share_, train_.micro_batch_size)),
       checkpoints_(folder_.checkpoints().keeping_every(train_.keep_every)),
@@ -69,13 +70,18 @@ void Trainer::run() {
     progress_.show(metrics);
     if (metrics.update.skipped) skip_or_stop(metrics);
     drop_spare_checkpoint();
-    if (is_due(train_.checkpoint_every) || is_due(train_.keep_every)) save();
+    const bool goes_on = position_.step < train_.last_step();
+    if (goes_on && (is_due(train_.checkpoint_every) || is_due(train_.keep_every))) save();
     if (trace_ != nullptr) trace_->count_step();
     ranks_.relay_warnings();
     if (stop_.is_out_of_time()) break;
   }
+  if (!stop_.cause().empty()) save();  // there may be only seconds left
+  // No gradient follows the last update to show what it did. A run that may skip steps has a later start to decide.
+  const std::string ruin = find_ruin();
+  if (!ruin.empty() && (position_.step >= train_.steps || train_.max_skipped_steps == 0)) stop_for(ruin);
   save();
-  if (validation_is_finite_) drop_spare_checkpoint();
+  if (ruin.empty()) drop_spare_checkpoint();
   if (trace_ != nullptr) trace_->finish();
   finish();
 }
@@ -97,6 +103,7 @@ StepMetrics Trainer::train_step() {
   const std::vector<float> figures = parallel_.backward(micro_batches, [&](int64_t j) {
     const int64_t i = std::ranges::lower_bound(share_, j) - share_.begin();
     Tape tape(1.0f / static_cast<float>(micro_batches));
+    tape.promise_backward();
     const Objective objective = model_.objective(inputs.at(i), targets.at(i));
     tape.backward(objective.total);
     return objective.figures();
@@ -108,7 +115,7 @@ StepMetrics Trainer::train_step() {
 
   // Clip and update. A gradient that is not finite changes nothing.
   const Stopwatch optimizer_time;
-  const double lr_factor = config_.schedule.factor(step);
+  const double lr_factor = next_lr_factor();
   const bool wants_param_metrics = train_.param_metrics_every > 0 && step % train_.param_metrics_every == 0;
   metrics.update =
       optimizer_.step({.lr_factor = lr_factor, .grad_clip = train_.grad_clip, .param_metrics = wants_param_metrics});
@@ -126,7 +133,17 @@ StepMetrics Trainer::train_step() {
   return metrics;
 }
 
+double Trainer::next_lr_factor() const {
+  if (!train_.tokens) return config_.schedule.factor(position_.step + 1);
+  const auto in_first_steps = [&](int64_t tokens) {
+    return static_cast<double>(tokens) / static_cast<double>(position_.first_step_tokens);
+  };
+  return config_.schedule.factor_between(in_first_steps(position_.tokens),
+                                         in_first_steps(position_.tokens + train_.tokens_per_step()));
+}
+
 void Trainer::advance_position(bool has_skipped) {
+  loss_is_finite_.reset();
   ++position_.step;
   position_.samples += train_.batch_size;
   position_.tokens += train_.tokens_per_step();
@@ -165,12 +182,11 @@ std::optional<ValidationLosses> Trainer::evaluate() {
   std::optional<ValidationLosses> losses =
       validate(model_, data_.validation, train_.micro_batch_size, &parallel_, [this] { return stop_.is_signalled(); });
   owes_validation_ = !losses;
-  validation_is_finite_ = !losses || std::isfinite(losses->front().second);
+  if (losses) loss_is_finite_ = std::isfinite(losses->front().second);
   return losses;
 }
 
 void Trainer::catch_up_on_validation() {
-  if (data_.validation.empty()) return;
   if (const std::optional<ValidationLosses> losses = evaluate()) {
     if (log_) log_->complete_validation(*losses);
     progress_.show(position_.step, *losses);
@@ -185,13 +201,47 @@ void Trainer::skip_or_stop(const StepMetrics& metrics) const {
                      train_.max_skipped_steps));
     return;
   }
-  on_first_rank(world_, [&] { folder_.set_status(RunStatus::diverged); });
-  if (trace_ != nullptr) trace_->finish();
-  throw SharedFailure(fmt::format(
+  diverge(fmt::format(
       "{}, so the run has diverged. It never reached the weights, and {}. Lower optimizer.lr and add --restart or "
       "--force, or allow more than {} such steps in a row with train.max_skipped_steps. --find-nan names the op where "
       "it starts",
       problem, from_first_rank(world_, way_back()), train_.max_skipped_steps));
+}
+
+// What shows that the present weights are of no use; empty if nothing does.
+std::string Trainer::find_ruin() {
+  if (position_.step == 0) return "";
+  std::string param;
+  for (const Shard& shard : weights_.store().shards()) {
+    const Tensor& values = shard.value();
+    if (values.numel() == 0 || std::isfinite(reduced(values, Reduction::sum_squares, 0).item())) continue;
+    param = weights_.registry().params()[shard.param].name;
+    break;
+  }
+  param = std::ranges::max(world_.all_gather(param));
+  if (!param.empty()) return "the norm of " + param + " is not finite";
+
+  if (!loss_is_finite_) {  // finite weights can still overflow
+    const Shape shape{train_.micro_batch_size, train_.seq_len};
+    const std::vector<float> losses = parallel_.forward(1, [&](int64_t /*j*/) {
+      return model_.loss(Tensor::from_ints(device_, shape, probe_.inputs),
+                         Tensor::from_ints(device_, shape, probe_.targets));
+    });
+    loss_is_finite_ = std::isfinite(losses.front());
+  }
+  return *loss_is_finite_ ? "" : "the loss is not finite";
+}
+
+void Trainer::stop_for(const std::string& ruin) const {
+  diverge(
+      fmt::format("after step {} {}, so the run has diverged, and {}. Lower optimizer.lr and add --restart or --force",
+                  position_.step, ruin, from_first_rank(world_, way_back())));
+}
+
+void Trainer::diverge(const std::string& message) const {
+  on_first_rank(world_, [&] { folder_.set_status(RunStatus::diverged); });
+  if (trace_ != nullptr) trace_->finish();
+  throw SharedFailure(message);
 }
 
 std::string Trainer::way_back() const {
@@ -210,7 +260,7 @@ void Trainer::save() {
   const Span span("save");
   progress_.show_activity("saving");
   on_first_rank(world_, [&] { log_->sync(); });
-  const RunRecord record{position_, to_yaml(config_.resolved), data_.checksums()};
+  const RunRecord record{position_, config_.yaml(), data_.checksums()};
   checkpoints_.sparing_one_before(last_update()).save(record, weights_, optimizer_, train_.keep_last, &parallel_);
   saved_step_ = position_.step;
   may_have_spare_checkpoint_ = true;

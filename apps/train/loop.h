@@ -28,6 +28,7 @@ struct TrainingParts {
   Optimizer& optimizer;
   DataParallel& parallel;
   Ranks& ranks;
+  Batch probe;  // any micro-batch of the training data
   StepTrace* trace = nullptr;
 };
 
@@ -35,9 +36,9 @@ struct TrainingParts {
 class Trainer {
  public:
   // The folder has been begun, and the weights and the optimizer stand at `position`.
-  Trainer(const TrainingParts& parts, RunPosition position, Stopwatch since_launch);
+  Trainer(const TrainingParts& parts, const RunPosition& position, Stopwatch since_launch);
 
-  // Does the validation that a signal cut short before the checkpoint was saved.
+  // Does the validation that was due at the checkpoint's step, and that the log lacks.
   void catch_up_on_validation();
   // Trains to the last step or until told to stop, and saves. Throws if the run diverges.
   void run();
@@ -45,6 +46,7 @@ class Trainer {
  private:
   StepMetrics train_step();
   Batch next_batch();
+  double next_lr_factor() const;
   void advance_position(bool has_skipped);
   void add_speed_and_memory(StepMetrics& metrics) const;
   int64_t last_update() const { return position_.step - position_.skipped_in_a_row; }
@@ -52,6 +54,9 @@ class Trainer {
   bool is_due(int64_t interval) const;
   std::optional<ValidationLosses> evaluate();
   void skip_or_stop(const StepMetrics& metrics) const;
+  std::string find_ruin();
+  [[noreturn]] void stop_for(const std::string& ruin) const;
+  [[noreturn]] void diverge(const std::string& message) const;
   std::string way_back() const;
   void save();
   void drop_spare_checkpoint();
@@ -74,9 +79,10 @@ class Trainer {
   RunPosition position_;
   int64_t saved_step_;
   bool may_have_spare_checkpoint_;
-  bool validation_is_finite_ = true;
+  std::optional<bool> loss_is_finite_;  // of the present weights, if one has been computed
   bool owes_validation_ = false;
   std::vector<int64_t> share_;  // the micro-batches of a step that this rank runs
+  Batch probe_;                 // one micro-batch, to try the last weights on
   Loader loader_;
   CheckpointStore checkpoints_;
   std::optional<MetricsLog> log_;

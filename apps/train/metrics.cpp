@@ -58,7 +58,9 @@ std::string json_fields(const ValidationLosses& losses) {
 }
 
 MetricsLog::MetricsLog(const RunFolder& folder, int64_t step)
-    : params_path_(folder.param_metrics_path()), steps_(folder.metrics_path(), step), events_(folder.metrics_path()) {
+    : params_path_(folder.param_metrics_path()),
+      steps_(folder.metrics_path(), step),
+      events_(folder.metrics_path(), step) {
   if (std::filesystem::exists(params_path_)) params_.emplace(params_path_, step);
   if (steps_.tail().step < step) {
     warn(fmt::format("{} lacks steps {} to {}", folder.metrics_path().string(), steps_.tail().step + 1, step));
@@ -78,14 +80,16 @@ void MetricsLog::sync() const {
   if (params_) params_->sync();
 }
 
-bool MetricsLog::awaits_validation(const RunFolder& folder, int64_t step) {
+bool MetricsLog::awaits_validation(const RunFolder& folder, int64_t step, bool is_last) {
   const StepLog::Tail tail = StepLog::find_tail(folder.metrics_path(), step);
-  return tail.step == step && tail.text.ends_with(kPendingEnd);
+  if (tail.step != step || !tail.text.ends_with('}')) return false;
+  return tail.text.ends_with(kPendingEnd) || (is_last && tail.text.find(R"("val_loss")") == std::string::npos);
 }
 
 void MetricsLog::complete_validation(const ValidationLosses& losses) {
   const StepLog::Tail& tail = steps_.tail();
-  steps_.write(tail.step, tail.text.substr(0, tail.text.size() - kPendingEnd.size()) + json_fields(losses) + "}");
+  const size_t ending = tail.text.ends_with(kPendingEnd) ? kPendingEnd.size() : 1;
+  steps_.write(tail.step, tail.text.substr(0, tail.text.size() - ending) + json_fields(losses) + "}");
   steps_.sync();
   events_.write(tail.step, json_fields(losses));
 }

@@ -45,8 +45,8 @@ class MetricsLog {
   void write(const StepMetrics& metrics);
   void sync() const;
 
-  // Whether that step was logged with validation_pending. Changes nothing.
-  static bool awaits_validation(const RunFolder& folder, int64_t step);
+  // Whether that step was logged with validation_pending or, if it is the run's last, without losses. Changes nothing.
+  static bool awaits_validation(const RunFolder& folder, int64_t step, bool is_last);
   // Adds the losses to the last step's line.
   void complete_validation(const ValidationLosses& losses);
 

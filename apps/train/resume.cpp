@@ -16,8 +16,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool may_change(const std::string& key, const RunConfig& before, const RunConfig& now) {
-  if (key == "train.steps") {  // at a constant rate the length is only a stopping point
+bool may_change(const std::string& key, const EarlierRun& earlier, const RunConfig& now) {
+  const RunConfig& before = earlier.config;
+  if (key == "train.steps" || key == "train.tokens") {
+    const RunPosition at = earlier.checkpoint ? earlier.checkpoint->run().position : RunPosition{};
+    const bool ends_alike = now.train.steps_from(at.step, at.tokens) == before.train.steps_from(at.step, at.tokens);
+    if (ends_alike && now.train.steps == before.train.steps) return true;
+    // At a constant rate the length is only a stopping point.
     return now.schedule.kind == Schedule::Kind::constant && now.schedule.warmup_steps == before.schedule.warmup_steps;
   }
   if (key == "train.keep_every") {  // the next save would remove those that it no longer spares
@@ -25,7 +30,10 @@ bool may_change(const std::string& key, const RunConfig& before, const RunConfig
     return was == 0 || (now.train.keep_every > 0 && was % now.train.keep_every == 0);
   }
   if (key == "data.tokenizer") return !before.data.tokenizer;  // other tokens would show in the checksums
-  if (key == "train.micro_batch_size" && now.model.moe) {      // which is then part of the loss
+  if (key == "train.micro_batch_size" && before.dist.reproducible && now.dist.reproducible) {
+    return !earlier.checkpoint;  // it would not give the bits of an unbroken run
+  }
+  if (key == "train.micro_batch_size" && now.model.moe) {  // which is then part of the loss
     return now.model.moe->aux_scope == AuxScope::sequence || now.model.moe->aux_loss == 0;
   }
   return is_under(key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads",
@@ -45,6 +53,7 @@ std::map<std::string, std::string> changed_settings(const RunConfig& before, con
     const std::string new_text = to_yaml(value, true);
     if (old_text != new_text) changes[key] = fmt::format("{} -> {}", old_text, new_text);
   }
+  if (before.train.tokens && now.train.tokens) changes.erase("train.steps");
   return changes;
 }
 
@@ -126,19 +135,12 @@ std::vector<std::string> check_changes(const EarlierRun& earlier, const RunConfi
   std::vector<std::string> changes = list_changes(earlier.config, config);
   std::string serious;
   for (const std::string& change : changes) {
-    if (!may_change(change.substr(0, change.find(':')), earlier.config, config)) serious += "\n  " + change;
+    if (!may_change(change.substr(0, change.find(':')), earlier, config)) serious += "\n  " + change;
   }
   if (earlier.checkpoint) {
     for (const std::string& change : list_data_changes(*earlier.checkpoint, data)) {
       serious += "\n  " + changes.emplace_back(change);
     }
-  }
-
-  const int64_t micro_batch_size = earlier.config.train.micro_batch_size;
-  if (earlier.checkpoint && config.dist.reproducible && config.train.micro_batch_size != micro_batch_size) {
-    warn(fmt::format(
-        "train.micro_batch_size was {}; with another, dist.reproducible cannot give the bits of an unbroken run",
-        micro_batch_size));
   }
 
   if (serious.empty()) return changes;

@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "apps/train/event_file.h"
 #include "apps/version.h"
 #include "data/tokenizer.h"
 #include "dist/agree.h"
@@ -67,14 +68,18 @@ std::string plain_lines(const fs::path& path) {
   return lines;
 }
 
-// Null if there is none.
-Json last_start(const fs::path& folder) {
-  Json last;
+void for_each_start(const fs::path& folder, FunctionRef<void(Json& record)> visit) {
   for_each_line(folder / kStarts, [&](std::string_view line, bool /*has_ended*/) {
     if (!json_excess(line, {.keys_of_object = 8192}).empty()) return;
     Json record = Json::parse(line, nullptr, false);
-    if (record.contains("lathe_version")) last = std::move(record);
+    if (record.contains("lathe_version")) visit(record);
   });
+}
+
+// Null if there is none.
+Json last_start(const fs::path& folder) {
+  Json last;
+  for_each_start(folder, [&](Json& record) { last = std::move(record); });
   return last;
 }
 
@@ -94,6 +99,9 @@ std::string utc_now() {
 std::string start_line(const StartRecord& start) {
   Json record = {{"time", utc_now()},
                  {"from_step", start.step},
+                 {"planned_steps", start.planned_steps},
+                 {"planned_tokens", start.planned_tokens},
+                 {"job", {{"name", start.job.name}, {"agent", start.job.agent}}},
                  {"lathe_version", version()},
                  {"commit", commit()},
                  {"device", name_of(start.device->kind())},
@@ -142,6 +150,22 @@ std::optional<fs::path> RunFolder::working_directory() const {
   Json folder = last_start(path_)["working_directory"];
   if (!folder.is_string()) return std::nullopt;
   return folder.get<std::string>();
+}
+
+std::vector<std::optional<Job>> RunFolder::jobs() const {
+  std::vector<std::optional<Job>> jobs;
+  for_each_start(path_, [&](Json& record) {
+    Json& job = record["job"];
+    const bool is_known = job.is_object() && job["name"].is_string() && job["agent"].is_string();
+    jobs.emplace_back();
+    if (is_known) jobs.back() = Job{job["name"].get<std::string>(), job["agent"].get<std::string>()};
+  });
+  return jobs;
+}
+
+bool RunFolder::began_in_first_release() const {
+  const std::vector<std::optional<Job>> all = jobs();
+  return !all.empty() && !all.front();
 }
 
 std::optional<fs::path> RunFolder::kept_tokenizer() const {
@@ -211,6 +235,7 @@ void RunFolder::clear() const {
   checkpoints().clear();
   for (const char* name : kFiles) fs::remove(path_ / name);
   fs::remove_all(kernel_choices_path());
+  EventFile::clear(path_);
 }
 
 void RunFolder::begin(const std::string& config_yaml, const StartRecord& start) {

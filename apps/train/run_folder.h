@@ -16,6 +16,12 @@
 
 namespace lathe {
 
+// What stays the same when a launcher starts a command line again.
+struct Job {
+  std::string name;   // Slurm's or torchrun's
+  std::string agent;  // the folder of rank 0's torchrun
+};
+
 // One line of starts.jsonl.
 struct StartRecord {
   int64_t step = 0;  // that training continues from
@@ -23,6 +29,9 @@ struct StartRecord {
   const Communicator* world = nullptr;
   std::map<std::string, SourceInfo> data;
   std::vector<std::string> changes;  // of settings, since the checkpoint
+  Job job;
+  int64_t planned_steps = 0;  // where the whole run will end
+  int64_t planned_tokens = 0;
 };
 
 // What the `status` file says. A trainer that is killed leaves `running` behind.
@@ -46,6 +55,9 @@ class RunFolder {
   std::filesystem::path kernel_choices_path() const;
   // Where the run was last started from, which its relative paths refer to.
   std::optional<std::filesystem::path> working_directory() const;
+  // That of each start; absent if its release did not record one.
+  std::vector<std::optional<Job>> jobs() const;
+  bool began_in_first_release() const;
   // The run's own copy of its tokenizer, as load_tokenizer takes it. Absent for none, and for bytes.
   std::optional<std::filesystem::path> kept_tokenizer() const;
 

@@ -6,10 +6,34 @@
 
 #include "apps/terminal.h"
 #include "apps/train/branch.h"
+#include "apps/train/place.h"
 #include "dist/agree.h"
 #include "runtime/require.h"
 
 namespace lathe {
+namespace {
+
+// Release 0.1.0 turned a budget into steps, whatever batches had come before. Such a run ends as it began.
+void keep_length_in_steps(const EarlierRun& earlier, RunConfig& config) {
+  const TrainConfig& before = earlier.config.train;
+  const RunPosition& at = earlier.checkpoint->run().position;
+  if (before.tokens || before.steps != config.train.steps || at.tokens == at.step * before.tokens_per_step()) return;
+  config.train.tokens.reset();
+  config.resolved.find("train")->set("tokens", {});
+}
+
+// A run that has gone without so far may go on as it is.
+void require_validation_data(const RunConfig& config, const EarlierRun* resumed) {
+  if (!config.unmet_validation_key) return;
+  if (resumed != nullptr && resumed->config.data.val.empty() &&
+      resumed->config.train.eval_every == config.train.eval_every) {
+    return;
+  }
+  reject("{} asks for validation, but there is no data.val; name held-out data there, or do without by data.val=null",
+         config.where(*config.unmet_validation_key));
+}
+
+}  // namespace
 
 StartingPoint::StartingPoint(const RunConfig& config, const RunFolder& folder, bool restart, Communicator& world)
     : config_(config), world_(world) {
@@ -20,11 +44,19 @@ StartingPoint::StartingPoint(const RunConfig& config, const RunFolder& folder, b
     source_ = find_parent_run(config, world);
     parent_ = source_->checkpoint->folder();
   }
-  if (source_) position_ = source_->checkpoint->run().position;
 }
 
 PrecisionChoice StartingPoint::precision() const {
   return source_ ? source_->config.train.precision : PrecisionChoice::automatic;
+}
+
+std::vector<std::string> StartingPoint::settle(RunConfig& config, RunData& data, bool force) {
+  const EarlierRun* source = source_ ? &*source_ : nullptr;
+  require_validation_data(config, resumes_ ? source : nullptr);
+  if (resumes_ && !force) keep_length_in_steps(*source, config);
+  std::vector<std::string> changed = changes(data, force);
+  position_ = take_up_place(source, resumes_, config, data.training);
+  return changed;
 }
 
 std::vector<std::string> StartingPoint::changes(const RunData& data, bool force) const {

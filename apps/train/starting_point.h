@@ -18,14 +18,16 @@ class StartingPoint {
   StartingPoint(const RunConfig& config, const RunFolder& folder, bool restart, Communicator& world);
 
   bool resumes() const { return resumes_; }
-  RunPosition position() const { return position_; }
+  // After settle().
+  const RunPosition& position() const { return position_; }
   // The checkpoint that this start branches from, if it does.
   const std::optional<std::filesystem::path>& parent() const { return parent_; }
   // That of the checkpoint's run; `automatic` without one.
   PrecisionChoice precision() const;
 
-  // What differs from the earlier run or the parent. Throws as check_changes does.
-  std::vector<std::string> changes(const RunData& data, bool force) const;
+  // Makes the configuration and the data go on from here, and returns what differs from the earlier run or the parent.
+  // Throws as check_changes does.
+  std::vector<std::string> settle(RunConfig& config, RunData& data, bool force);
   // Checks model.init_from's files against the model, if they will be read.
   void check_weights(const Registry& registry);
   // Collective. Sets the weights and the state, says from what, and closes the files, which would otherwise keep their
@@ -33,6 +35,7 @@ class StartingPoint {
   void load(Weights& weights, Optimizer& optimizer, const std::vector<std::string>& changes);
 
  private:
+  std::vector<std::string> changes(const RunData& data, bool force) const;
   void restore(Weights& weights, Optimizer& optimizer) const;
 
   const RunConfig& config_;

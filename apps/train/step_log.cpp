@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <limits>
 #include <optional>
@@ -31,12 +32,47 @@ std::optional<int64_t> step_of(const std::string& line) {
   constexpr std::string_view kKey = "\"step\":";
   const size_t key = line.find(kKey);
   if (key == std::string::npos) return std::nullopt;
-  return std::strtoll(line.c_str() + key + kKey.size(), nullptr, 10);
+  const char* value = line.c_str() + key + kKey.size();
+  const int64_t step = std::strtoll(value + std::strspn(value, " \""), nullptr, 10);  // a tool may have quoted it
+  return step > 0 ? std::optional(step) : std::nullopt;
 }
+
+// Finds where the lines up to a step end. Any one number may be damaged, so the lines vote: one that ascends towards
+// the step is for keeping all before it, one past the step is against, and the tail is where the lead is greatest.
+class TailSearch {
+ public:
+  explicit TailSearch(int64_t step) : step_(step) {}
+
+  void add(const std::string& line, int64_t begin, int64_t end) {
+    const std::optional<int64_t> step = step_of(line);
+    if (!step) return;
+    if (*step > step_) {
+      --lead_;
+      return;
+    }
+    if (*step > std::exchange(previous_, *step)) ++lead_;
+    if (std::pair(lead_, *step) < std::pair(best_lead_, tail_.step)) return;
+    best_lead_ = lead_;
+    tail_ = {*step, begin, end, line};
+  }
+
+  // Whether so many lines are past the step that no more need be read.
+  bool is_over() const { return lead_ < best_lead_ - 16; }
+  // Whether the tail rests on more than one line.
+  bool is_confirmed() const { return best_lead_ > 1; }
+  const StepLog::Tail& tail() const { return tail_; }
+
+ private:
+  int64_t step_;
+  int64_t previous_ = 0;
+  int64_t lead_ = 0;
+  int64_t best_lead_ = 0;
+  StepLog::Tail tail_;
+};
 
 bool is_unmarked_wide_text(std::string_view start) {
   using namespace std::string_view_literals;
-  return start.starts_with("{\0"sv) || start.starts_with("\0{"sv) || start.starts_with("\0\0\0{"sv);
+  return start == "{\0\"\0"sv || start == "\0{\0\""sv || start == "{\0\0\0"sv || start == "\0\0\0{"sv;
 }
 
 // An editor or a shell may have saved the file in another encoding, with other line ends, or without the last one.
@@ -68,42 +104,33 @@ int64_t read_line(std::istream& file, std::string& line) {
 }
 
 // Looks only at lines that begin after byte `from`, or at all if that is 0.
-StepLog::Tail scan_from(const fs::path& path, int64_t from, int64_t step) {
+TailSearch scan_from(const fs::path& path, int64_t from, int64_t step) {
   std::ifstream file(path, std::ios::binary);
   std::string line;
   int64_t end = from > 0 ? from + read_line(file.seekg(from), line) : 0;
 
-  StepLog::Tail tail;
-  while (tail.step < step) {
+  TailSearch search(step);
+  while (!search.is_over()) {
     const int64_t begin = end;
     end += read_line(file, line);
-    const std::optional<int64_t> line_step = step_of(line);
-    if (end == begin || line_step > step) break;
-    if (line_step) tail = {*line_step, begin, end, line};
+    if (end == begin) break;
+    search.add(line, begin, end);
   }
   if (file.bad() || !file.is_open()) {
     throw std::system_error(errno, std::generic_category(), "cannot read " + path.string());
   }
-  return tail;
+  return search;
 }
 
-// Reads all of a file that is not as written, and passes on its lines up to `step` as we would have written them.
-// The tail's offsets count those.
-StepLog::Tail scan_resaved(const fs::path& path, int64_t step, FunctionRef<void(const std::string& line)> keep) {
-  StepLog::Tail tail;
+// Reads all of a file that is not as written. The offsets count its lines as we would have written them.
+void for_each_resaved(const fs::path& path,
+                      FunctionRef<void(const std::string& line, int64_t begin, int64_t end)> visit) {
   int64_t end = 0;
-  bool is_done = false;
   for_each_line(path, [&](std::string_view text, bool has_ended) {
-    const bool is_whole = has_ended || std::ranges::count(text, '{') == std::ranges::count(text, '}');
-    std::string line(text);
-    const std::optional<int64_t> line_step = step_of(line);
-    is_done = is_done || tail.step >= step || line_step > step;
-    if (is_done || !is_whole) return;
-    keep(line + "\n");
-    const int64_t begin = std::exchange(end, end + std::ssize(line) + 1);
-    if (line_step) tail = {*line_step, begin, end, std::move(line)};
+    if (!has_ended && std::ranges::count(text, '{') != std::ranges::count(text, '}')) return;
+    const int64_t begin = std::exchange(end, end + std::ssize(text) + 1);
+    visit(std::string(text), begin, end);
   });
-  return tail;
 }
 
 // Returns the tail of the file as it is afterwards.
@@ -113,7 +140,7 @@ StepLog::Tail restore(const fs::path& path, int64_t step) {
   remove_link(temporary);
   StepLog::copy(path, temporary, step);
   publish(temporary, path);
-  return scan_from(path, 0, step);
+  return scan_from(path, 0, step).tail();
 }
 
 }  // namespace
@@ -122,18 +149,24 @@ StepLog::Tail restore(const fs::path& path, int64_t step) {
 StepLog::Tail StepLog::find_tail(const fs::path& path, int64_t step) {
   if (!fs::exists(path)) return {};
   const auto size = static_cast<int64_t>(fs::file_size(path));
-  if (!is_as_written(path)) return scan_resaved(path, step, [](const std::string& /*line*/) {});
+  if (!is_as_written(path)) {
+    TailSearch search(step);
+    for_each_resaved(path, [&](const std::string& line, int64_t begin, int64_t end) {
+      if (!search.is_over()) search.add(line, begin, end);
+    });
+    return search.tail();
+  }
   for (int64_t window = 1 << 16;; window *= 4) {
-    Tail tail = scan_from(path, std::max<int64_t>(0, size - window), step);
-    if (tail.step > 0 || window >= size) return tail;
+    const TailSearch search = scan_from(path, std::max<int64_t>(0, size - window), step);
+    if (search.is_confirmed() || window >= size) return search.tail();
   }
 }
 
 void StepLog::copy(const fs::path& from, const fs::path& to, int64_t step) {
   const InputFile input(from);
   OutputFile output(to);
+  const int64_t end = find_tail(from, step).end;
   if (is_as_written(from)) {
-    const int64_t end = find_tail(from, step).end;
     std::vector<char> buffer(kCopyBytes);
     for (int64_t done = 0; done < end; done += kCopyBytes) {
       const int64_t bytes = std::min(kCopyBytes, end - done);
@@ -141,7 +174,9 @@ void StepLog::copy(const fs::path& from, const fs::path& to, int64_t step) {
       output.write(buffer.data(), bytes);
     }
   } else {
-    scan_resaved(from, step, [&](const std::string& line) { output.write(line.data(), std::ssize(line)); });
+    for_each_resaved(from, [&](const std::string& line, int64_t begin, int64_t /*end*/) {
+      if (begin < end) output.write((line + "\n").data(), std::ssize(line) + 1);
+    });
   }
   output.finish();
 }

@@ -12,7 +12,7 @@ namespace lathe {
 // another encoding or with other line ends is read as well, and put back in our form before it is written to.
 class StepLog {
  public:
-  // The last complete line that is not past a given step.
+  // The last complete line that is not past a given step. One line's damaged number does not mislead the search.
   struct Tail {
     int64_t step = 0;  // 0 if there is no such line
     int64_t begin = 0;

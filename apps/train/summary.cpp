@@ -21,8 +21,9 @@ std::string describe_source(const SourceInfo& info) {
                      info.files == 1 ? info.format + " file" : info.format + " files");
 }
 
-std::string describe_training_data(const RunConfig& config, const TrainingSet& set) {
-  const int64_t samples = config.train.steps * config.train.batch_size;
+std::string describe_training_data(const RunConfig& config, const TrainingSet& set, const RunPosition& from) {
+  const int64_t samples =
+      std::max<int64_t>(from.samples + (config.train.steps - from.step) * config.train.batch_size, 1);
   const auto describe = [&](const SourceInfo& info, int64_t taken, int64_t per_epoch) {
     return fmt::format("{}, {}; the run takes {:.3g} epochs", describe_source(info),
                        config.data.shuffle ? "shuffled" : "in order",
@@ -32,15 +33,17 @@ std::string describe_training_data(const RunConfig& config, const TrainingSet& s
   const std::vector<int64_t> counts = set.order.counts_before(samples);
   std::string text;
   for (size_t i = 0; i < counts.size(); ++i) {
-    text += fmt::format("{}train.{} ({:.3g}%): {}", i > 0 ? "\n" : "", set.parts[i].files.name,
-                        100 * static_cast<double>(counts[i]) / static_cast<double>(samples),
-                        describe(set.parts[i].info, counts[i], set.order.mixture[i].samples));
+    text += fmt::format(
+        "{}train.{} ({:.3g}%): {}", i > 0 ? "\n" : "", set.parts[i].files.name,
+        100 * static_cast<double>(counts[i]) / static_cast<double>(samples),
+        describe(set.parts[i].info, set.order.mixture[i].earlier + counts[i], set.order.mixture[i].samples));
   }
   return text;
 }
 
-std::string describe_data(const RunConfig& config, const RunData& data) {
-  std::string text = describe_training_data(config, data.training);
+std::string describe_data(const RunConfig& config, const RunData& data, const RunPosition& from) {
+  std::string text = describe_training_data(config, data.training, from);
+  if (data.validation.empty()) text += "\nval: none";
   for (const ValidationSet& set : data.validation) {
     text += fmt::format("\n{}: the first {} of {}", set.files.name.empty() ? "val" : "val." + set.files.name,
                         format_count(std::ssize(set.samples.inputs)), describe_source(set.info));
@@ -50,10 +53,12 @@ std::string describe_data(const RunConfig& config, const RunData& data) {
   return text;
 }
 
-std::string describe_batch(const TrainConfig& train) {
-  return fmt::format("{} of {} x {} tokens in {}; {} tokens in all", counted(train.steps, "step", "steps"),
-                     train.batch_size, train.seq_len, counted(train.micro_batches(), "micro-batch", "micro-batches"),
-                     format_count(train.steps * train.tokens_per_step()));
+std::string describe_batch(const TrainConfig& train, const RunPosition& from) {
+  const bool had_others = from.tokens != from.step * train.tokens_per_step();
+  return fmt::format("{}{} {} x {} tokens in {}; {} tokens in all", counted(train.steps, "step", "steps"),
+                     had_others ? ", from here on of" : " of", train.batch_size, train.seq_len,
+                     counted(train.micro_batches(), "micro-batch", "micro-batches"),
+                     format_count(from.tokens + (train.steps - from.step) * train.tokens_per_step()));
 }
 
 template <class Load>
@@ -112,16 +117,17 @@ Imbalance imbalance_of(const ShardPlan& plan) {
   return {max_over_mean(plan.loads, &OwnerLoad::flops), max_over_mean(plan.loads, &OwnerLoad::state_bytes)};
 }
 
-std::string describe_run(const RunConfig& config, const RunData& data, const Registry& registry, const Device& device,
-                         const Communicator& world, const ShardPlan& plan, const std::string& memory) {
+std::string describe_run(const RunConfig& config, const RunData& data, const RunPosition& from,
+                         const Registry& registry, const Device& device, const Communicator& world,
+                         const ShardPlan& plan, const std::string& memory) {
   const std::string precision = flatten_config(config.resolved)["train.precision"].text;
   std::string text =
       labelled("device", fmt::format("{} ({}), {}", name_of(device.kind()), device.description(), precision));
   if (world.size() > 1) text += labelled("ranks", describe_ranks(config.train, world, plan));
   text += labelled("model", describe_model(config, registry));
   text += labelled("optimizer", describe_optimizer(config, registry));
-  text += labelled("data", describe_data(config, data));
-  text += labelled("length", describe_batch(config.train));
+  text += labelled("data", describe_data(config, data, from));
+  text += labelled("length", describe_batch(config.train, from));
   return text + labelled("memory", memory);
 }
 

@@ -6,13 +6,15 @@
 #include "apps/train/config.h"
 #include "apps/train/run_data.h"
 #include "dist/communicator.h"
+#include "dist/manifest.h"
 #include "dist/plan.h"
 
 namespace lathe {
 
 // What a run is about to do, in a few labelled lines: device, ranks, model, data, batch, memory and optimizer.
-std::string describe_run(const RunConfig& config, const RunData& data, const Registry& registry, const Device& device,
-                         const Communicator& world, const ShardPlan& plan, const std::string& memory);
+std::string describe_run(const RunConfig& config, const RunData& data, const RunPosition& from,
+                         const Registry& registry, const Device& device, const Communicator& world,
+                         const ShardPlan& plan, const std::string& memory);
 
 // The parts of it that `lathe plan` shows too.
 std::string describe_model(const RunConfig& config, const Registry& registry);

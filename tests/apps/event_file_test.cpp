@@ -1,5 +1,6 @@
 #include "apps/train/event_file.h"
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 
@@ -41,37 +42,54 @@ std::vector<std::string> events_of(const std::string& records) {
 
 class Events : public Workspace {
  protected:
-  // Returns the file's name.
-  std::string expect_one_file_that_mirrors(int steps) const {
-    std::string expected = opening_records(0);
-    std::ifstream metrics(dir / "run/metrics.jsonl");
-    int step = 0;
-    for (std::string line; std::getline(metrics, line);) expected += scalars_record(0, ++step, line);
-    EXPECT_EQ(step, steps);
-
-    std::vector<std::string> names;
-    for (const auto& file : std::filesystem::directory_iterator(dir / "run")) {
-      if (file.path().extension() == ".lathe") names.push_back(file.path().filename());
+  // In the order in which TensorBoard reads them.
+  Words files(const std::string& run = "run") const {
+    Words names;
+    for (const auto& file : std::filesystem::directory_iterator(dir / run)) {
+      if (file.path().extension() == ".lathe") names.push_back(run + "/" + file.path().filename().string());
     }
-    EXPECT_EQ(names.size(), 1);
-    EXPECT_EQ(events_of(read("run/" + names.at(0))), events_of(expected));
-    return names[0];
+    std::ranges::sort(names);
+    return names;
+  }
+
+  // The newest file drops what follows `start`, and has the logged steps after that.
+  void expect_steps_after(int start, const std::string& run = "run") const {
+    std::string expected = opening_records(0, start > 0 ? start + 1 : 0);
+    std::ifstream metrics(dir / run / "metrics.jsonl");
+    int step = 0;
+    for (std::string line; std::getline(metrics, line);) {
+      if (++step > start) expected += scalars_record(0, step, line);
+    }
+    EXPECT_EQ(events_of(read(files(run).back())), events_of(expected));
   }
 };
 
-TEST_F(Events, MirrorTheMetricsAcrossAResumeAndARestart) {
+TEST_F(Events, AResumeAddsOnlyItsOwnStepsAndARestartEmptiesTheRest) {
   ASSERT_TRUE(succeeds(train({"train.stop_after=6"})));
-  const std::string first = expect_one_file_that_mirrors(6);
+  expect_steps_after(0);
+  const std::string first = files().at(0);
+  const std::string written = read(first);
   dir.write("run/events.out.tfevents.1.other", "from another program");
 
   std::filesystem::remove_all(dir / "run/checkpoints/step_00000006");  // so that steps 5 and 6 are taken again
   ASSERT_TRUE(succeeds(train()));
-  const std::string second = expect_one_file_that_mirrors(8);
-  EXPECT_GT(second, first);
+  expect_steps_after(4);
+  EXPECT_EQ(read(first), written);
+  EXPECT_EQ(events_of(read(files().at(1))).at(1), "10053a020801");  // step 5, and a session's start
 
   ASSERT_TRUE(succeeds(train({"--restart", "train.steps=3"})));
-  EXPECT_GT(expect_one_file_that_mirrors(3), second);
-  EXPECT_TRUE(exists("run/events.out.tfevents.1.other"));
+  expect_steps_after(0);
+  EXPECT_EQ(read(first) + read(files().at(1)), "");
+  EXPECT_EQ(read("run/events.out.tfevents.1.other"), "from another program");
+}
+
+TEST_F(Events, ABranchOrARunThatLostThemGetsAllItsSteps) {
+  ASSERT_TRUE(succeeds(train({"train.stop_after=3"})));
+  ASSERT_TRUE(succeeds(train({"out=branch", "train.resume_from=run"})));
+  expect_steps_after(0, "branch");
+  std::filesystem::remove(dir / files().at(0));
+  ASSERT_TRUE(succeeds(train()));
+  expect_steps_after(0);
 }
 
 }  // namespace

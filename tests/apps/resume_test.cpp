@@ -220,6 +220,43 @@ TEST_F(Resume, AFinishedRunSaysSoAndChangesNothing) {
   EXPECT_EQ(snapshot(), before);
 }
 
+TEST_F(Resume, ARunThatFailedAfterItsLastSaveIsFinished) {
+  ASSERT_TRUE(succeeds(train()));
+  const auto before = snapshot("run/checkpoints");
+  for (const char* status : {"failed\n", "running\n", "fin"}) {
+    dir.write("run/status", status);
+    EXPECT_TRUE(succeeds(train()));
+    EXPECT_EQ(read("run/status"), "finished\n");
+  }
+  EXPECT_EQ(snapshot("run/checkpoints"), before);
+}
+
+TEST_F(Resume, ARequeuedJobRestartsOnlyTheRunOfAnother) {
+  const auto starts_after = [&](const Words& environment) {
+    EXPECT_TRUE(succeeds(train({"--restart", "train.max_minutes=1e-9"}, {.environment = environment})));
+    EXPECT_EQ(checkpoints().back(), count_lines("run/starts.jsonl"));  // each start takes one step
+    return checkpoints().back();
+  };
+  EXPECT_EQ(starts_after({"SLURM_JOB_ID=41"}), 1);
+  EXPECT_EQ(starts_after({"SLURM_JOB_ID=41", "SLURM_RESTART_COUNT=1"}), 2);
+  EXPECT_EQ(starts_after({"SLURM_JOB_ID=41", "TORCHELASTIC_RESTART_COUNT=2"}), 3);
+  EXPECT_EQ(starts_after({"SLURM_JOB_ID=42", "SLURM_RESTART_COUNT=1"}), 1);
+  EXPECT_EQ(starts_after({"SLURM_JOB_ID=42", "SLURM_RESTART_COUNT=2"}), 2);
+  EXPECT_EQ(starts_after({"SLURM_JOB_ID=42", "SLURM_RESTART_COUNT=0"}), 1);
+
+  const Words torchrun = {"SLURM_JOB_ID=", "TORCHELASTIC_RUN_ID=none", "WORLD_SIZE=1", "RANK=0"};
+  EXPECT_EQ(starts_after(torchrun + Words{"TORCHELASTIC_RESTART_COUNT=1"}), 1);
+  EXPECT_EQ(starts_after(torchrun + Words{"TORCHELASTIC_RESTART_COUNT=2"}), 2);
+  const Words uncounted = torchrun + Words{"TORCHELASTIC_ERROR_FILE=logs/none_x7/attempt_0/0/error.json"};
+  EXPECT_EQ(starts_after(uncounted), 1);
+  EXPECT_EQ(starts_after(uncounted), 2);
+}
+
+TEST_F(Resume, AReproducibleRunKeepsItsMicroBatch) {
+  ASSERT_TRUE(succeeds(train({"dist.reproducible=true", stop_after(2)})));
+  EXPECT_TRUE(fails(2, train({"dist.reproducible=true", "train.micro_batch_size=2"}), {"micro_batch_size: 4 -> 2"}));
+}
+
 TEST_F(Resume, ChangedSettingsAreRefusedByNameUnlessForced) {
   ASSERT_TRUE(succeeds(train({stop_after(4)})));
   const auto before = snapshot();

@@ -25,6 +25,25 @@ TEST(StepLog, IsCutBackToAnyStepOfALongFile) {
   }
 }
 
+TEST(StepLog, ADamagedNumberCostsNoOtherLine) {
+  const TempDir dir;
+  for (const char* ending : {"\n", "\r\n"}) {
+    for (int damaged = 1; damaged <= 9; ++damaged) {
+      for (const char* number : {"0", "2", "5", "6", "70", "x"}) {
+        std::string text;
+        for (int step = 1; step <= 9; ++step) {
+          text += R"({"step":)" + (step == damaged ? number : std::to_string(step)) + R"(,"was":)" +
+                  std::to_string(step) + "}" + ending;
+        }
+        const std::string tail = StepLog::find_tail(dir.write("log", text), 6).text;
+        const int kept = tail.at(tail.size() - 2) - '0';
+        // Beside the cut, the damaged line itself may fall on either side.
+        EXPECT_TRUE(kept == 6 || (damaged == 6 && kept == 5) || (damaged == 7 && kept == 7)) << text << kept;
+      }
+    }
+  }
+}
+
 TEST(StepLog, WritingTheLastStepAgainReplacesItsLine) {
   const TempDir dir;
   StepLog log(dir.write("log", lines_up_to(2)), 2);
@@ -39,6 +58,8 @@ TEST(StepLog, LosesNothingThatItCannotRead) {
   const std::string noted = "a note\n" + lines_up_to(2);
   StepLog(dir.write("noted", noted), 2).write(3, R"({"step":3})");
   EXPECT_EQ(read_file(dir / "noted", 100), "a note\n" + lines_up_to(3));
+
+  EXPECT_EQ(StepLog(dir.write("quoted", "{\"step\": \"2\"}\n"), 2).tail().step, 2);
 
   std::string wide;
   for (const char c : lines_up_to(2)) wide += {c, '\0'};

@@ -144,6 +144,30 @@ TEST_F(Train, NamedValidationSetsAreLoggedApartAndAveraged) {
   EXPECT_DOUBLE_EQ(column("val_loss")[1], (column("val_loss_prose")[1] + column("val_loss_digits")[1]) / 2);
 }
 
+TEST_F(Train, AValidationWithoutDataIsRefusedUnlessItIsDeclined) {
+  dir.write("bare.yaml", "{out: run, device: cpu, model: {layers: 1, dim: 8, heads: 1}, data: {train: train.txt}}");
+  const Words bare = {"train", "bare.yaml", "train={steps: 4, seq_len: 8}"};
+  for (const std::string key : {"train.eval_every", "train.eval_tokens"}) {
+    EXPECT_TRUE(fails(2, lathe(bare + Words{key + "=100"}), {key, "data.val=null"}));
+  }
+  dir.write("asking.yaml", "extends: bare.yaml\ntrain: {steps: 4, seq_len: 8, eval_every: 3}");
+  EXPECT_TRUE(fails(2, lathe({"train", "asking.yaml"}), {"asking.yaml:2: train.eval_every"}));
+  EXPECT_FALSE(exists("run"));
+
+  EXPECT_TRUE(mentions(lathe({"train", "asking.yaml", "data.val=null", "train.stop_after=1"}).out, {"val: none"}));
+  EXPECT_TRUE(succeeds(lathe({"train", "asking.yaml", "train.stop_after=2"})));
+  EXPECT_TRUE(fails(2, lathe({"train", "run/config.yaml", "train.eval_every=1"}), {"no data.val"}));
+  EXPECT_TRUE(succeeds(lathe({"train", "run/config.yaml", "out=again"})));
+}
+
+TEST_F(Train, ARunThatIsCutShortToItsStepIsValidatedThereAndFinished) {
+  ASSERT_TRUE(succeeds(train({"schedule.name=constant", "train.stop_after=3"})));
+  ASSERT_TRUE(succeeds(train({"schedule.name=constant", "train.steps=3"})));
+  ASSERT_TRUE(succeeds(train({"schedule.name=constant", "train.steps=3", "out=unbroken"})));
+  expect_same_run("run", "unbroken");
+  EXPECT_EQ(read("run/status"), "finished\n");
+}
+
 TEST_F(Train, ANewEpochIsAnnounced) {
   dir.write("train.txt", sentences(20, 1).substr(0, 10 * 16 + 1));
   EXPECT_TRUE(mentions(train().out, {"3.2 epochs", "step 3 is in epoch 2", "step 6 is in epoch 3"}));

@@ -84,6 +84,18 @@ TEST_P(Released, RunsResumeFromTheCommandThatStartedThem) {
   for (const StoredRun& run : kRuns) expect_to_resume(run, run.name + ".yaml");
 }
 
+// In 0.1.0, the first file's optimizer left no trace in the run. It would now hand down its groups.
+TEST_P(Released, RunsKeepTheKeysThatTheirLayersGaveThen) {
+  dir.write("other.yaml", "{extends: soap.yaml, optimizer: {name: lion, groups: [{roles: [query], lr_scale: 0.5}]}}");
+  const std::string soap = read("soap.yaml");
+  dir.write("again.yaml", "extends: other.yaml\n" + soap.substr(soap.find("optimizer:")));
+  ASSERT_TRUE(succeeds(lathe({"train", "again.yaml"})));
+  EXPECT_EQ(records("soap/metrics.jsonl").size(), 6);
+  EXPECT_FALSE(mentions(read("soap/config.yaml"), {"lr_scale: 0.5"}));
+  ASSERT_TRUE(succeeds(lathe({"train", "again.yaml", "--restart", "data.val=null"})));
+  EXPECT_TRUE(mentions(read("soap/config.yaml"), {"lr_scale: 0.5"}));
+}
+
 // Those have every key that the release knew.
 TEST_P(Released, RunsResumeFromTheirOwnConfigs) {
   for (const StoredRun& run : kRuns) expect_to_resume(run, run.name + "/config.yaml");

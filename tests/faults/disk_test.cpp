@@ -117,6 +117,17 @@ TEST_P(Disk, ThatFlipsAByteInAnyFileCostsOneCheckpoint) {
   }
 }
 
+TEST_P(Disk, ThatCannotBeReadJustNowCostsNoCheckpoint) {
+  reset_to_step(4);
+  const auto before = snapshot();
+  for (const std::string file : {"manifest.json", "manifest.xxh3", "config.yaml", "*.safetensors"}) {
+    const Outcome outcome = train_with({.kind = "unreadable", .at = "*/step_00000004/" + file, .rank = ranks() - 1});
+    EXPECT_TRUE(fails(2, outcome, {"step_00000004", "Input/output error", "try again"})) << file;
+    EXPECT_EQ(snapshot(), before);
+  }
+  expect_to_recover();
+}
+
 TEST(FullDisk, LeavesALineThatWasBeingRewrittenAsItWas) {
   const TempDir dir;
   const std::string line = R"({"step":1,"val_pending":true})";

@@ -42,7 +42,7 @@ Launch FaultyRun::on_all_ranks(const std::string& prelude) const {
 }
 
 // The shim is copied, since LD_PRELOAD cannot name a path with a space in it.
-Outcome FaultyRun::train_with(const Fault& fault, const Words& arguments) const {
+Launch FaultyRun::under(const Fault& fault) const {
   fs::copy(fs::read_symlink("/proc/self/exe").parent_path() / "lathe_fault_shim.so", dir / "shim.so",
            fs::copy_options::skip_existing);
   dir.write("hits", "");
@@ -50,7 +50,11 @@ Outcome FaultyRun::train_with(const Fault& fault, const Words& arguments) const 
       "export LD_PRELOAD=./shim.so ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0; [ $rank != {} ] || export "
       "FAULT_FOLDER=\"$(pwd -P)/run\" FAULT_LOG=hits FAULT={} FAULT_AT='{}' FAULT_SKIP={} FAULT_DELAY_US={}",
       fault.rank, fault.kind, fault.at, fault.skip, fault.delay_us);
-  return train(arguments, on_all_ranks(prelude));
+  return on_all_ranks(prelude);
+}
+
+Outcome FaultyRun::train_with(const Fault& fault, const Words& arguments) const {
+  return train(arguments, under(fault));
 }
 
 Words FaultyRun::hits() const {

@@ -27,6 +27,7 @@ class FaultyRun : public Cluster, public testing::WithParamInterface<int> {
 
   int ranks() const { return GetParam(); }
   Launch on_all_ranks(const std::string& prelude = "") const;
+  Launch under(const Fault& fault) const;
   Outcome train_with(const Fault& fault, const Words& arguments = {}) const;
   // The calls that the last fault hit.
   Words hits() const;

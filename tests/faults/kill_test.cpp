@@ -111,20 +111,28 @@ TEST_P(Divergence, NeverCostsTheLastCheckpointFromBeforeIt) {
   }
 }
 
-TEST_P(Divergence, ThatOnlyValidationShowsKeepsItToo) {
-  reset_to_step(4);
-  const Words ruinous = {"optimizer.lr=1e30", "train.keep_last=1", "train.eval_every=5", "train.stop_after=5",
-                         "--force"};
-  EXPECT_TRUE(fails(0, train(ruinous, on_all_ranks()), {"the validation loss is not finite"}));
+TEST_P(Divergence, OnTheStepOfAStopKeepsItToo) {
+  const Words ruinous = {"optimizer.lr=1e30", "train.keep_last=1", "train.stop_after=5", "--force"};
+  for (const char* validation : {"train.eval_every=5", "train.eval_every=0"}) {
+    reset_to_step(4);
+    EXPECT_TRUE(fails(1, train(ruinous + Words{validation}, on_all_ranks()), {"after step 5", "00004 is intact"}));
+    EXPECT_EQ(read("run/status"), "diverged\n");
+  }
+  EXPECT_TRUE(succeeds(train(ruinous + Words{"train.max_skipped_steps=2"}, on_all_ranks())));
   EXPECT_EQ(checkpoints(), (std::vector<int64_t>{4, 5}));
 }
 
 // No gradient follows the last update to show it.
-TEST_P(Divergence, InTheLastUpdateIsWarnedOf) {
-  const Outcome outcome =
-      train({"optimizer={name: lion, lr: 1e30, weight_decay: 1e30}", "train.steps=1"}, on_all_ranks());
-  EXPECT_TRUE(fails(0, outcome, {"warning: the validation loss is not finite"}));
-  EXPECT_EQ(count_of(outcome.err, "not finite"), 1);
+TEST_P(Divergence, InTheLastUpdateIsOne) {
+  for (const auto& [rate, sign] : {std::pair{"optimizer.lr=1e30", "the norm of"}, {"optimizer.lr=1e16", "the loss"}}) {
+    for (const char* validation : {"data.val=val.bin", "data.val=null"}) {
+      const Words ruinous = {"optimizer.name=lion", rate,       "train.steps=1",
+                             "dist.zero_stage=3",   validation, "--restart"};
+      EXPECT_TRUE(fails(1, train(ruinous, on_all_ranks()), {"after step 1", sign, "has diverged"}));
+      EXPECT_EQ(read("run/status"), "diverged\n");
+      EXPECT_TRUE(checkpoints().empty());
+    }
+  }
 }
 
 #if defined(__SANITIZE_ADDRESS__)

@@ -5,7 +5,8 @@
 //   FAULT_SKIP      how many matching calls pass first
 //   FAULT_DELAY_US  with `kill`: not at the call, but this much later
 //   FAULT           kill: SIGKILL.  full: the disk is full from here on.  seal: the file's folder turns read-only.
-//                   trace: nothing, at every matching call
+//                   trace: nothing, at every matching call.  unreadable: opening a path that matches FAULT_AT gives
+//                   EIO. lockless: the file system has no flock
 //   FAULT_LOG       gets a line for the call that was hit
 //
 // A write that is hit puts half of its bytes in the file first.
@@ -15,6 +16,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <linux/capability.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -118,7 +120,17 @@ int open(const char* path, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
   va_end(rest);
+  if (setting("FAULT") == "unreadable" && fnmatch(setting("FAULT_AT").c_str(), path, 0) == 0) {
+    errno = EIO;
+    return -1;
+  }
   return (flags & O_CREAT) != 0 && intervene("create", path) ? -1 : original(open, "open")(path, flags, mode);
+}
+
+int flock(int file, int operation) noexcept {
+  if (setting("FAULT") != "lockless") return static_cast<int>(syscall(SYS_flock, file, operation));
+  errno = ENOSYS;
+  return -1;
 }
 
 ssize_t write(int file, const void* data, size_t bytes) {

@@ -192,7 +192,8 @@ std::vector<Files> text_seeds() {
 std::vector<Files> tokenizer_seeds() {
   std::vector<Files> seeds = {{{"table.bin", tokenizer_file({"a", " the", "<end>"}, 2)}}};
   for (const fs::path& path : files_in(source_dir() / "tests/data_files/tokenizers")) {
-    if (path.stem() != "cases") seeds.push_back({{"tokenizer.json", contents(path)}, {"text", kSentence}});
+    if (path.stem() != "cases" && path.stem() != "patterns")
+      seeds.push_back({{"tokenizer.json", contents(path)}, {"text", kSentence}});
   }
   // In the recorded ones, nearly all mutations fall on the vocabulary.
   constexpr const char* kSmall = R"({"added_tokens": [{"id": 5, "content": "<s>", "special": true, "lstrip": true},

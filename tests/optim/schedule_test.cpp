@@ -28,6 +28,13 @@ TEST(Schedule, DecaysTowardsTheFinalFraction) {
   EXPECT_TRUE(is_close(factors("{name: linear, final_lr_fraction: 0.2}", 4), {1, 0.8f, 0.6f, 0.4f}, 1e-7));
 }
 
+TEST(Schedule, AStepOfAnotherSizeWarmsUpToItsEndAndDecaysToItsBeginning) {
+  const Schedule schedule{.total_steps = 12, .warmup_steps = 4};
+  EXPECT_EQ(schedule.factor_between(0.5, 1), 0.25);
+  EXPECT_EQ(schedule.factor_between(3, 6), 1);
+  EXPECT_EQ(schedule.factor_between(6.5, 9), 5.5 / 8);
+}
+
 TEST(Schedule, RefusesKeysThatConflictOrHaveNoEffect) {
   const auto error_of = [](const std::string& yaml) { return input_error_of([&] { factors(yaml, 10); }); };
   EXPECT_TRUE(mentions(error_of("{warmup_steps: 1, warmup_fraction: 0.1}"), {"both given"}));
