@@ -21,7 +21,7 @@ def speed(lathe: Path, config: Path, steps: int, runs: int = 1, loops: int = 0) 
             outs = [Path(folder, str(run)) for run in range(runs)]
             command: list[str | Path] = [lathe, "train", config, "device=cpu", f"train.steps={steps}"]
             trainers = [subprocess.Popen([*command, f"out={out}"], stdout=subprocess.DEVNULL) for out in outs]
-            if any([trainer.wait() for trainer in trainers]):
+            if sum(trainer.wait() != 0 for trainer in trainers):
                 sys.exit("error: a run failed")
             logs = [(out / "metrics.jsonl").read_text().splitlines()[WARM_UP_STEPS:] for out in outs]
             return sum(statistics.harmonic_mean([json.loads(line)["tokens_per_s"] for line in log]) for log in logs)
@@ -34,7 +34,7 @@ def speed(lathe: Path, config: Path, steps: int, runs: int = 1, loops: int = 0) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", help="a name from configs/bench, or a config's path")
-    parser.add_argument("--lathe", type=Path, nargs="+", default=[BENCH.parent / "build" / "lathe"], help="taken in turn")
+    parser.add_argument("--lathe", type=Path, nargs="+", default=[BENCH.parent / "build" / "lathe"], help="in turn")
     parser.add_argument("--steps", type=positive_int, default=40)
     parser.add_argument("--rounds", type=positive_int, default=3)
     args = parser.parse_args()
@@ -46,7 +46,7 @@ def main() -> None:
             for lathe in args.lathe:
                 speeds.setdefault((lathe, runs, loops), []).append(speed(lathe, config, args.steps, runs, loops))
     for lathe in args.lathe:
-        alone, pair, crowded = (statistics.median(speeds[lathe, *case]) for case in cases)
+        alone, pair, crowded = (statistics.median(speeds[lathe, runs, loops]) for runs, loops in cases)
         print(f"{lathe}: {alone:,.0f} tokens/s alone; two runs {pair / alone:.2f}; beside loops {crowded / alone:.2f}")
 
 

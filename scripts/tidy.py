@@ -82,7 +82,7 @@ def clang_flags(command: list[str]) -> list[str]:
 def cuda_flags(command: list[str]) -> list[str]:
     toolkit = Path(command[0]).parent.parent
     words = [part for word in command for part in (word.split("=", 1) if word.startswith("-isystem=") else [word])]
-    folders = ["-isystem", f"{toolkit}/include/cccl", "-idirafter", f"{ROOT}/scripts/tidy_include"]
+    folders = ["-isystem", f"{toolkit}/include/cccl", "-idirafter", f"{ROOT}/tests/tidy_include"]
     flags = ["cuda" if flag == "cu" else flag for flag in clang_flags(words)]
     return [*flags, f"--cuda-path={toolkit}", *folders, *CUDA_FLAGS]
 
