@@ -41,7 +41,7 @@ compare() {
 
 check_text() {
   local steps=40 keys=(loss) cores
-  local run=(configs/quickstart.yaml 'data={train: docs/*.md, val: README.md}' train.eval_tokens=2048)
+  local run=(configs/quickstart.yaml 'data={train: docs/*.md, val: null}')
   cores=$(nproc)
   train gpu "${run[@]}" device=cuda
   train cpu "${run[@]}" device=cpu train.threads=$((cores < 8 ? cores : 8))
