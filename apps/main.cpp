@@ -10,7 +10,7 @@
 #include "apps/terminal.h"
 #include "apps/version.h"
 #include "dist/agree.h"
-#include "runtime/host/blas_memory.h"
+#include "runtime/host/address_limit.h"
 #include "runtime/require.h"
 #include "runtime/text.h"
 
@@ -159,7 +159,7 @@ void run_command_line(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    lathe::restart_without_blas_threads(argv);
+    lathe::fit_to_address_limit(argv);
     lathe::run_command_line(argc, argv);
     return 0;
   } catch (const std::exception&) {

@@ -3,7 +3,7 @@ lathe_library(runtime
   nan_check.cpp print.cpp profile.cpp registry.cpp safetensors.cpp shape.cpp tape.cpp tensor.cpp tensor_math.cpp
   text.cpp weights.cpp confine.cpp encoding.cpp file_lock.cpp json_limits.cpp json_string.cpp lines.cpp
   lease.cpp config/node.cpp config/section.cpp config/yaml.cpp config/yaml_write.cpp
-  host/blas_memory.cpp host/control_group.cpp host/for_each.cpp host/host_device.cpp host/lapack.cpp host/parallel.cpp
+  host/address_limit.cpp host/control_group.cpp host/for_each.cpp host/host_device.cpp host/lapack.cpp host/parallel.cpp
   host/team.cpp
   ops/activation.cpp ops/attention.cpp ops/block.cpp ops/embedding.cpp ops/experts.cpp ops/general.cpp
   ops/cached_attention.cpp ops/feed_forward.cpp ops/head_loss.cpp ops/linear.cpp ops/norm.cpp ops/rope.cpp

@@ -5,7 +5,7 @@
 #include "runtime/cpu/open.h"
 #include "runtime/cpu/processor.h"
 #include "runtime/cpu/tile_product.h"
-#include "runtime/host/blas_memory.h"
+#include "runtime/host/address_limit.h"
 #include "runtime/host/parallel.h"
 
 namespace lathe::cpu {
@@ -25,6 +25,7 @@ std::vector<Library> CpuDevice::libraries() const {
 
 GemmLibrary CpuDevice::library_for(DType factors) const {
   if (gemm_library_ == GemmLibrary::cblas) reserve_blas_memory(thread_count());
+  if (gemm_library_ == GemmLibrary::onednn) require_room_for_onednn(thread_count());
   const bool is_native = factors == DType::bf16 && gemm_library_ == GemmLibrary::onednn && has_bf16_products();
   return is_native ? GemmLibrary::onednn_primitive : gemm_library_;
 }

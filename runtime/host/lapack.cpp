@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/error.h"
-#include "runtime/host/blas_memory.h"
+#include "runtime/host/address_limit.h"
 #include "runtime/host/host_device.h"
 #include "runtime/host/parallel.h"
 #include "runtime/host/pitch.h"
