@@ -102,6 +102,7 @@ TEST_F(StepCounts, OfAWholeStepWithOneLayer) {
     const int64_t launches = launches_of([&] {
       waits = count(&Counters::host_syncs, [&] {
         Tape tape;
+        tape.promise_backward();  // as in the trainer
         tape.backward(model.objective(tokens, tokens).total);
         optimizer.step({.grad_clip = 1});
       });
