@@ -203,8 +203,8 @@ TEST(Galore, TakesItsProjectionOnlyFromAGradientThatIsNotZero) {
   };
   for (const std::string rule : {"galore", "fira"}) {
     for (const std::string type : {"fp32", "bf16"}) {
-      OptimizerRig rig =
-          on_matrix("{name: " + rule + ", rank: 1, update_proj_gap: 4, state_dtype: {P: " + type + "}}", {4, 6});
+      OptimizerRig rig = on_matrix(
+          fmt::format("{{name: {}, rank: 1, update_proj_gap: 4, state_dtype: {{P: {}}}}}", rule, type), {4, 6});
       const std::vector<float> before = rig.run(2, random_gradients(0)).values();
       EXPECT_TRUE(is_close(rig.run(1, last_row).slot("w", "P"), {0, 0, 0, 1}, 1e-6)) << rule;
       EXPECT_LT(rig.values()[18], before[18]);

@@ -28,9 +28,7 @@ TEST(Yaml, ReadsFilesAsEditorsSaveThem) {
 }
 
 TEST(Yaml, RefusesAQuoteThatSwallowsLaterLinesAndATagThatWouldBeIgnored) {
-  for (const char* text : {"a: 1\nb: 'it''s\nc: 2\n", "a: 1\nb: &x \"y\\\"\n",
-                           "\xef\xbb\xbf"
-                           "a: é\r\nb: \"x\r\nc: 2\r\n",
+  for (const char* text : {"a: 1\nb: 'it''s\nc: 2\n", "a: 1\nb: &x \"y\\\"\n", "\ufeffa: é\r\nb: \"x\r\nc: 2\r\n",
                            "a:\n  b: \"x\n  c: 2  # 5\"\n", "a:\n  - 'x\n  - y'\n"}) {
     EXPECT_TRUE(mentions(parse_error(text), {"f.yaml:2", "not closed"})) << text;
   }
