@@ -26,6 +26,7 @@ mapfile -t shell_libraries < <(ldd /bin/sh | grep -o '/[^ ]*')
 cp --parents --dereference "${shell_libraries[@]}" "$jail"
 glibc=$(dirname "$(printf '%s\n' "${shell_libraries[@]}" | grep '/libc\.so')")
 cp --parents --dereference "$glibc"/lib{m.so.6,dl.so.2,rt.so.1,pthread.so.0} "$jail"
+cp --parents --recursive "$(realpath "$glibc")/gconv" "$jail" # its iconv loads these
 touch "$jail/dev/null"
 cat docs/*.md >"$jail/tmp/text.txt"
 
