@@ -32,6 +32,7 @@ function(lathe_vendor_part name source)
   # These come ahead of the toolkit's folder, which may hold another cuDNN.
   target_include_directories(lathe_${name} SYSTEM PRIVATE ${ARGN} ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(lathe_${name} PRIVATE fmt::fmt)
+  target_compile_definitions(lathe_${name} PRIVATE $<TARGET_PROPERTY:lathe_runtime,INTERFACE_COMPILE_DEFINITIONS>)
   target_sources(lathe_runtime PRIVATE $<TARGET_OBJECTS:lathe_${name}>)
 endfunction()
 
