@@ -1,4 +1,6 @@
 // What the recorded cases leave out: defaults, schedules, uneven blocks, metrics and lathe's own guards.
+#include <fmt/core.h>
+
 #include <gtest/gtest.h>
 
 #include <cmath>
