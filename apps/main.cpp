@@ -5,14 +5,14 @@
 #include <array>
 #include <cstdio>
 
-#include "apps/command.h"
+#include "apps/commands/command.h"
 #include "apps/shipped_configs.h"
 #include "apps/terminal.h"
 #include "apps/version.h"
-#include "dist/agree.h"
+#include "dist/comm/agree.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 #include "runtime/host/address_limit.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
 
 namespace lathe {
 namespace {

@@ -8,15 +8,15 @@
 
 #include "apps/train/config_file.h"
 #include "apps/version.h"
-#include "dist/fork_ranks.h"
-#include "dist/mpi_communicator.h"
-#include "dist/nccl_communicator.h"
-#include "dist/roll_call.h"
+#include "dist/comm/mpi_communicator.h"
+#include "dist/comm/nccl_communicator.h"
+#include "dist/launch/fork_ranks.h"
+#include "dist/launch/roll_call.h"
+#include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
 #include "runtime/cuda/open.h"
-#include "runtime/file.h"
 #include "runtime/host/parallel.h"
-#include "runtime/require.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

@@ -12,9 +12,9 @@
 
 #include "apps/terminal.h"
 #include "apps/train/config.h"
-#include "dist/agree.h"
-#include "dist/cores.h"
-#include "dist/launcher.h"
+#include "dist/comm/agree.h"
+#include "dist/launch/cores.h"
+#include "dist/launch/launcher.h"
 
 namespace lathe {
 

@@ -4,16 +4,16 @@
 
 #include "apps/sweep/record.h"
 #include "apps/train/config_file.h"
-#include "apps/train/init_from.h"
-#include "apps/train/resume.h"
 #include "apps/train/run_folder.h"
-#include "apps/train/tokenizer_match.h"
+#include "apps/train/start/init_from.h"
+#include "apps/train/start/resume.h"
+#include "apps/train/start/tokenizer_match.h"
 #include "data/paths.h"
 #include "data/tokenizer.h"
-#include "dist/launcher.h"
+#include "dist/launch/launcher.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
 
 namespace lathe {
 namespace {

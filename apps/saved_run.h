@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "apps/command.h"
+#include "apps/commands/command.h"
 #include "apps/train/config.h"
-#include "dist/checkpoint.h"
+#include "dist/checkpoint/checkpoint.h"
 #include "model/hugging_face/import.h"
 #include "model/transformer.h"
 

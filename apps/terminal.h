@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "runtime/log.h"
+#include "runtime/base/log.h"
 
 namespace lathe {
 

@@ -24,13 +24,13 @@ src:*/data/*
 src:*/model/hugging_face/*
 src:*/runtime/config/*
 src:*config.cpp
-src:*/dist/checkpoint.cpp
-src:*/dist/manifest.cpp
+src:*/dist/checkpoint/checkpoint.cpp
+src:*/dist/checkpoint/manifest.cpp
 src:*/dist/replay.cpp
-src:*/runtime/confine.cpp
-src:*/runtime/encoding.cpp
-src:*/runtime/lines.cpp
-src:*/runtime/safetensors.cpp
+src:*/runtime/io/confine.cpp
+src:*/runtime/base/encoding.cpp
+src:*/runtime/io/lines.cpp
+src:*/runtime/io/safetensors.cpp
 ]])
   add_compile_options(-fsanitize=fuzzer-no-link -fsanitize-coverage-allowlist=${PROJECT_BINARY_DIR}/fuzzed-sources.txt)
 endif()

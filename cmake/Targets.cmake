@@ -1,5 +1,16 @@
 include(PortableSources)
 
+# Sets `variable` to the sources in the given folders, as absolute paths. A file named *not_built.cpp stands in for an
+# optional part, so it is listed only by hand.
+function(lathe_glob variable)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE cpp)
+  list(TRANSFORM ARGN APPEND /*.cu OUTPUT_VARIABLE cu)
+  file(GLOB found CONFIGURE_DEPENDS ${cpp} ${cu})
+  list(TRANSFORM found REPLACE "/\\./" "/")
+  list(FILTER found EXCLUDE REGEX "not_built\\.cpp$")
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
 # One static library per code folder, named lathe_<name> and lathe::<name>.
 function(lathe_library name)
   add_library(lathe_${name} STATIC ${ARGN})

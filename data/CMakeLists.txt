@@ -1,13 +1,11 @@
-lathe_library(data
-  config.cpp dataset.cpp file_set.cpp loader.cpp paths.cpp token_file.cpp token_source.cpp tokenizer.cpp
-  hold_out.cpp manifest.cpp mapped_tokens.cpp not_text.cpp overlap.cpp prepare.cpp shard_check.cpp shard_writer.cpp
-  staging_folder.cpp watched_tokens.cpp
-  text/byte_stream.cpp text/decompressor.cpp text/documents.cpp text/encode.cpp text/inputs.cpp text/text_stream.cpp
-  fetch/download.cpp fetch/public_sets.cpp fetch/sha256.cpp)
-target_link_libraries(lathe_data PUBLIC lathe::runtime PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-                      ${CMAKE_DL_LIBS})
-add_subdirectory(bpe)
+lathe_glob(sources . bpe fetch prepare shards text)
+list(FILTER sources EXCLUDE REGEX "/http\\.cpp$")
+lathe_library(data ${sources})
+target_link_libraries(lathe_data PUBLIC lathe::runtime
+                      PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
+lathe_optional_library(lathe_data ONIGURUMA bpe/regex.cpp)
+lathe_optional_library(lathe_data ICU bpe/nfc.cpp)
 lathe_optional_library(lathe_data ZLIB text/decompressor.cpp)
 lathe_optional_library(lathe_data ZSTD text/decompressor.cpp)
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/token_file.h"
+#include "data/shards/token_file.h"
 #include "runtime/config/section.h"
 
 namespace lathe {

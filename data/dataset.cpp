@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "data/file_set.h"
-#include "data/manifest.h"
-#include "runtime/require.h"
+#include "data/shards/file_set.h"
+#include "data/shards/manifest.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -6,8 +6,8 @@
 #include <set>
 #include <string_view>
 
-#include "runtime/log.h"
-#include "runtime/require.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "runtime/integer.h"
-#include "runtime/require.h"
+#include "runtime/base/integer.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "data/token_file.h"
+#include "data/shards/token_file.h"
 #include "runtime/random.h"
 
 namespace lathe {

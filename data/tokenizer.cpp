@@ -8,9 +8,9 @@
 
 #include "data/bpe/bpe_tokenizer.h"
 #include "data/bpe/tokenizer_json.h"
-#include "data/token_file.h"
-#include "runtime/file.h"
-#include "runtime/require.h"
+#include "data/shards/token_file.h"
+#include "runtime/base/require.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

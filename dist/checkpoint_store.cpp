@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
-#include "dist/agree.h"
-#include "runtime/log.h"
-#include "runtime/read_error.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "dist/comm/agree.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
+#include "runtime/io/read_error.h"
 
 namespace lathe {
 namespace {

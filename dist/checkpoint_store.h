@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "dist/checkpoint.h"
+#include "dist/checkpoint/checkpoint.h"
 
 namespace lathe {
 

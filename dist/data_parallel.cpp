@@ -4,10 +4,10 @@
 #include <cstring>
 #include <utility>
 
-#include "dist/sharded_store.h"
+#include "dist/zero/sharded_store.h"
+#include "runtime/base/integer.h"
+#include "runtime/base/require.h"
 #include "runtime/device.h"
-#include "runtime/integer.h"
-#include "runtime/require.h"
 
 namespace lathe {
 

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "dist/communicator.h"
-#include "dist/plan.h"
-#include "runtime/function_ref.h"
+#include "dist/comm/communicator.h"
+#include "dist/zero/plan.h"
+#include "runtime/base/function_ref.h"
 #include "runtime/weights.h"
 
 namespace lathe {

@@ -6,8 +6,8 @@
 
 #include "dist/data_parallel.h"
 #include "optim/optimizer.h"
+#include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
-#include "runtime/require.h"
 
 namespace lathe {
 namespace {

@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "dist/communicator.h"
+#include "dist/comm/communicator.h"
 #include "dist/config.h"
 #include "optim/config.h"
 #include "runtime/config/node.h"
-#include "runtime/safetensors.h"
+#include "runtime/io/safetensors.h"
 #include "runtime/weights.h"
 
 namespace lathe {

@@ -1,4 +1,3 @@
-lathe_library(model block.cpp config.cpp cost.cpp generate.cpp layers.cpp moe.cpp objective.cpp rope_scaling.cpp
-              transformer.cpp)
-target_link_libraries(lathe_model PUBLIC lathe::runtime)
-add_subdirectory(hugging_face)
+lathe_glob(sources . attention hugging_face)
+lathe_library(model ${sources})
+target_link_libraries(lathe_model PUBLIC lathe::runtime PRIVATE nlohmann_json::nlohmann_json)

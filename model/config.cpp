@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "runtime/integer.h"
-#include "runtime/text.h"
+#include "runtime/base/integer.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

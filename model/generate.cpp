@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/base/require.h"
 #include "runtime/random.h"
-#include "runtime/require.h"
 
 namespace lathe {
 

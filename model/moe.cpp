@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/base/require.h"
 #include "runtime/ops/experts.h"
 #include "runtime/ops/general.h"
-#include "runtime/require.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {

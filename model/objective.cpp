@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/base/require.h"
 #include "runtime/ops/general.h"
-#include "runtime/require.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {

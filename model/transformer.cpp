@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
+#include "runtime/base/require.h"
 #include "runtime/ops/block.h"
 #include "runtime/ops/general.h"
-#include "runtime/require.h"
 #include "runtime/tape.h"
 #include "runtime/tensor_math.h"
 

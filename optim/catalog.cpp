@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "optim/rule.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 // Declares and calls the function `RuleInfo <name>_rule()`, which rules/<name>.cpp defines.
 #define LATHE_RULE(name)           \

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "optim/slot.h"
+#include "optim/state/slot.h"
 #include "runtime/config/section.h"
 #include "runtime/registry.h"
 

@@ -10,7 +10,7 @@
 #include "optim/rule.h"
 #include "optim/scalar.h"
 #include "optim/segment.h"
-#include "optim/slot_storage.h"
+#include "optim/state/storage.h"
 
 namespace lathe {
 

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "optim/element/sums.h"
+#include "optim/groups.h"
 #include "optim/param_metrics.h"
-#include "optim/routing.h"
 #include "optim/rule.h"
+#include "runtime/base/require.h"
 #include "runtime/profile.h"
-#include "runtime/require.h"
 
 namespace lathe {
 namespace {

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <optional>
 
-#include "runtime/log.h"
+#include "runtime/base/log.h"
 
 namespace lathe {
 namespace {

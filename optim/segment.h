@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "optim/codec.h"
+#include "optim/state/codec.h"
 #include "optim/updater.h"
-#include "runtime/integer.h"
+#include "runtime/base/integer.h"
 
 namespace lathe {
 

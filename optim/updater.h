@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "optim/slot.h"
+#include "optim/state/slot.h"
 #include "runtime/param_store.h"
 #include "runtime/random.h"
 #include "runtime/registry.h"

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "runtime/integer.h"
+#include "runtime/base/integer.h"
 #include "runtime/kernels.h"
 
 namespace lathe {

@@ -3,10 +3,10 @@
 #include <array>
 #include <chrono>
 
+#include "runtime/base/require.h"
 #include "runtime/cpu/open.h"
 #include "runtime/cuda/open.h"
 #include "runtime/reference/reference_device.h"
-#include "runtime/require.h"
 
 namespace lathe {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/base/require.h"
 #include "runtime/random.h"
-#include "runtime/require.h"
 #include "runtime/tape.h"
 #include "runtime/tensor_math.h"
 

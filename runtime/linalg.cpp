@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "runtime/base/log.h"
 #include "runtime/for_each.h"
-#include "runtime/log.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/base/require.h"
 #include "runtime/for_each.h"
 #include "runtime/profile.h"
-#include "runtime/require.h"
 
 namespace lathe {
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "runtime/cuda/nvtx.h"
+#include "runtime/base/require.h"
+#include "runtime/cuda/driver/nvtx.h"
 #include "runtime/device.h"
-#include "runtime/require.h"
 
 namespace lathe {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/base/integer.h"
+#include "runtime/base/require.h"
 #include "runtime/host/for_each.h"
-#include "runtime/integer.h"
 #include "runtime/random.h"
-#include "runtime/require.h"
 
 namespace lathe {
 

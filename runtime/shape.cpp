@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <utility>
 
+#include "runtime/base/require.h"
 #include "runtime/nan_check.h"
-#include "runtime/require.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {

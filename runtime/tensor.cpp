@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/base/require.h"
 #include "runtime/device.h"
-#include "runtime/require.h"
 #include "runtime/tensor_math.h"
 #include "runtime/view_gradients.h"
 

@@ -3,9 +3,9 @@
 #include <array>
 #include <utility>
 
+#include "runtime/base/require.h"
 #include "runtime/device.h"
 #include "runtime/profile.h"
-#include "runtime/require.h"
 #include "runtime/view_gradients.h"
 
 namespace lathe {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/base/require.h"
 #include "runtime/device.h"
 #include "runtime/local_store.h"
 #include "runtime/nan_check.h"
-#include "runtime/require.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {

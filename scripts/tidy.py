@@ -25,15 +25,15 @@ TOOL = "clang-tidy-19"
 ROOT = Path.cwd()
 KEEP_SECONDS = 30 * 24 * 3600
 # Sources that have no host compile command on a machine without the CUDA toolkit.
-NEEDS_CUDA = ("runtime/cuda/", "dist/nccl/", "tests/cuda/", "tests/emulator/")
+NEEDS_CUDA = ("runtime/cuda/", "dist/comm/nccl/", "tests/cuda/", "tests/emulator/")
 # Sources that only a build without some library compiles, and whose flags they take in a build with it.
 STAND_INS = {
-    Path("runtime/cuda/not_built.cpp"): Path("runtime/cuda/machine.cpp"),
-    Path("runtime/cuda/cudnn_not_built.cpp"): Path("runtime/cuda/context.cpp"),
-    Path("runtime/cuda/cutlass_not_built.cpp"): Path("runtime/cuda/context.cpp"),
-    Path("dist/nccl/not_built.cpp"): Path("dist/communicator.cpp"),
+    Path("runtime/cuda/not_built.cpp"): Path("runtime/cuda/driver/machine.cpp"),
+    Path("runtime/cuda/attention/cudnn_not_built.cpp"): Path("runtime/cuda/driver/context.cpp"),
+    Path("runtime/cuda/matmul/cutlass_not_built.cpp"): Path("runtime/cuda/driver/context.cpp"),
+    Path("dist/comm/nccl/not_built.cpp"): Path("dist/comm/communicator.cpp"),
     Path("data/fetch/http_not_built.cpp"): Path("data/fetch/download.cpp"),
-    Path("dist/mpi_not_built.cpp"): Path("dist/communicator.cpp"),
+    Path("dist/comm/mpi_not_built.cpp"): Path("dist/comm/communicator.cpp"),
     **dict.fromkeys(Path("examples/extension").glob("*.cpp"), Path("examples/minimal_train.cpp")),
 }
 # Of GCC's flags, only those that change what the source means are passed on to clang.

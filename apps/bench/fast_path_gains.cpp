@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "apps/bench/timing.h"
-#include "runtime/cuda/fast_paths.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
 
 namespace lathe {
 

@@ -4,9 +4,9 @@
 #include <deque>
 
 #include "apps/bench/timing.h"
+#include "optim/groups.h"
 #include "optim/optimizer.h"
-#include "optim/routing.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "runtime/json_string.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/io/json_string.h"
 
 namespace lathe {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "apps/bench/step_profile.h"
-#include "runtime/cuda/choices.h"
+#include "runtime/cuda/fast_paths/choices.h"
 
 namespace lathe {
 

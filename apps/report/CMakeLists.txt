@@ -12,6 +12,4 @@ const std::string_view lathe::kPageStyle = R"asset(@page_css@)asset";
 const std::string_view lathe::kPageScript = R"asset(@page_js@)asset";
 ]])
 
-target_sources(lathe_apps PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp
-  caveats.cpp collect.cpp comparison.cpp line_figures.cpp output.cpp page.cpp plot.cpp report.cpp
-  row_figures.cpp run.cpp sensitivity_figure.cpp speed_up.cpp statistics.cpp svg.cpp tables.cpp text.cpp)
+target_sources(lathe_apps PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp)

@@ -7,8 +7,8 @@
 #include "apps/report/output.h"
 #include "apps/report/text.h"
 #include "apps/sweep/record.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -8,8 +8,8 @@
 #include "apps/report/caveats.h"
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

@@ -3,9 +3,9 @@
 #include <fstream>
 #include <vector>
 
-#include "data/staging_folder.h"
-#include "runtime/file.h"
-#include "runtime/require.h"
+#include "data/prepare/staging_folder.h"
+#include "runtime/base/require.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

@@ -11,7 +11,7 @@
 #include "apps/report/tables.h"
 #include "apps/report/text.h"
 #include "apps/version.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

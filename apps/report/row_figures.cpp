@@ -7,7 +7,7 @@
 #include "apps/report/plot.h"
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

@@ -8,14 +8,14 @@
 #include "apps/report/text.h"
 #include "apps/train/config.h"
 #include "apps/train/config_file.h"
-#include "dist/plan.h"
+#include "dist/zero/plan.h"
 #include "model/transformer.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
-#include "runtime/file.h"
-#include "runtime/json_limits.h"
-#include "runtime/lines.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json_limits.h"
+#include "runtime/io/lines.h"
 
 namespace lathe {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/train/curves.h"
+#include "apps/train/log/curves.h"
 
 namespace lathe {
 

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "apps/terminal.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

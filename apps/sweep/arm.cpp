@@ -6,9 +6,9 @@
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
 #include "apps/train/run_folder.h"
-#include "dist/manifest.h"
+#include "dist/checkpoint/manifest.h"
+#include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
-#include "runtime/require.h"
 
 namespace lathe {
 namespace {

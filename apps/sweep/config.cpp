@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "apps/train/config_file.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "apps/sweep/slots.h"
 #include "apps/terminal.h"
-#include "dist/plan.h"
+#include "dist/zero/plan.h"
 #include "model/transformer.h"
-#include "runtime/integer.h"
-#include "runtime/text.h"
+#include "runtime/base/integer.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

@@ -6,10 +6,10 @@
 #include <cstring>
 #include <limits>
 
-#include "apps/train/curves.h"
+#include "apps/train/log/curves.h"
 #include "apps/train/run_folder.h"
-#include "runtime/lines.h"
-#include "runtime/log.h"
+#include "runtime/base/log.h"
+#include "runtime/io/lines.h"
 
 namespace lathe {
 namespace {

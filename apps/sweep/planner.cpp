@@ -7,11 +7,11 @@
 
 #include "apps/train/config_file.h"
 #include "apps/train/run_data.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
-#include "runtime/file.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
-#include "runtime/sampled_checksum.h"
+#include "runtime/io/file.h"
+#include "runtime/io/sampled_checksum.h"
 
 namespace lathe {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/train/progress.h"
+#include "apps/train/log/progress.h"
 
 namespace lathe {
 

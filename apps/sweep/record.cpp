@@ -6,10 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "runtime/confine.h"
-#include "runtime/file.h"
-#include "runtime/json_limits.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
+#include "runtime/io/confine.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json_limits.h"
 
 namespace lathe {
 namespace {

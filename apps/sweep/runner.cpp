@@ -12,11 +12,11 @@
 #include "apps/terminal.h"
 #include "apps/train/run_folder.h"
 #include "apps/train/signals.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
-#include "runtime/confine.h"
-#include "runtime/file.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "runtime/io/confine.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

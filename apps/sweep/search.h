@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "apps/sweep/axis.h"
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe {
 

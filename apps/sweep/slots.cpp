@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "runtime/base/require.h"
 #include "runtime/cuda/open.h"
 #include "runtime/host/parallel.h"
-#include "runtime/require.h"
 
 namespace lathe {
 namespace {

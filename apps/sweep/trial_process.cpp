@@ -10,10 +10,10 @@
 #include "apps/sweep/outcome.h"
 #include "apps/train/run_folder.h"
 #include "apps/train/stop_file.h"
-#include "runtime/confine.h"
-#include "runtime/error.h"
-#include "runtime/file_lock.h"
-#include "runtime/log.h"
+#include "runtime/base/error.h"
+#include "runtime/base/log.h"
+#include "runtime/io/confine.h"
+#include "runtime/io/file_lock.h"
 
 namespace lathe {
 

@@ -4,14 +4,14 @@
 
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
-#include "apps/train/init_from.h"
 #include "apps/train/run_folder.h"
+#include "apps/train/start/init_from.h"
 #include "data/dataset.h"
+#include "runtime/base/integer.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
 #include "runtime/host/parallel.h"
-#include "runtime/integer.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
 
 namespace lathe {
 namespace {

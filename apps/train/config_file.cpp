@@ -5,12 +5,12 @@
 
 #include "optim/config.h"
 #include "optim/rule.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 #include "runtime/config/section.h"
 #include "runtime/config/yaml.h"
-#include "runtime/file.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "apps/terminal.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 #include "runtime/tape.h"
 #include "runtime/tensor_math.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "runtime/attention_workspace.h"
-#include "runtime/integer.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "runtime/base/integer.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "apps/train/config.h"
-#include "dist/plan.h"
+#include "dist/zero/plan.h"
 
 namespace lathe {
 

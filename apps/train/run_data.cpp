@@ -4,11 +4,11 @@
 #include <optional>
 #include <utility>
 
-#include "data/overlap.h"
-#include "runtime/json_limits.h"
-#include "runtime/lines.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
+#include "data/shards/overlap.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
+#include "runtime/io/json_limits.h"
+#include "runtime/io/lines.h"
 
 namespace lathe {
 namespace {

@@ -11,14 +11,14 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "apps/train/event_file.h"
+#include "apps/train/log/event_file.h"
 #include "apps/version.h"
 #include "data/tokenizer.h"
-#include "dist/agree.h"
-#include "runtime/confine.h"
-#include "runtime/json_limits.h"
-#include "runtime/lines.h"
-#include "runtime/require.h"
+#include "dist/comm/agree.h"
+#include "runtime/base/require.h"
+#include "runtime/io/confine.h"
+#include "runtime/io/json_limits.h"
+#include "runtime/io/lines.h"
 
 namespace lathe {
 namespace {

@@ -12,7 +12,7 @@
 #include "data/token_source.h"
 #include "dist/checkpoint_store.h"
 #include "runtime/device.h"
-#include "runtime/file_lock.h"
+#include "runtime/io/file_lock.h"
 
 namespace lathe {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "apps/train/signals.h"
-#include "dist/agree.h"
+#include "dist/comm/agree.h"
 
 namespace lathe {
 

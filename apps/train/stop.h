@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "apps/train/progress.h"
-#include "dist/communicator.h"
+#include "apps/train/log/progress.h"
+#include "dist/comm/communicator.h"
 
 namespace lathe {
 

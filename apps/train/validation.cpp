@@ -4,7 +4,7 @@
 #include <numbers>
 #include <span>
 
-#include "runtime/integer.h"
+#include "runtime/base/integer.h"
 
 namespace lathe {
 namespace {

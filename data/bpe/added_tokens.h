@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe::bpe {
 

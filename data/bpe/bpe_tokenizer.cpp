@@ -10,7 +10,7 @@
 
 #include "data/bpe/nfc.h"
 #include "data/bpe/word_cache.h"
-#include "runtime/log.h"
+#include "runtime/base/log.h"
 
 namespace lathe::bpe {
 namespace {

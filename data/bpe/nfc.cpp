@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 #ifdef LATHE_WITH_ICU
 

@@ -10,7 +10,7 @@
 
 #include "data/bpe/characters.h"
 #include "data/bpe/regex.h"
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe::bpe {
 

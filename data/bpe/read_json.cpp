@@ -8,9 +8,9 @@
 #include "data/bpe/tokenizer_json.h"
 #include "data/bpe/word_index.h"
 #include "data/tokenizer.h"
-#include "runtime/file.h"
-#include "runtime/json_limits.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json_limits.h"
 
 namespace lathe::bpe {
 namespace {

@@ -1,7 +1,7 @@
 #include "data/bpe/regex.h"
 
 #include "data/bpe/characters.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 #ifdef LATHE_WITH_ONIGURUMA
 

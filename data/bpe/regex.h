@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe::bpe {
 

@@ -10,7 +10,7 @@
 #include "data/bpe/bpe_tokenizer.h"
 #include "data/bpe/learn_merges.h"
 #include "data/bpe/tokenizer_json.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

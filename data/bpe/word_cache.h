@@ -8,7 +8,7 @@
 
 #include "data/bpe/pre_tokenizer.h"
 #include "data/bpe/word_index.h"
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe::bpe {
 

@@ -5,7 +5,7 @@
 
 #include "data/bpe/alphabet.h"
 #include "data/bpe/tokenizer_json.h"
-#include "runtime/json_string.h"
+#include "runtime/io/json_string.h"
 
 namespace lathe::bpe {
 namespace {

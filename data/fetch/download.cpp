@@ -16,9 +16,9 @@
 
 #include "data/fetch/http.h"
 #include "data/fetch/sha256.h"
-#include "runtime/confine.h"
-#include "runtime/file.h"
-#include "runtime/log.h"
+#include "runtime/base/log.h"
+#include "runtime/io/confine.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

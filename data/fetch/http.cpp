@@ -10,7 +10,7 @@
 #include <exception>
 #include <memory>
 
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -1,5 +1,5 @@
 #include "data/fetch/http.h"
-#include "runtime/error.h"
+#include "runtime/base/error.h"
 
 namespace lathe {
 

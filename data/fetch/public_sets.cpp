@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "data/fetch/sha256.h"
-#include "data/staging_folder.h"
-#include "data/token_file.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "data/prepare/staging_folder.h"
+#include "data/shards/token_file.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

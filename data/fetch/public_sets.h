@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "data/fetch/download.h"
-#include "data/manifest.h"
-#include "data/progress.h"
+#include "data/prepare/progress.h"
+#include "data/shards/manifest.h"
 
 namespace lathe {
 

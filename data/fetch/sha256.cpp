@@ -7,8 +7,8 @@
 #include <array>
 #include <stdexcept>
 
-#include "runtime/file.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

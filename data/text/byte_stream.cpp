@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "data/text/decompressor.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 

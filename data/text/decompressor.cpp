@@ -11,7 +11,7 @@
 #include <zstd.h>
 #endif
 
-#include "runtime/require.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "data/token_file.h"
-#include "runtime/json_depth.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "data/shards/token_file.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
+#include "runtime/io/json_depth.h"
 
 namespace lathe {
 namespace {

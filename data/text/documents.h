@@ -15,7 +15,7 @@
 
 #include "data/text/text_stream.h"
 #include "data/tokenizer.h"
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe {
 

@@ -8,8 +8,8 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/base/log.h"
 #include "runtime/host/parallel.h"
-#include "runtime/log.h"
 
 namespace lathe {
 namespace {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "data/paths.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "data/token_file.h"
-#include "runtime/require.h"
+#include "data/shards/token_file.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

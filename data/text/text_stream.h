@@ -5,7 +5,7 @@
 #include <string>
 
 #include "data/text/byte_stream.h"
-#include "runtime/encoding.h"
+#include "runtime/base/encoding.h"
 
 namespace lathe {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "model/hugging_face/tensor_names.h"
-#include "runtime/require.h"
-#include "runtime/safetensors.h"
+#include "runtime/base/require.h"
+#include "runtime/io/safetensors.h"
 
 namespace lathe {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "model/hugging_face/family.h"
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 #include "runtime/registry.h"
 
 namespace lathe {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "runtime/require.h"
-#include "runtime/text.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/base/integer.h"
+#include "runtime/base/require.h"
 #include "runtime/device.h"
-#include "runtime/integer.h"
-#include "runtime/require.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/file.h"
-#include "runtime/json_limits.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
+#include "runtime/io/file.h"
+#include "runtime/io/json_limits.h"
 
 namespace lathe {
 namespace {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "model/hugging_face/json_file.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
 
 namespace lathe {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "model/hugging_face/family.h"
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
+#include "runtime/base/require.h"
 #include "runtime/registry.h"
-#include "runtime/require.h"
 
 namespace lathe {
 

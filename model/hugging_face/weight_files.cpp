@@ -4,8 +4,8 @@
 
 #include "model/hugging_face/family.h"
 #include "model/hugging_face/json_file.h"
-#include "runtime/confine.h"
-#include "runtime/require.h"
+#include "runtime/base/require.h"
+#include "runtime/io/confine.h"
 
 namespace lathe {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "optim/element/pass.h"
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 #include "runtime/host/simd_loop.h"
 #include "runtime/host/simd_sum.h"
 

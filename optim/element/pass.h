@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "optim/segment.h"
-#include "optim/slot_storage.h"
+#include "optim/state/storage.h"
 
 namespace lathe {
 

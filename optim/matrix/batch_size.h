@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "optim/slot.h"
+#include "optim/state/slot.h"
+#include "runtime/base/integer.h"
 #include "runtime/device.h"
-#include "runtime/integer.h"
 #include "runtime/registry.h"
 
 namespace lathe {

@@ -5,9 +5,9 @@
 #include <charconv>
 #include <cmath>
 
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
-#include "runtime/require.h"
-#include "runtime/text.h"
 
 namespace lathe {
 namespace {

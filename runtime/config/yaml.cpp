@@ -10,9 +10,9 @@
 #include <sstream>
 #include <utility>
 
-#include "runtime/encoding.h"
-#include "runtime/log.h"
-#include "runtime/require.h"
+#include "runtime/base/encoding.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
 
 namespace lathe {
 namespace {

@@ -5,8 +5,8 @@
 #include <array>
 #include <bit>
 
+#include "runtime/base/encoding.h"
 #include "runtime/config/yaml.h"
-#include "runtime/encoding.h"
 
 namespace lathe {
 namespace {

@@ -1,9 +1,7 @@
 option(LATHE_ONEDNN "Use oneDNN for matrix products on the CPU where it is installed" ON)
 
-target_sources(lathe_runtime PRIVATE
-  activation.cpp attention.cpp blocks.cpp cpu_device.cpp cross_entropy.cpp embedding.cpp gemm.cpp
-  library_product.cpp linear.cpp matmul.cpp mix.cpp norm.cpp onednn_matmul.cpp packed_product.cpp processor.cpp
-  reduce.cpp rope.cpp tiled_product.cpp tiling.cpp)
+lathe_glob(sources . matmul)
+target_sources(lathe_runtime PRIVATE ${sources})
 
 # Debian's CMake package for oneDNN demands OpenCL headers, which the CPU interface does not need.
 if(LATHE_ONEDNN)
@@ -15,7 +13,7 @@ if(LATHE_ONEDNN AND LATHE_ONEDNN_LIBRARY AND LATHE_ONEDNN_INCLUDE_DIR)
   message(STATUS "CPU matrix products: oneDNN (${LATHE_ONEDNN_LIBRARY})")
   target_link_libraries(lathe_runtime PRIVATE ${LATHE_ONEDNN_LIBRARY})
   target_include_directories(lathe_runtime SYSTEM PRIVATE ${LATHE_ONEDNN_INCLUDE_DIR})
-  set_property(SOURCE gemm.cpp onednn_matmul.cpp TARGET_DIRECTORY lathe_runtime
+  set_property(SOURCE matmul/gemm.cpp matmul/onednn.cpp TARGET_DIRECTORY lathe_runtime
                APPEND PROPERTY COMPILE_DEFINITIONS LATHE_WITH_ONEDNN)
 else()
   message(STATUS "CPU matrix products: CBLAS (oneDNN is missing or turned off)")

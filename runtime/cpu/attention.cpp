@@ -6,16 +6,16 @@
 // matrix library, so they have a register-tile loop of their own.
 #include <algorithm>
 
-#include "runtime/cpu/blocks.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/matmul/tiling.h"
 #include "runtime/cpu/scratch.h"
-#include "runtime/cpu/tiling.h"
+#include "runtime/cpu/tiles.h"
 #include "runtime/host/parallel.h"
 
 #define HWY_TARGET_INCLUDE "runtime/cpu/attention.cpp"
 #include "runtime/cpu/simd.h"
 // Builds on simd.h.
-#include "runtime/cpu/strip.h"
+#include "runtime/cpu/matmul/strip.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {

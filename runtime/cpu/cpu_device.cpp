@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "runtime/cpu/matmul/tile.h"
 #include "runtime/cpu/open.h"
 #include "runtime/cpu/processor.h"
-#include "runtime/cpu/tile_product.h"
 #include "runtime/host/address_limit.h"
 #include "runtime/host/parallel.h"
 

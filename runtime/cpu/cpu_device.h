@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cpu/gemm.h"
+#include "runtime/cpu/matmul/gemm.h"
 #include "runtime/host/host_device.h"
 
 namespace lathe::cpu {

@@ -3,7 +3,7 @@
 
 #include "runtime/cpu/activation.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/tiled_product.h"
+#include "runtime/cpu/matmul/tiled.h"
 
 namespace lathe::cpu {
 namespace {

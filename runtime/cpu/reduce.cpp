@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/matmul/tiling.h"
 #include "runtime/cpu/tasks.h"
-#include "runtime/cpu/tiling.h"
 #include "runtime/element_math.h"
 
 #define HWY_TARGET_INCLUDE "runtime/cpu/reduce.cpp"

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
+#include "runtime/base/integer.h"
 #include "runtime/host/parallel.h"
 #include "runtime/host/pitch.h"
-#include "runtime/integer.h"
 #include "runtime/tensor.h"
 
 namespace lathe::cpu {

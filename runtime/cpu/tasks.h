@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "runtime/base/integer.h"
 #include "runtime/host/parallel.h"
-#include "runtime/integer.h"
 
 namespace lathe::cpu {
 

@@ -1,22 +1,18 @@
-target_sources(lathe_runtime PRIVATE machine.cpp)
+target_sources(lathe_runtime PRIVATE driver/machine.cpp)
 if(NOT LATHE_WITH_CUDA)
   target_sources(lathe_runtime PRIVATE not_built.cpp)
   return()
 endif()
 
-set(sources
-    branches.cpp choice_folder.cpp choices.cpp context.cpp cuda_device.cpp fast_path_trials.cpp fast_paths.cpp gemm.cpp
-    libraries.cpp linear.cpp lt_plan.cpp nvtx.cpp peak_flops.cpp select.cpp shared_library.cpp staging.cpp time_marks.cpp
-    activation.cu attention.cu cross_entropy.cu embedding.cu flash_backward.cu flash_forward.cu for_each.cu
-    grouped_matmul.cu grouped_problems.cu linalg.cu matmul.cu mix.cu norm.cu probe.cu reduce.cu rope.cu)
-list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+lathe_glob(sources . attention driver fast_paths matmul)
+list(FILTER sources EXCLUDE REGEX "/(machine|cudnn_[a-z]+|cutlass_[a-z0-9]+)\\.(cpp|cu)$")
 target_sources(lathe_runtime PRIVATE ${sources})
 # The tests compile these once more, for the emulator.
 set_property(GLOBAL PROPERTY LATHE_CUDA_SOURCES ${sources})
 
 # Only the runtime is linked, and statically: the other libraries are loaded on first use (libraries.h).
 target_link_libraries(lathe_runtime PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
-set_source_files_properties(shared_library.cpp TARGET_DIRECTORY lathe_runtime
+set_source_files_properties(driver/shared_library.cpp TARGET_DIRECTORY lathe_runtime
                             PROPERTIES COMPILE_DEFINITIONS LATHE_CUDA_LIBRARY_FOLDERS="${LATHE_CUDA_LIBRARY_FOLDERS}")
 
 list(FILTER sources INCLUDE REGEX "\\.cu$")
@@ -37,21 +33,21 @@ function(lathe_vendor_part name source)
 endfunction()
 
 if(LATHE_WITH_CUDNN)
-  lathe_vendor_part(cudnn cudnn_attention.cpp
+  lathe_vendor_part(cudnn attention/cudnn_attention.cpp
                     ${LATHE_CUDNN_FRONTEND_INCLUDE} ${LATHE_CUDNN_INCLUDE} ${LATHE_NVRTC_INCLUDE})
   target_compile_options(lathe_cudnn PRIVATE -O1)
 else()
-  target_sources(lathe_runtime PRIVATE cudnn_not_built.cpp)
+  target_sources(lathe_runtime PRIVATE attention/cudnn_not_built.cpp)
 endif()
 
 if(NOT LATHE_WITH_CUTLASS)
-  target_sources(lathe_runtime PRIVATE cutlass_not_built.cpp)
+  target_sources(lathe_runtime PRIVATE matmul/cutlass_not_built.cpp)
   return()
 endif()
-lathe_vendor_part(cutlass cutlass_sm80.cu ${LATHE_CUTLASS_INCLUDE})
+lathe_vendor_part(cutlass matmul/cutlass_sm80.cu ${LATHE_CUTLASS_INCLUDE})
 # wgmma exists only on sm_90a, and a kernel can change its tensor maps only from CUDA 12.3 on.
 if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90" AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.3)
-  lathe_vendor_part(cutlass_sm90 cutlass_sm90.cu ${LATHE_CUTLASS_INCLUDE})
+  lathe_vendor_part(cutlass_sm90 matmul/cutlass_sm90.cu ${LATHE_CUTLASS_INCLUDE})
   set_target_properties(lathe_cutlass_sm90 PROPERTIES CUDA_ARCHITECTURES OFF)
   # With assertions, ptxas would wait for each wgmma before it starts the next.
   target_compile_options(lathe_cutlass_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a -DNDEBUG ${LATHE_SPILL_FLAGS})

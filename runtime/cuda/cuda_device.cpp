@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "runtime/cuda/context.h"
-#include "runtime/cuda/fast_paths.h"
-#include "runtime/cuda/libraries.h"
+#include "runtime/cuda/driver/context.h"
+#include "runtime/cuda/driver/libraries.h"
+#include "runtime/cuda/driver/peak_flops.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
 #include "runtime/cuda/open.h"
-#include "runtime/cuda/peak_flops.h"
 
 namespace lathe::cuda {
 namespace {

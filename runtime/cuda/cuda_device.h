@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/cuda/cudnn_attention.h"
-#include "runtime/cuda/staging.h"
-#include "runtime/cuda/time_marks.h"
+#include "runtime/cuda/attention/cudnn_attention.h"
+#include "runtime/cuda/driver/staging.h"
+#include "runtime/cuda/driver/time_marks.h"
 #include "runtime/device.h"
 
 namespace lathe::cuda {

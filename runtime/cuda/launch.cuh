@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "runtime/cuda/context.h"
+#include "runtime/base/integer.h"
+#include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/hardware.cuh"
-#include "runtime/integer.h"
 
 namespace lathe::cuda {
 

@@ -7,15 +7,15 @@
 #include <type_traits>
 #include <vector>
 
-#include "runtime/cuda/branches.h"
+#include "runtime/base/error.h"
 #include "runtime/cuda/cuda_device.h"
-#include "runtime/cuda/fast_paths.h"
+#include "runtime/cuda/driver/branches.h"
+#include "runtime/cuda/driver/imports.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
+#include "runtime/cuda/fast_paths/thresholds.h"
 #include "runtime/cuda/for_each.cuh"
-#include "runtime/cuda/imports.h"
+#include "runtime/cuda/matmul/realign.h"
 #include "runtime/cuda/open.h"
-#include "runtime/cuda/realign.h"
-#include "runtime/cuda/thresholds.h"
-#include "runtime/error.h"
 
 namespace lathe::cuda {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "runtime/cuda/activation.h"
 #include "runtime/cuda/cuda_device.h"
-#include "runtime/cuda/fast_paths.h"
-#include "runtime/cuda/gemm.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
+#include "runtime/cuda/matmul/gemm.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe::cuda {

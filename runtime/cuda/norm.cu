@@ -4,8 +4,8 @@
 
 #include "runtime/cuda/columns.cuh"
 #include "runtime/cuda/cuda_device.h"
-#include "runtime/cuda/fast_paths.h"
-#include "runtime/cuda/thresholds.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
+#include "runtime/cuda/fast_paths/thresholds.h"
 
 namespace lathe::cuda {
 namespace {

@@ -1,11 +1,11 @@
 // The CUDA back end's entry points in a build without it.
 #include <stdexcept>
 
-#include "runtime/cuda/choices.h"
-#include "runtime/cuda/fast_paths.h"
-#include "runtime/cuda/libraries.h"
-#include "runtime/cuda/machine.h"
-#include "runtime/cuda/nvtx.h"
+#include "runtime/cuda/driver/libraries.h"
+#include "runtime/cuda/driver/machine.h"
+#include "runtime/cuda/driver/nvtx.h"
+#include "runtime/cuda/fast_paths/choices.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
 #include "runtime/cuda/open.h"
 
 namespace lathe::cuda {

@@ -2,10 +2,10 @@
 #include <cstdlib>
 #include <string>
 
-#include "runtime/cuda/context.h"
-#include "runtime/cuda/libraries.h"
-#include "runtime/cuda/machine.h"
-#include "runtime/error.h"
+#include "runtime/base/error.h"
+#include "runtime/cuda/driver/context.h"
+#include "runtime/cuda/driver/libraries.h"
+#include "runtime/cuda/driver/machine.h"
 
 namespace lathe::cuda {
 namespace {

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/error.h"
+#include "runtime/base/error.h"
 
 // OpenBLAS's pool. A buffer that is freed stays mapped, for the next thread.
 extern "C" void* blas_memory_alloc(int unused);

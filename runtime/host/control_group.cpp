@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/integer.h"
+#include "runtime/base/integer.h"
 
 namespace lathe {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/base/integer.h"
 #include "runtime/host/parallel.h"
 #include "runtime/host/simd_loop.h"
-#include "runtime/integer.h"
 
 namespace lathe {
 namespace {

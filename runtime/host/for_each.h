@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 #include "runtime/loop_plan.h"
 
 namespace lathe {

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/error.h"
+#include "runtime/base/error.h"
+#include "runtime/base/integer.h"
 #include "runtime/host/address_limit.h"
 #include "runtime/host/host_device.h"
 #include "runtime/host/parallel.h"
 #include "runtime/host/pitch.h"
-#include "runtime/integer.h"
 
 namespace lathe {
 namespace {

@@ -9,9 +9,9 @@
 #include <exception>
 #include <vector>
 
+#include "runtime/base/require.h"
 #include "runtime/host/control_group.h"
 #include "runtime/host/team.h"
-#include "runtime/require.h"
 
 namespace lathe {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe {
 

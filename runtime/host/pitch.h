@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/integer.h"
+#include "runtime/base/integer.h"
 
 namespace lathe::cpu {
 

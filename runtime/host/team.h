@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 
 namespace lathe {
 

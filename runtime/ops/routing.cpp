@@ -6,8 +6,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "runtime/base/integer.h"
 #include "runtime/for_each.h"
-#include "runtime/integer.h"
 #include "runtime/ops/experts.h"
 #include "runtime/tape.h"
 #include "runtime/tensor_math.h"

@@ -3,9 +3,9 @@
 
 #include <string_view>
 
+#include "runtime/base/require.h"
 #include "runtime/device.h"
 #include "runtime/profile.h"
-#include "runtime/require.h"
 #include "runtime/tape.h"
 #include "runtime/tensor_math.h"
 

@@ -1,4 +1,4 @@
-#include "apps/train/event_file.h"
+#include "apps/train/log/event_file.h"
 
 #include <algorithm>
 #include <cstring>

@@ -3,7 +3,7 @@
 
 #include "optim/rule.h"
 #include "runtime/device.h"
-#include "runtime/safetensors.h"
+#include "runtime/io/safetensors.h"
 #include "tests/apps/workspace.h"
 #include "tests/support/paths.h"
 

@@ -1,7 +1,7 @@
 // A run's budget, schedule and place in the data, when a resume or a branch changes the batch or the data.
 #include <algorithm>
 
-#include "dist/manifest.h"
+#include "dist/checkpoint/manifest.h"
 #include "tests/apps/workspace.h"
 
 namespace lathe {

@@ -11,7 +11,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {

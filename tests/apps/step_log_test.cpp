@@ -1,9 +1,9 @@
-#include "apps/train/step_log.h"
+#include "apps/train/log/step_log.h"
 
 #include <gtest/gtest.h>
 
-#include "runtime/file.h"
-#include "runtime/lines.h"
+#include "runtime/io/file.h"
+#include "runtime/io/lines.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
 

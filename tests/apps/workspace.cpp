@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "dist/checkpoint_store.h"
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 #include "runtime/random.h"
 
 namespace lathe {

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "apps/sweep/record.h"
-#include "dist/manifest.h"
+#include "dist/checkpoint/manifest.h"
 #include "tests/ranks/cluster.h"
 #include "tests/support/paths.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/tile_product.h"
+#include "runtime/cpu/matmul/tile.h"
 #include "runtime/tensor_math.h"
 #include "tests/cpu/variants.h"
 #include "tests/support/random_tensor.h"

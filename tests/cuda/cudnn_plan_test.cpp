@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "runtime/attention_workspace.h"
-#include "runtime/cuda/cudnn_attention.h"
-#include "runtime/file.h"
+#include "runtime/cuda/attention/cudnn_attention.h"
+#include "runtime/io/file.h"
 #include "tests/cuda/driver_stand_in.h"
 #include "tests/support/compare.h"
 #include "tests/support/paths.h"

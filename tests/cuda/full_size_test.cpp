@@ -1,7 +1,7 @@
 // Sizes that only a real card can run. They fill the GPU, so they also expose races between blocks.
 #include <cmath>
 
-#include "runtime/cuda/fast_paths.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
 #include "runtime/tensor_math.h"
 #include "tests/support/compare.h"
 #include "tests/support/devices.h"

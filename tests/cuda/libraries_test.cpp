@@ -1,8 +1,8 @@
-#include "runtime/cuda/libraries.h"
+#include "runtime/cuda/driver/libraries.h"
 
 #include <gtest/gtest.h>
 
-#include "runtime/cuda/peak_flops.h"
+#include "runtime/cuda/driver/peak_flops.h"
 
 namespace lathe::cuda {
 namespace {

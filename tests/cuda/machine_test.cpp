@@ -1,5 +1,5 @@
 // Telling a machine without a GPU from one whose GPU we cannot reach.
-#include "runtime/cuda/machine.h"
+#include "runtime/cuda/driver/machine.h"
 
 #include <gtest/gtest.h>
 

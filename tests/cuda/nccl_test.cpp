@@ -1,6 +1,6 @@
 // The real NCCL, as far as one GPU can take it: loading, start-up, both streams and shutting down. A world of one
 // does not run the kernels that talk to other ranks.
-#include "dist/nccl_communicator.h"
+#include "dist/comm/nccl_communicator.h"
 #include "tests/support/compare.h"
 #include "tests/support/devices.h"
 #include "tests/support/random_tensor.h"

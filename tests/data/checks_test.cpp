@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "data/file_set.h"
-#include "data/manifest.h"
+#include "data/shards/file_set.h"
+#include "data/shards/manifest.h"
 #include "tests/data/data_workspace.h"
 #include "tests/data/shard_files.h"
 

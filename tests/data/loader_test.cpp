@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "data/permutation.h"
-#include "runtime/error.h"
+#include "runtime/base/error.h"
 
 namespace lathe {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "data/shard_writer.h"
-#include "data/staging_folder.h"
+#include "data/prepare/staging_folder.h"
+#include "data/shards/shard_writer.h"
 #include "data/tokenizer.h"
 #include "tests/data/data_workspace.h"
 #include "tests/data/shard_files.h"

@@ -1,5 +1,5 @@
 // The commands that write a folder: it is whole or absent, whatever happens meanwhile.
-#include "data/staging_folder.h"
+#include "data/prepare/staging_folder.h"
 #include "tests/data/data_workspace.h"
 #include "tests/data/shard_files.h"
 

@@ -1,12 +1,12 @@
-#include "dist/checkpoint.h"
+#include "dist/checkpoint/checkpoint.h"
 
 #include <gtest/gtest.h>
 
 #include <fstream>
 
 #include "dist/checkpoint_store.h"
+#include "runtime/base/log.h"
 #include "runtime/device.h"
-#include "runtime/log.h"
 #include "runtime/tensor_math.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"

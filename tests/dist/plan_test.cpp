@@ -1,4 +1,4 @@
-#include "dist/plan.h"
+#include "dist/zero/plan.h"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 
 #include "model/transformer.h"
 #include "optim/element/exact_sum.h"
-#include "optim/routing.h"
+#include "optim/groups.h"
 #include "optim/rule.h"
 #include "runtime/config/yaml.h"
 #include "tests/support/compare.h"

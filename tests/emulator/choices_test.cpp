@@ -1,10 +1,10 @@
 // Choosing kernels by the clock. The emulated algorithm n multiplies its result by 1 + n / 2^20, which tells them
 // apart.
-#include "runtime/cuda/choices.h"
+#include "runtime/cuda/fast_paths/choices.h"
 
 #include <fstream>
 
-#include "runtime/cuda/choice_folder.h"
+#include "runtime/cuda/fast_paths/choice_folder.h"
 #include "runtime/tensor_math.h"
 #include "tests/emulator/fast_path_test.h"
 #include "tests/support/temp_dir.h"

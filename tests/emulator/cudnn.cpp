@@ -1,10 +1,10 @@
-// A stand-in for runtime/cuda/cudnn_attention.cpp, by the reference loops. It shows when cuDNN is chosen and what
-// follows if it fails, and nothing of how it is called.
+// A stand-in for runtime/cuda/attention/cudnn_attention.cpp, by the reference loops. It shows when cuDNN is chosen and
+// what follows if it fails, and nothing of how it is called.
 #include <cstring>
 
-#include "runtime/cuda/cudnn_attention.h"
+#include "runtime/base/error.h"
+#include "runtime/cuda/attention/cudnn_attention.h"
 #include "runtime/device.h"
-#include "runtime/error.h"
 #include "tests/emulator/gpu.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/planted.h"

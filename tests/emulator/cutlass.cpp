@@ -1,7 +1,7 @@
 // A stand-in for CUTLASS's grouped kernels, by plain loops over the arrays that our kernel has filled. It holds them to
 // CUTLASS's rules, and shows nothing of how the templates are called.
-#include "runtime/cuda/cutlass_products.h"
-#include "runtime/error.h"
+#include "runtime/cuda/matmul/cutlass.h"
+#include "runtime/base/error.h"
 #include "tests/emulator/gpu.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/planted.h"

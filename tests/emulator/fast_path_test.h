@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cuda/fast_paths.h"
-#include "runtime/log.h"
+#include "runtime/base/log.h"
+#include "runtime/cuda/fast_paths/fast_paths.h"
 #include "tests/emulator/emulator_test.h"
 #include "tests/emulator/planted.h"
 #include "tests/support/compare.h"

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <csignal>
 
-#include "runtime/cuda/context.h"
+#include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/open.h"
 #include "runtime/tensor_math.h"
 #include "tests/emulator/ranks.h"

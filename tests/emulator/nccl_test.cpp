@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime/cuda/context.h"
+#include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/open.h"
 #include "runtime/tensor_math.h"
 #include "tests/emulator/emulator_test.h"

@@ -1,5 +1,5 @@
 // A GPU that is there but cannot be used must never look like no GPU.
-#include "runtime/cuda/machine.h"
+#include "runtime/cuda/driver/machine.h"
 #include "tests/emulator/emulator_test.h"
 #include "tests/support/compare.h"
 

@@ -11,8 +11,8 @@
 #include <cstdio>
 
 #include "runtime/cuda/open.h"
-#include "runtime/file.h"
 #include "runtime/host/parallel.h"
+#include "runtime/io/file.h"
 #include "tests/emulator/gpu.h"
 #include "tests/emulator/wire.h"
 #include "tests/support/temp_dir.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "dist/nccl_communicator.h"
+#include "dist/comm/nccl_communicator.h"
 
 namespace lathe::emulator {
 

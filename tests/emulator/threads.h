@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/function_ref.h"
+#include "runtime/base/function_ref.h"
 #include "tests/emulator/gpu.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these names are CUDA's.

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <thread>
 
-#include "data/file_set.h"
-#include "data/manifest.h"
+#include "data/shards/file_set.h"
+#include "data/shards/manifest.h"
 #include "tests/data/shard_files.h"
 #include "tests/faults/faulty_run.h"
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "apps/train/step_log.h"
-#include "runtime/file.h"
+#include "apps/train/log/step_log.h"
+#include "runtime/io/file.h"
 #include "tests/faults/faulty_run.h"
 
 namespace lathe {

@@ -1,7 +1,7 @@
 // File systems without flock.
 #include <csignal>
 
-#include "runtime/lease.h"
+#include "runtime/io/lease.h"
 #include "tests/faults/faulty_run.h"
 
 namespace lathe {

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <fstream>
 
-#include "dist/manifest.h"
-#include "optim/routing.h"
+#include "dist/checkpoint/manifest.h"
+#include "optim/groups.h"
 #include "optim/rule.h"
-#include "runtime/safetensors.h"
+#include "runtime/io/safetensors.h"
 #include "runtime/tape.h"
 #include "tests/apps/workspace.h"
 #include "tests/data/shard_files.h"

@@ -1,7 +1,7 @@
 // No name inside a file, and no link in a folder, makes lathe read or write elsewhere.
 #include "apps/sweep/record.h"
-#include "data/manifest.h"
-#include "dist/manifest.h"
+#include "data/shards/manifest.h"
+#include "dist/checkpoint/manifest.h"
 #include "model/hugging_face/weight_files.h"
 #include "tests/apps/workspace.h"
 

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <fstream>
 
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 
 namespace lathe::fuzz {
 namespace {

@@ -9,7 +9,7 @@
 #include "apps/sweep/planner.h"
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
-#include "data/manifest.h"
+#include "data/shards/manifest.h"
 #include "runtime/config/yaml.h"
 #include "tests/data/shard_files.h"
 #include "tests/support/paths.h"

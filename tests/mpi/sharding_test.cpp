@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "dist/agree.h"
+#include "dist/comm/agree.h"
 #include "dist/data_parallel.h"
 #include "dist/replay.h"
 #include "model/transformer.h"

@@ -3,7 +3,7 @@
 #include <functional>
 #include <initializer_list>
 
-#include "dist/communicator.h"
+#include "dist/comm/communicator.h"
 
 namespace lathe {
 

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "examples/balanced_rule.h"
-#include "optim/routing.h"
+#include "optim/groups.h"
 #include "optim/rule.h"
 #include "runtime/config/yaml.h"
 #include "runtime/device.h"

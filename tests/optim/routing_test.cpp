@@ -1,5 +1,5 @@
 // Reading the optimizer's keys, and which parameter gets which rule, rate and decay.
-#include "optim/routing.h"
+#include "optim/groups.h"
 
 #include <gtest/gtest.h>
 

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "optim/codec.h"
-#include "optim/routing.h"
+#include "optim/groups.h"
+#include "optim/state/codec.h"
 #include "runtime/device.h"
 #include "tests/support/compare.h"
 #include "tests/support/optimizer_rig.h"

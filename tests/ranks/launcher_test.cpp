@@ -1,4 +1,4 @@
-#include "dist/launcher.h"
+#include "dist/launch/launcher.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -8,10 +8,10 @@
 #include <future>
 #include <utility>
 
-#include "dist/cores.h"
-#include "dist/fork_ranks.h"
-#include "dist/roll_call.h"
-#include "runtime/error.h"
+#include "dist/launch/cores.h"
+#include "dist/launch/fork_ranks.h"
+#include "dist/launch/roll_call.h"
+#include "runtime/base/error.h"
 #include "tests/apps/workspace.h"
 
 namespace lathe {

@@ -1,4 +1,4 @@
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 #include "tests/apps/workspace.h"
 #include "tests/support/paths.h"
 

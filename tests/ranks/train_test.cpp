@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
-#include "dist/manifest.h"
+#include "dist/checkpoint/manifest.h"
 #include "tests/ranks/cluster.h"
 #include "tests/support/paths.h"
 

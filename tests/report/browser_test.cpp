@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 #include "tests/apps/workspace.h"
 #include "tests/report/made_up.h"
 #include "tests/support/paths.h"

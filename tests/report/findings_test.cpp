@@ -8,7 +8,7 @@
 #include "apps/report/tables.h"
 #include "apps/report/text.h"
 #include "apps/terminal.h"
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 #include "tests/report/made_up.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"

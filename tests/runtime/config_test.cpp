@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "runtime/base/text.h"
 #include "runtime/config/section.h"
 #include "runtime/config/yaml.h"
-#include "runtime/text.h"
 #include "tests/support/compare.h"
 
 namespace lathe {

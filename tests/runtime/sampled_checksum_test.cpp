@@ -1,4 +1,4 @@
-#include "runtime/sampled_checksum.h"
+#include "runtime/io/sampled_checksum.h"
 
 #include <gtest/gtest.h>
 

@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "runtime/base/error.h"
 #include "runtime/device.h"
-#include "runtime/error.h"
 #include "runtime/random.h"
 #include "runtime/tensor_math.h"
 #include "tests/support/compare.h"

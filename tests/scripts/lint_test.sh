@@ -73,7 +73,7 @@ test_includes_run_one_way() {
 
 test_back_ends_and_rules_are_private_and_no_folder_is_unchecked() {
   mkdir -p runtime/{cpu,ops} optim plugins
-  echo '#include "runtime/cpu/gemm.h"' | tee runtime/cpu/own.h runtime/ops/op.h >model/m.h
+  echo '#include "runtime/cpu/matmul/gemm.h"' | tee runtime/cpu/own.h runtime/ops/op.h >model/m.h
   run 0 python3 scripts/check_includes.py runtime/cpu/own.h
   echo '#include <optim/rules/muon.h>' >optim/o.h
   touch plugins/p.h

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/base/error.h"
 #include "runtime/dtype.h"
-#include "runtime/error.h"
 
 namespace lathe {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dist/communicator.h"
+#include "dist/comm/communicator.h"
 #include "runtime/device.h"
 
 namespace lathe {

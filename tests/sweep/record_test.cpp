@@ -1,6 +1,6 @@
 #include "apps/sweep/record.h"
 
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
 

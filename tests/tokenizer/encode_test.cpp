@@ -10,7 +10,7 @@
 #include "data/bpe/merges.h"
 #include "data/bpe/nfc.h"
 #include "data/bpe/regex.h"
-#include "runtime/error.h"
+#include "runtime/base/error.h"
 #include "tests/support/compare.h"
 #include "tests/tokenizer/recorded.h"
 #include "tests/tokenizer/streaming.h"

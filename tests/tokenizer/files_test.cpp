@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "runtime/file.h"
-#include "runtime/log.h"
+#include "runtime/base/log.h"
+#include "runtime/io/file.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
 #include "tests/tokenizer/recorded.h"

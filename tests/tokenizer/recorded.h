@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "data/tokenizer.h"
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 #include "tests/support/paths.h"
 
 namespace lathe {

@@ -12,7 +12,7 @@
 
 #include "data/bpe/trainer.h"
 #include "data/tokenizer.h"
-#include "runtime/file.h"
+#include "runtime/io/file.h"
 #include "tests/tokenizer/streaming.h"
 
 namespace lathe {

@@ -1,0 +1,119 @@
+// lathe export: a checkpoint as a Hugging Face folder. The weights stream from file to file, on no device.
+#include "model/hugging_face/export.h"
+
+#include <algorithm>
+
+#include "apps/commands/command.h"
+#include "apps/saved_run.h"
+#include "apps/terminal.h"
+#include "apps/train/signals.h"
+#include "data/dataset.h"
+#include "data/prepare/staging_folder.h"
+#include "runtime/base/log.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+DType parse_dtype(const std::string& name) {
+  ConfigNode given;
+  given.set("--dtype", ConfigNode::scalar(name));
+  DType type = DType::f32;
+  Section(given).read_enum("--dtype", type, {name_of(DType::f32), name_of(DType::bf16)});
+  return type;
+}
+
+void require_unused(const fs::path& folder) {
+  std::error_code unreachable;
+  const auto is_staging = [](const fs::directory_entry& entry) {
+    return entry.path().filename() == StagingFolder::kInside;
+  };
+  if (!fs::exists(folder, unreachable)) return;
+  if (fs::is_directory(folder) && std::ranges::all_of(fs::directory_iterator(folder, unreachable), is_staging)) return;
+  reject("--to: {} exists and is not an empty folder; remove it, or choose another", folder.string());
+}
+
+// Into a folder that was there before, files move one by one, config.json last, and a kill may have come in between.
+void remove_unfinished_export(const StagingFolder& staging) {
+  const fs::path& folder = staging.destination();
+  if (!staging.was_abandoned() || staging.path().parent_path() != folder || fs::exists(folder / kHfConfigFile)) return;
+  for (const char* name : {kHfWeightsFile, kTokenizerFile, kTokenizerConfigFile}) fs::remove(folder / name);
+}
+
+HfFamily family_to_export(const SavedModel& saved) {
+  try {
+    return hf_family_of(saved.config().model);
+  } catch (const InputError& error) {
+    reject("{} cannot be exported: {}. `lathe eval` and `lathe sample` can still use it", saved.folder().string(),
+           error.what());
+  }
+}
+
+void write_folder(const SavedModel& saved, HfFamily family, DType type, const Tokenizer* tokenizer,
+                  const fs::path& to) {
+  fs::create_directory(to);
+  write_hf_weights(to / kHfWeightsFile, family, saved.registry(), type,
+                   [&](int param, int64_t first, std::span<float> values) { saved.read(param, first, values); });
+  if (tokenizer == nullptr) {
+    warn("this run has no tokenizer, and so neither has the export; give data.tokenizer=PATH to add one");
+  } else if (!save_tokenizer(*tokenizer, to)) {
+    warn(
+        "llm.c's tokenizer files lack the merges, so the export has no tokenizer; give data.tokenizer=PATH of a "
+        "tokenizer.json to add one");
+  }
+  std::optional<int32_t> end_of_text;
+  std::optional<int32_t> stop_token;
+  if (tokenizer != nullptr && tokenizer->has_end_of_text()) {
+    end_of_text = tokenizer->document_start();
+    stop_token = tokenizer->stop_token();
+  }
+  write_file_atomically(to / kHfConfigFile, hf_config_json(saved.config().model, type, end_of_text, stop_token));
+}
+
+class ExportCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    declare_saved_model(arguments, run_path_, step_);
+    arguments.overrides(overrides_, "Only data.tokenizer=PATH");
+    arguments.option("--to", to_, "The folder to write, which must be new or empty");
+    arguments.option("--dtype", dtype_, "Of the weights: fp32 (the default) or bf16");
+  }
+
+  void run() override {
+    if (to_.value_or("").empty()) reject("--to is missing; name the folder to write");
+    const fs::path to = *to_;
+    const DType type = parse_dtype(dtype_.value_or(name_of(DType::f32)));
+    if (std::error_code unreachable; !fs::exists(to / StagingFolder::kInside, unreachable)) require_unused(to);
+    const SavedModel saved(run_path_, overrides_, {"data.tokenizer"}, step_);
+    const HfFamily family = family_to_export(saved);
+    const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(saved.config().data);
+    const std::optional<MoeConfig>& moe = saved.config().model.moe;
+    if (moe && moe->z_loss > 0) warn("transformers has no model.moe.z_loss; the logits are the same without");
+
+    survive_failed_writes();
+    const StagingFolder staging(to, "--to", StagingFolder::Use::add);
+    remove_unfinished_export(staging);
+    require_unused(to);  // a twin may have come first
+    write_folder(saved, family, type, tokenizer.get(), staging.path() / "new");
+    require_unused(to);
+    staging.publish(staging.path() / "new", kHfConfigFile);
+    print_line(fmt::format("wrote {}: {} with {} parameters in {}, from {}", to.string(), name_of(family),
+                           format_count(saved.registry().parameter_count()), name_of(type), saved.folder().string()));
+  }
+
+ private:
+  std::string run_path_;
+  std::optional<int64_t> step_;
+  std::vector<std::string> overrides_;
+  std::optional<std::string> to_;
+  std::optional<std::string> dtype_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_export_command() { return std::make_unique<ExportCommand>(); }
+
+}  // namespace lathe

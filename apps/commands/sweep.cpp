@@ -1,0 +1,127 @@
+// lathe sweep: checks every arm and its data, only then claims `out`, runs the trials, and writes the report.
+#include <algorithm>
+#include <set>
+
+#include "apps/commands/command.h"
+#include "apps/report/report.h"
+#include "apps/sweep/dry_run.h"
+#include "apps/sweep/runner.h"
+#include "apps/terminal.h"
+#include "apps/train/signals.h"
+#include "dist/launch/cores.h"
+#include "dist/launch/launcher.h"
+#include "runtime/base/require.h"
+#include "runtime/base/text.h"
+#include "runtime/io/file_lock.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kLock = "sweep.lock";
+
+bool is_claimed(const fs::path& out) {
+  std::error_code unreachable;
+  return holds_sweep(out) || fs::exists(out / kLock, unreachable);
+}
+
+void require_room(const fs::path& out) {
+  std::error_code unreachable;
+  if (!fs::exists(out, unreachable) || is_claimed(out)) return;
+  if (!fs::is_directory(out, unreachable)) reject("out: {} is not a folder; choose another", out.string());
+  for (const char* name : {"trials", "report.html", "results.csv", "figures", "metrics.jsonl"}) {
+    if (!fs::exists(out / name, unreachable)) continue;
+    reject("out: {} is not a sweep's folder, and already holds {}; choose another", out.string(), name);
+  }
+}
+
+// Trials inherit the lock. So if a sweep is killed, the next waits until they have saved and gone.
+FileLock lock_folder(const fs::path& out) {
+  std::error_code error;
+  fs::create_directories(out, error);
+  if (error) reject("out: cannot create {}: {}; choose another", out.string(), error.message());
+  const std::string if_held = fmt::format(
+      "{} is in use by another sweep, or by the trials of one that was killed; wait for them, or choose another folder",
+      out.string());
+  return {out / kLock, {.setting = "out", .if_held = if_held, .is_inherited = true}};
+}
+
+void warn_of_weak_results(const SweepConfig& config, const SweepRecord& record) {
+  for (size_t i = 0; i < record.arms.size(); ++i) {
+    const ArmRecord& arm = record.arms[i];
+    for (const int64_t tokens : config.arms[i].budgets) {
+      const std::string where = fmt::format("{} at {} tokens", arm.name, format_count(tokens));
+      const auto winner = std::ranges::find(arm.winners, tokens, &Winner::tokens);
+      if (winner == arm.winners.end()) {
+        warn(where + " has no result, since none of its trials finished");
+      } else if (!winner->edges.empty()) {
+        warn(fmt::format("{} is best at the edge of what was tried for {}; widen the search and run again", where,
+                         join_words(winner->edges, "and")));
+      }
+    }
+  }
+  if (const auto failed = std::ranges::count(record.trials, TrialState::failed, &TrialRecord::state); failed > 0) {
+    warn(fmt::format("{} of {} trials failed; add --retry to run those again", failed, record.trials.size()));
+  }
+}
+
+class SweepCommand final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.positional("FILE", path_, "A run's YAML file with a `sweep` section");
+    arguments.overrides(overrides_, "Changes to it, as in sweep.jobs=4 or model.layers=2");
+    arguments.flag("--dry-run", dry_run_, "List the trials with their compute and disk, and run none");
+    arguments.flag("--retry", retry_, "Run the trials that failed again");
+  }
+
+  void run() override {
+    require_single_process();
+    // Each trial's configuration is read, and most repeat the warnings of the last.
+    std::set<std::string> said;
+    const ScopedWarningHandler once([&](const std::string& message) {
+      if (said.insert(message).second) once.pass_on(message);
+    });
+    const SweepConfig config = load_sweep_config(path_, overrides_);
+    require_room(config.out);
+    Planner planner(config, !dry_run_);
+    if (dry_run_) {
+      planner.take_over_record(retry_);
+      print_raw(SafeText().feed(describe_forecast(config, planner)));
+      return require_output_written();
+    }
+
+    unpin_threads();  // trials would inherit this thread's one core
+    Runner runner(config, planner);
+    const FileLock lock = lock_folder(config.out);
+    planner.take_over_record(retry_);
+    survive_failed_writes();
+    catch_stop_signals();
+    catch_stop_request();
+    print_raw(SafeText().feed(labelled("out", config.out.string() + ", on which `lathe report` works at any time")));
+    const SweepRecord record = runner.run();
+    if (!record.is_complete) {
+      return print_line(fmt::format("stopped by {}. Run the same command to continue", stop_signal()));
+    }
+
+    print_line("");
+    write_report({config.out}, config.out);
+    warn_of_weak_results(config, record);
+    if (std::ranges::count(record.trials, TrialState::finished, &TrialRecord::state) == 0) {
+      throw std::runtime_error(
+          fmt::format("no trial finished; their logs are in {}", (config.out / "trials").string()));
+    }
+  }
+
+ private:
+  std::string path_;
+  std::vector<std::string> overrides_;
+  bool dry_run_ = false;
+  bool retry_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_sweep_command() { return std::make_unique<SweepCommand>(); }
+
+}  // namespace lathe

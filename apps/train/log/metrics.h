@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "apps/train/log/event_file.h"
+#include "apps/train/log/step_log.h"
+#include "apps/train/run_folder.h"
+#include "apps/train/validation.h"
+#include "model/objective.h"
+#include "optim/optimizer.h"
+
+namespace lathe {
+
+struct StepMetrics {
+  int64_t step = 0;
+  int64_t tokens = 0;  // so far
+  int64_t epoch = 0;   // of the step's last sample, from 1
+  double loss = 0;
+  std::optional<StepSummary> routing;  // of a mixture of experts
+  double lr = 0;
+  StepResult update;
+  double tokens_per_s = 0;
+  double step_ms = 0;
+  double optimizer_ms = 0;
+  std::optional<double> mfu;
+  int64_t peak_memory_bytes = 0;
+
+  ValidationLosses validation;
+  bool validation_pending = false;  // it was due, but a signal cut it short
+};
+
+// The shortest text that reads back as the same number; null for NaN and infinity, which JSON lacks.
+std::string json_number(double value);
+// `,"val_loss":2.5` and so on.
+std::string json_fields(const ValidationLosses& losses);
+
+// A run's metrics.jsonl, param_metrics.jsonl and TensorBoard file.
+class MetricsLog {
+ public:
+  // Continues after `step`.
+  MetricsLog(const RunFolder& folder, int64_t step);
+
+  void write(const StepMetrics& metrics);
+  void sync() const;
+
+  // Whether that step was logged with validation_pending or, if it is the run's last, without losses. Changes nothing.
+  static bool awaits_validation(const RunFolder& folder, int64_t step, bool is_last);
+  // Adds the losses to the last step's line.
+  void complete_validation(const ValidationLosses& losses);
+
+ private:
+  std::filesystem::path params_path_;
+  StepLog steps_;
+  EventFile events_;               // copies what steps_ has kept, so it comes after
+  std::optional<StepLog> params_;  // created by its first line
+};
+
+}  // namespace lathe

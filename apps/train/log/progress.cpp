@@ -1,0 +1,116 @@
+#include "apps/train/log/progress.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "runtime/base/text.h"
+
+namespace lathe {
+namespace {
+
+constexpr const char* kEraseLine = "\r\x1b[K";
+constexpr int64_t kEpochsAnnounced = 10;
+constexpr double kTinyClipFactor = 1e-4;
+
+}  // namespace
+
+Progress::Progress(int64_t from_step, int64_t last_step, int64_t total_steps)
+    : from_step_(from_step),
+      last_step_(last_step),
+      total_steps_(total_steps),
+      step_(from_step),
+      warnings_above_bar_([this](const std::string& message) {
+        erase_bar();
+        warnings_above_bar_.pass_on(message);
+        print_raw(bar_);
+      }) {}
+
+Progress::~Progress() {
+  if (!bar_.empty()) print_raw("\n");
+}
+
+void Progress::show(const StepMetrics& metrics) {
+  step_ = metrics.step;
+  announce_events(metrics);
+  const bool has_bar = terminal_columns() > 0;
+  const bool is_landmark = step_ == from_step_ + 1 || step_ == last_step_ || !metrics.validation.empty();
+  if (is_landmark || since_shown_.seconds() >= (has_bar ? 0.1 : 1.0)) {
+    since_shown_ = {};
+    if (has_bar) {
+      draw(figures(metrics));
+    } else {
+      print_line(fmt::format("step {}/{}  {}", step_, total_steps_, figures(metrics)));
+    }
+  }
+  if (!metrics.validation.empty()) show(step_, metrics.validation);
+}
+
+void Progress::show(int64_t step, const ValidationLosses& losses) {
+  std::string line = fmt::format("step {}/{}", step, total_steps_);
+  for (const auto& [name, loss] : losses) line += fmt::format("  {} {:.4f}", name, loss);
+  say(line);
+  if (!std::isfinite(losses[0].second)) warn("the validation loss is not finite, so the model has diverged");
+}
+
+void Progress::show_activity(const std::string& activity) {
+  if (terminal_columns() == 0) return;
+  const std::string figures_bar = bar_;
+  draw(activity);
+  if (!figures_bar.empty()) bar_ = figures_bar;  // what the next message puts back
+}
+
+void Progress::close(const std::string& message) {
+  if (!bar_.empty()) print_raw(kEraseLine + std::exchange(bar_, "") + "\n");
+  print_line(message);
+}
+
+void Progress::say(const std::string& message) {
+  erase_bar();
+  print_line(message);
+  print_raw(bar_);
+}
+
+void Progress::announce_events(const StepMetrics& metrics) {
+  if (metrics.epoch > epoch_ && epoch_ < kEpochsAnnounced) {
+    say(fmt::format("step {} is in epoch {}: the training data repeats{}", step_, metrics.epoch,
+                    metrics.epoch >= kEpochsAnnounced ? " (later epochs are only in metrics.jsonl)" : ""));
+  }
+  epoch_ = metrics.epoch;
+  if (!metrics.update.skipped && metrics.update.clip_factor < kTinyClipFactor && !warned_of_clipping_) {
+    warned_of_clipping_ = true;
+    warn(
+        fmt::format("step {}: the gradient norm is {:.3g}, so clipping scales it by {:.3g}. Gradients that fall below "
+                    "the optimizer's eps stall training; check optimizer.lr and train.grad_clip",
+                    step_, metrics.update.grad_norm, metrics.update.clip_factor));
+  }
+}
+
+std::string Progress::figures(const StepMetrics& metrics) const {
+  const double seconds_left =
+      seconds() * static_cast<double>(last_step_ - step_) / static_cast<double>(step_ - from_step_);
+  return fmt::format(
+      "loss {:.4f}  {} tokens/s  MFU {}  {} left", metrics.loss, format_count(std::llround(metrics.tokens_per_s)),
+      metrics.mfu ? fmt::format("{:.1f}%", 100 * *metrics.mfu) : "unknown", format_duration(seconds_left));
+}
+
+// The line stays narrower than the terminal, since a wrapped one cannot be redrawn.
+void Progress::draw(const std::string& text) {
+  constexpr int64_t kRoomForFigures = 58;
+  const std::string total = std::to_string(total_steps_);
+  const std::string count = fmt::format("{:>{}}/{}", step_, total.size(), total);
+  const int64_t columns = std::max(terminal_columns() - 1, 1);
+  const int64_t width = std::min<int64_t>(columns - std::ssize(count) - kRoomForFigures - 3, 40);
+  bar_ = count + " ";
+  if (width >= 5) bar_ += fmt::format("[{:<{}}] ", std::string(width * step_ / total_steps_, '='), width);
+  bar_ = (bar_ + text).substr(0, columns);
+  print_raw(kEraseLine + bar_);
+}
+
+void Progress::erase_bar() const {
+  if (!bar_.empty()) print_raw(kEraseLine);
+}
+
+}  // namespace lathe

@@ -1,0 +1,134 @@
+#include "apps/train/log/summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "apps/train/config_file.h"
+#include "optim/groups.h"
+#include "runtime/base/text.h"
+
+namespace lathe {
+namespace {
+
+std::string counted(int64_t count, const char* one, const char* many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
+std::string describe_source(const SourceInfo& info) {
+  if (info.files == 0) return fmt::format("{} {} tokens", format_count(info.tokens), info.format);
+  return fmt::format("{} tokens in {} {}", format_count(info.tokens), info.files,
+                     info.files == 1 ? info.format + " file" : info.format + " files");
+}
+
+std::string describe_training_data(const RunConfig& config, const TrainingSet& set, const RunPosition& from) {
+  const int64_t samples =
+      std::max<int64_t>(from.samples + (config.train.steps - from.step) * config.train.batch_size, 1);
+  const auto describe = [&](const SourceInfo& info, int64_t taken, int64_t per_epoch) {
+    return fmt::format("{}, {}; the run takes {:.3g} epochs", describe_source(info),
+                       config.data.shuffle ? "shuffled" : "in order",
+                       static_cast<double>(taken) / static_cast<double>(per_epoch));
+  };
+  if (set.parts.empty()) return "train: " + describe(set.source->info(), samples, set.order.samples);
+  const std::vector<int64_t> counts = set.order.counts_before(samples);
+  std::string text;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    text += fmt::format(
+        "{}train.{} ({:.3g}%): {}", i > 0 ? "\n" : "", set.parts[i].files.name,
+        100 * static_cast<double>(counts[i]) / static_cast<double>(samples),
+        describe(set.parts[i].info, set.order.mixture[i].earlier + counts[i], set.order.mixture[i].samples));
+  }
+  return text;
+}
+
+std::string describe_data(const RunConfig& config, const RunData& data, const RunPosition& from) {
+  std::string text = describe_training_data(config, data.training, from);
+  if (data.validation.empty()) text += "\nval: none";
+  for (const ValidationSet& set : data.validation) {
+    text += fmt::format("\n{}: the first {} of {}", set.files.name.empty() ? "val" : "val." + set.files.name,
+                        format_count(std::ssize(set.samples.inputs)), describe_source(set.info));
+  }
+  if (config.data.tokenizer.value_or(kByteTokenizer) != kByteTokenizer)
+    text += "\ntokenizer: " + *config.data.tokenizer;
+  return text;
+}
+
+std::string describe_batch(const TrainConfig& train, const RunPosition& from) {
+  const bool had_others = from.tokens != from.step * train.tokens_per_step();
+  return fmt::format("{}{} {} x {} tokens in {}; {} tokens in all", counted(train.steps, "step", "steps"),
+                     had_others ? ", from here on of" : " of", train.batch_size, train.seq_len,
+                     counted(train.micro_batches(), "micro-batch", "micro-batches"),
+                     format_count(from.tokens + (train.steps - from.step) * train.tokens_per_step()));
+}
+
+template <class Load>
+double max_over_mean(const std::vector<OwnerLoad>& loads, Load OwnerLoad::* member) {
+  double largest = 0;
+  double sum = 0;
+  for (const OwnerLoad& load : loads) {
+    largest = std::max(largest, static_cast<double>(load.*member));
+    sum += static_cast<double>(load.*member);
+  }
+  return sum > 0 ? largest * static_cast<double>(loads.size()) / sum : 1;
+}
+
+std::string describe_ranks(const TrainConfig& train, const Communicator& world, const ShardPlan& plan) {
+  const Imbalance imbalance = imbalance_of(plan);
+  std::string text =
+      fmt::format("{} through {}; {}\nimbalance (max/mean) {:.2f} in update work and {:.2f} in state", world.size(),
+                  world.library(), describe_sharding(plan), imbalance.flops, imbalance.state_bytes);
+  if (const int64_t busy = train.micro_batches() % world.size(); busy > 0) {
+    text += fmt::format("\n{} idle in each step's last round of micro-batches",
+                        counted(world.size() - busy, "rank is", "ranks are"));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string describe_optimizer(const RunConfig& config, const Registry& registry) {
+  for (const std::string& key : idle_state_types(config.optimizer, registry)) {
+    warn(fmt::format("{} has no effect, since this optimizer has no such state that can be narrow; remove it",
+                     config.where("optimizer." + key)));
+  }
+  return describe_routing(config.optimizer, registry);
+}
+
+std::string describe_model(const RunConfig& config, const Registry& registry) {
+  const ModelConfig& model = config.model;
+  std::string text = fmt::format("{}, {} parameters: {}, dim {}, {}, vocabulary {}",
+                                 flatten_config(config.resolved)["model.arch"].text,
+                                 format_count(registry.parameter_count()), counted(model.layers, "layer", "layers"),
+                                 model.dim, counted(model.heads, "head", "heads"), model.vocab_size);
+  if (!model.moe) return text;
+  return text + fmt::format("\na token takes {} of {}, so {} parameters are active", model.moe->top_k,
+                            counted(model.moe->experts, "expert", "experts"),
+                            format_count(registry.parameter_count() - inactive_parameters(model)));
+}
+
+std::string describe_sharding(const ShardPlan& plan) {
+  std::string text = fmt::format("ZeRO stage {}", plan.stage);
+  if (plan.stage > 0 && plan.replicas > 1)
+    text += fmt::format(" within {} groups of {}", plan.replicas, plan.shard_size);
+  return plan.reproducible ? text + ", reproducible" : text;
+}
+
+Imbalance imbalance_of(const ShardPlan& plan) {
+  return {max_over_mean(plan.loads, &OwnerLoad::flops), max_over_mean(plan.loads, &OwnerLoad::state_bytes)};
+}
+
+std::string describe_run(const RunConfig& config, const RunData& data, const RunPosition& from,
+                         const Registry& registry, const Device& device, const Communicator& world,
+                         const ShardPlan& plan, const std::string& memory) {
+  const std::string precision = flatten_config(config.resolved)["train.precision"].text;
+  std::string text =
+      labelled("device", fmt::format("{} ({}), {}", name_of(device.kind()), device.description(), precision));
+  if (world.size() > 1) text += labelled("ranks", describe_ranks(config.train, world, plan));
+  text += labelled("model", describe_model(config, registry));
+  text += labelled("optimizer", describe_optimizer(config, registry));
+  text += labelled("data", describe_data(config, data, from));
+  text += labelled("length", describe_batch(config.train, from));
+  return text + labelled("memory", memory);
+}
+
+}  // namespace lathe

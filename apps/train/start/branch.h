@@ -1,0 +1,15 @@
+// train.resume_from: a new run that starts from another's checkpoint, with its optimizer state and place in the data.
+#pragma once
+
+#include "apps/train/start/resume.h"
+
+namespace lathe {
+
+// The run that `config` branches from, with its checkpoint. Collective.
+EarlierRun find_parent_run(const RunConfig& config, Communicator& world);
+
+// Gives a folder that has been begun the metrics that lead up to its parent's checkpoint, so that they cover every
+// step.
+void inherit_metrics(const std::filesystem::path& checkpoint, int64_t step, const RunFolder& folder);
+
+}  // namespace lathe

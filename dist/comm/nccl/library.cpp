@@ -1,0 +1,36 @@
+#include "dist/comm/nccl/library.h"
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+#include "dist/comm/nccl_communicator.h"
+#include "runtime/base/error.h"
+
+namespace lathe::nccl {
+
+std::string error_text(ncclResult_t status, const char* what) {
+  const std::string detail = api().ncclGetLastError(nullptr);  // it ignores the communicator
+  return fmt::format("NCCL error in {}: {} ({})", what, api().ncclGetErrorString(status),
+                     detail.empty() ? "NCCL_DEBUG=WARN shows more" : detail);
+}
+
+void check(ncclResult_t status, const char* what) {
+  if (status != ncclSuccess) throw std::runtime_error(error_text(status, what));
+}
+
+std::string version() {
+  int code = 0;
+  check(api().ncclGetVersion(&code), "reading its version");
+  return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+}
+
+}  // namespace lathe::nccl
+
+std::string lathe::nccl_version() {
+  try {
+    return nccl::version();
+  } catch (const InputError& error) {
+    return std::string("not found: ") + error.what();
+  }
+}

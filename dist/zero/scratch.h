@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "dist/zero/plan.h"
+#include "runtime/device.h"
+
+namespace lathe {
+
+// By owner, an estimate of the temporaries that matrix rules leave in the allocator's cache: four fp32 copies of a
+// batch, for each size of batch. Newton-Schulz, for one, holds X, its successor, A and the polynomial in A.
+std::vector<int64_t> update_scratch_bytes(const Registry& registry, const OptimizerConfig& optimizer,
+                                          const ShardPlan& plan, DeviceKind device, int threads);
+
+}  // namespace lathe

@@ -1,0 +1,71 @@
+// The lines in which `train` says which rule updates what.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "optim/groups.h"
+#include "optim/rule.h"
+#include "runtime/base/text.h"
+
+namespace lathe {
+namespace {
+
+// Totals by label, in order of first appearance.
+template <class Value>
+Value& entry(std::vector<std::pair<std::string, Value>>& totals, const std::string& label) {
+  const auto found =
+      std::find_if(totals.begin(), totals.end(), [&](const auto& total) { return total.first == label; });
+  return found != totals.end() ? found->second : totals.emplace_back(label, Value{}).second;
+}
+
+struct Members {
+  int64_t tensors = 0;
+  int64_t elements = 0;
+  std::vector<std::string> roles;
+};
+
+// The lines for one rule, or for the frozen parameters if `rule` is null.
+std::string describe_rule(const std::string& title, const RuleConfig* rule, const OptimizerConfig& config,
+                          const Registry& registry, const std::vector<Route>& routes) {
+  std::vector<std::pair<std::string, Members>> settings;
+  std::vector<std::pair<std::string, int64_t>> slots;
+  for (size_t i = 0; i < routes.size(); ++i) {
+    if (routes[i].rule != rule) continue;
+    const ParamInfo& param = registry.params()[i];
+    Members& members =
+        entry(settings,
+              rule == nullptr ? "" : fmt::format("lr {:g}, weight decay {:g}: ", routes[i].lr, routes[i].weight_decay));
+    ++members.tensors;
+    members.elements += param.numel();
+    if (std::count(members.roles.begin(), members.roles.end(), name_of(param.role)) == 0) {
+      members.roles.push_back(name_of(param.role));
+    }
+    for (const SlotSpec& slot : routes[i].slots) {
+      const StateType type = config.state_types.of(slot);
+      entry(slots, slot.name + " " + name_of(type)) += param.units() * slot_bytes(slot, type);
+    }
+  }
+  if (settings.empty()) return rule == nullptr ? "" : title + ": no parameters\n";
+
+  std::string text = title + "\n";
+  for (const auto& [label, members] : settings) {
+    text += fmt::format("  {}{} parameters in {} tensor{} ({})\n", label, format_count(members.elements),
+                        members.tensors, members.tensors == 1 ? "" : "s", join_words(members.roles, "and"));
+  }
+  std::string state;
+  for (const auto& [label, bytes] : slots)
+    state += fmt::format("{}{} {}", state.empty() ? "" : ", ", label, format_bytes(bytes));
+  return text + "  state: " + (state.empty() ? "none" : state) + "\n";
+}
+
+}  // namespace
+
+std::string describe_routing(const OptimizerConfig& config, const Registry& registry) {
+  const std::vector<Route> routes = route_parameters(config, registry);
+  std::string text = describe_rule(config.main.name, &config.main, config, registry, routes);
+  if (config.fallback)
+    text += describe_rule(config.fallback->name + " (fallback)", &*config.fallback, config, registry, routes);
+  return text + describe_rule("frozen", nullptr, config, registry, routes);
+}
+
+}  // namespace lathe

@@ -1,0 +1,85 @@
+// Matrix products: one, a batch, or one for each group of rows.
+#include <algorithm>
+#include <vector>
+
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/matmul/tiled.h"
+#include "runtime/tensor_math.h"
+
+namespace lathe::cpu {
+namespace {
+
+// The products of one grouped call. The threads share the tiles of all of them, and so meet at one barrier.
+// bf16 is always widened here: oneDNN would compile a new kernel for each count of rows, at every step.
+class ProductGroup {
+ public:
+  ProductGroup(GemmLibrary library, const Tensor& out, const Tensor& offsets, bool accumulate)
+      : workspace_(library, out, kTileRows, kTileCols), groups_(offsets.numel() - 1), beta_(accumulate ? 1 : 0) {}
+
+  void add(const Tensor& out, const Tensor& a, const Tensor& b) {
+    const Tiling tiling = plan_group_tiling(out.size(0), out.size(1), a.size(1), groups_);
+    const TiledProduct& product = products_.emplace_back(workspace_, tiling, out, a, b, MatmulOptions{.beta = beta_});
+    const int64_t work = tiling.rows.step * tiling.cols.step * a.size(1);
+    for (int64_t tile = 0; tile < product.tile_count(); ++tile) tasks_.push_back({products_.size() - 1, tile, work});
+  }
+
+  void run() {
+    std::ranges::sort(tasks_, std::greater(), &Task::work);
+    parallel_for(std::ssize(tasks_),
+                 [&](int64_t i, int thread) { products_[tasks_[i].product].run_tile(tasks_[i].tile, thread); });
+    workspace_.report();
+  }
+
+ private:
+  struct Task {
+    size_t product;
+    int64_t tile;
+    int64_t work;
+  };
+
+  ProductWorkspace workspace_;
+  int64_t groups_;
+  float beta_;
+  std::vector<TiledProduct> products_;
+  std::vector<Task> tasks_;
+};
+
+Tensor rows_of_group(const Tensor& x, const Tensor& offsets, int64_t group) {
+  return x.sliced(0, offsets.data<int32_t>()[group], offsets.data<int32_t>()[group + 1]);
+}
+
+}  // namespace
+
+void CpuDevice::matmul(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+  const GemmLibrary library = library_for(a.dtype());
+  const Tiling tiling = tiling_for(library, a, b, options.symmetric);
+  ProductWorkspace workspace(library, out, tiling.rows.step, tiling.cols.step);
+  TiledProduct(workspace, tiling, out, a, b, options).run();
+  workspace.report();
+}
+
+void CpuDevice::grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
+                               bool accumulate) {
+  ProductGroup products(gemm_library_, out, offsets, accumulate);
+  for (int64_t e = 0; e < b.size(0); ++e) {
+    const Tensor rows = rows_of_group(a, offsets, e);
+    if (rows.size(0) > 0) products.add(rows_of_group(out, offsets, e), rows, b.at(e));
+  }
+  products.run();
+}
+
+void CpuDevice::grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
+                                      const Tensor& offsets) {
+  ProductGroup products(gemm_library_, out.tensor, offsets, out.accumulate);
+  for (int64_t e = 0; e < out.tensor.size(0); ++e) {
+    const Tensor rows = rows_of_group(a, offsets, e);
+    if (rows.size(0) > 0) {
+      products.add(out.tensor.at(e), rows.transposed(), rows_of_group(b, offsets, e));
+    } else if (!out.accumulate) {
+      fill(out.tensor.at(e), 0);
+    }
+  }
+  products.run();
+}
+
+}  // namespace lathe::cpu

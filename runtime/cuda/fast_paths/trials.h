@@ -1,0 +1,25 @@
+// What there is to know about each fast path, in order to try it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/cuda/fast_paths/fast_paths.h"
+#include "runtime/device.h"
+
+namespace lathe::cuda {
+
+struct Trial {
+  FastPath path;
+  const char* name;
+  // Computes a sample that reaches the path, through the device's ordinary interface.
+  std::vector<Tensor> (*compute)(Device& gpu, const Variant& variant);
+  std::vector<Variant> usual_variants;
+  double tolerance;                                    // of the relative error
+  std::string obstacle{};                              // why the path is turned off
+  bool (*may_vary)(const Variant& variant) = nullptr;  // whether the user has let this variant's bits vary
+};
+
+std::vector<Trial> fast_path_trials();
+
+}  // namespace lathe::cuda
