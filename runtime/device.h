@@ -50,7 +50,7 @@ class Device : public Kernels {
   virtual void set_batch_invariant(bool /*invariant*/) {}
   // With false, attention's gradient may add its terms in any order, so that its last bits vary from run to run.
   virtual void set_deterministic_attention(bool /*deterministic*/) {}
-  // Whether attention's gradient takes the memory of runtime/attention_workspace.h.
+  // Whether attention's gradient takes the memory of runtime/workspace.h.
   virtual bool has_attention_workspace() const { return false; }
 
  protected:

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "runtime/attention_workspace.h"
 #include "runtime/base/integer.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
+#include "runtime/workspace.h"
 
 namespace lathe {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "runtime/attention_workspace.h"
 #include "runtime/cuda/attention/cudnn_attention.h"
 #include "runtime/io/file.h"
+#include "runtime/workspace.h"
 #include "tests/cuda/driver_stand_in.h"
 #include "tests/support/compare.h"
 #include "tests/support/paths.h"

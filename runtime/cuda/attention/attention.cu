@@ -6,7 +6,6 @@
 
 #include "runtime/cuda/attention/attention.h"
 
-#include "runtime/attention_workspace.h"
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
 #include "runtime/cuda/attention/cudnn_attention.h"
@@ -15,6 +14,7 @@
 #include "runtime/cuda/vector.cuh"
 #include "runtime/cuda/warp.cuh"
 #include "runtime/tape.h"
+#include "runtime/workspace.h"
 
 namespace lathe::cuda {
 namespace {

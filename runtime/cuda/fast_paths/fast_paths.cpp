@@ -17,7 +17,7 @@
 #include "runtime/base/text.h"
 #include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/fast_paths/choices.h"
-#include "runtime/cuda/fast_paths/trials.h"
+#include "runtime/cuda/fast_paths/self_tests.h"
 #include "runtime/cuda/open.h"
 #include "runtime/tape.h"
 

@@ -1,6 +1,6 @@
 // The samples that fast paths are tried on. Sizes leave partial tiles. Results start out as noise, so that a kernel
 // which writes nothing does not pass on what an earlier run left in the same memory.
-#include "runtime/cuda/fast_paths/trials.h"
+#include "runtime/cuda/fast_paths/self_tests.h"
 
 #include <algorithm>
 #include <cmath>
