@@ -11,7 +11,7 @@
 namespace lathe {
 namespace {
 
-thread_local Tape* active_tape = nullptr;
+thread_local std::vector<Tape*> recording;  // ops go to the last one; a PausedTape is a nullptr
 thread_local int backward_depth = 0;
 std::atomic<uint32_t> tapes_made{0};
 
@@ -25,7 +25,7 @@ struct InsideBackward {
 Tensor Backward::take(int output) { return take_summed(output).values; }
 
 SummedGradient Backward::take_summed(int output) {
-  SummedGradient gradient = std::exchange(tape_.slots_[outputs_.at(output)].gradient, {});
+  SummedGradient gradient = std::exchange(tape_.nodes_[outputs_.at(output)].gradient, {});
   if (gradient.values) gradient.values = contiguous(gradient.values);
   return gradient;
 }
@@ -36,44 +36,58 @@ void Backward::give(int input, Tensor gradient) { give_summed(input, {std::move(
 
 void Backward::give_summed(int input, SummedGradient gradient) {
   if (!wants(input)) return;
-  Tape::Slot& slot = tape_.slots_[inputs_[input]];
+  Tape::Node& node = tape_.nodes_[inputs_[input]];
   const Tensor& values = gradient.values;
-  LATHE_REQUIRE(values && values.shape() == slot.shape, "an op gave {} as the gradient of an input of shape {}",
-                describe(values), to_string(slot.shape));
-  if (const Tensor& earlier = slot.gradient.values) {
+  LATHE_REQUIRE(values && values.shape() == node.shape, "an op gave {} as the gradient of an input of shape {}",
+                describe(values), to_string(node.shape));
+  if (const Tensor& earlier = node.gradient.values) {
     // Gradients may be shared (add gives one tensor to both inputs), so only an unshared one is overwritten.
     const Tensor sum = earlier.is_unique() && earlier.is_contiguous() ? earlier : empty_like(earlier);
     add_into(sum, earlier, values);
-    slot.gradient = {sum};
+    node.gradient = {sum};
   } else {
-    if (values.dtype() != slot.dtype) gradient.values = contiguous(values, slot.dtype);
-    slot.gradient = std::move(gradient);
+    if (values.dtype() != node.dtype) gradient.values = contiguous(values, node.dtype);
+    node.gradient = std::move(gradient);
   }
 }
 
 Tensor Backward::reclaim(int input) {
-  const Tensor gradient = wants(input) ? std::exchange(tape_.slots_[inputs_[input]].gradient, {}).values : Tensor();
+  const Tensor gradient = wants(input) ? std::exchange(tape_.nodes_[inputs_[input]].gradient, {}).values : Tensor();
   return gradient ? contiguous(gradient) : gradient;
 }
 
 bool Backward::is_seed(const Tensor& gradient) const { return tape_.seed_ && gradient.raw() == tape_.seed_.raw(); }
 
-Tape::Tape(float loss_scale)
-    : loss_scale_(loss_scale),
-      id_(++tapes_made),
-      outer_(std::exchange(active_tape, this)),
-      reports_gradients_(backward_depth == 0) {}
+Tape::Tape(float loss_scale) : loss_scale_(loss_scale), id_(++tapes_made), reports_gradients_(backward_depth == 0) {
+  recording.push_back(this);
+}
 
-Tape::~Tape() { active_tape = outer_; }
+Tape& Tape::operator=(Tape&& other) noexcept {
+  if (this == &other) return *this;
+  stop_recording();
+  std::ranges::replace(recording, &other, this);
+  loss_scale_ = other.loss_scale_;
+  id_ = other.id_;
+  reports_gradients_ = other.reports_gradients_;
+  finished_ = std::exchange(other.finished_, true);
+  is_promised_ = other.is_promised_;
+  ops_ = std::move(other.ops_);
+  nodes_ = std::move(other.nodes_);
+  used_params_ = std::move(other.used_params_);
+  seed_ = std::move(other.seed_);
+  return *this;
+}
 
-Tape* Tape::active() { return active_tape != nullptr && !active_tape->finished_ ? active_tape : nullptr; }
+void Tape::stop_recording() noexcept { std::erase(recording, this); }
+
+Tape* Tape::active() { return recording.empty() ? nullptr : recording.back(); }
 
 bool Tape::tracks(const Tensor& x) const { return x.variable().tape == id_; }
 
 int Tape::track(Tensor& x) {
   LATHE_REQUIRE(x && is_floating(x.dtype()), "{} cannot have a gradient", describe(x));
-  x.set_variable({id_, static_cast<int32_t>(slots_.size())});
-  slots_.push_back({x.shape(), x.dtype(), {}});
+  x.set_variable({id_, static_cast<int32_t>(nodes_.size())});
+  nodes_.push_back({x.shape(), x.dtype(), {}});
   return x.variable().index;
 }
 
@@ -86,7 +100,7 @@ Tensor Tape::gradient(const Tensor& watched) const { return summed_gradient(watc
 
 SummedGradient Tape::summed_gradient(const Tensor& watched) const {
   LATHE_REQUIRE(finished_ && tracks(watched), "gradient() needs a tensor returned by watch(), after backward()");
-  const SummedGradient& gradient = slots_[watched.variable().index].gradient;
+  const SummedGradient& gradient = nodes_[watched.variable().index].gradient;
   if (gradient.values) return gradient;
   return {Tensor::zeros(watched.device(), watched.shape(), watched.dtype())};
 }
@@ -123,6 +137,8 @@ void Tape::backward(const Tensor& output, Tensor gradient) {
   LATHE_REQUIRE(!finished_, "a tape runs backward once; make a new one for the next batch");
   LATHE_REQUIRE(tracks(output), "backward needs a tensor that was computed on this tape from something tracked");
   finished_ = true;
+  stop_recording();
+  const PausedTape paused;
   const Span span("backward");
   const InsideBackward inside;
   const std::vector<int> root{output.variable().index};
@@ -134,13 +150,13 @@ void Tape::backward(const Tensor& output, Tensor gradient) {
 }
 
 void Tape::run(Op& op) {
-  const auto has_gradient = [&](int index) { return static_cast<bool>(slots_[index].gradient.values); };
+  const auto has_gradient = [&](int index) { return static_cast<bool>(nodes_[index].gradient.values); };
   if (op.outputs.empty() || std::any_of(op.outputs.begin(), op.outputs.end(), has_gradient)) {
     const Span span({op.span.name, op.span.block, true});
     Backward pass(*this, op.inputs, op.outputs);
     op.backward(pass);
     for (const int input : op.inputs) {
-      if (input >= 0) NanCheck::expect(slots_[input].gradient.values, "the gradient", "an input");
+      if (input >= 0) NanCheck::expect(nodes_[input].gradient.values, "the gradient", "an input");
     }
     NanCheck::verify();
   }
@@ -148,9 +164,9 @@ void Tape::run(Op& op) {
   for (const Param& param : op.completes) param.weights().store().gradient_ready(param.buffer());
 }
 
-PausedTape::PausedTape() : paused_(std::exchange(active_tape, nullptr)) {}
+PausedTape::PausedTape() { recording.push_back(nullptr); }
 
-PausedTape::~PausedTape() { active_tape = paused_; }
+PausedTape::~PausedTape() { recording.erase(std::find(recording.rbegin(), recording.rend(), nullptr).base() - 1); }
 
 void record(const std::vector<const Tensor*>& inputs, std::vector<Param> params, const std::vector<Tensor*>& outputs,
             BackwardFunction backward) {

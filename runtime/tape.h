@@ -4,10 +4,13 @@
 //   Tape tape;
 //   Tensor loss = model.loss(inputs, targets);
 //   tape.backward(loss);   // parameter gradients are now in the ParamStore
+//
+// A tape is a value. It can be moved, kept after stop_recording() and run later, or dropped with no effect.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "runtime/kernels.h"
@@ -52,13 +55,15 @@ using BackwardFunction = std::function<void(Backward&)>;
 
 class Tape {
  public:
-  // Starts recording on this thread. Gradients will be those of loss_scale * loss: with gradient accumulation,
-  // 1 / (number of micro-batches).
+  // Starts recording on this thread, ahead of any older tape. Gradients will be those of loss_scale * loss. With
+  // gradient accumulation, that scale is 1 / (number of micro-batches).
   explicit Tape(float loss_scale = 1);
-  ~Tape();
-  Tape(const Tape&) = delete;
-  Tape& operator=(const Tape&) = delete;
+  ~Tape() { stop_recording(); }
+  Tape(Tape&& other) noexcept { *this = std::move(other); }
+  Tape& operator=(Tape&& other) noexcept;
 
+  // backward() and the destructor do this too.
+  void stop_recording() noexcept;
   // The tape that is recording, or nullptr.
   static Tape* active();
   float loss_scale() const { return loss_scale_; }
@@ -88,7 +93,6 @@ class Tape {
 
  private:
   friend class Backward;
-  friend class PausedTape;
 
   struct Op {
     std::vector<int> inputs;  // -1 where untracked
@@ -97,7 +101,7 @@ class Tape {
     BackwardFunction backward;
     SpanName span = Span::current();
   };
-  struct Slot {
+  struct Node {  // a tracked tensor
     Shape shape;
     DType dtype;
     SummedGradient gradient;
@@ -106,14 +110,13 @@ class Tape {
   int track(Tensor& x);
   void run(Op& op);
 
-  float loss_scale_;
-  uint32_t id_;
-  Tape* outer_;
-  bool reports_gradients_;  // false inside another tape's backward pass, which does the reporting
+  float loss_scale_ = 1;
+  uint32_t id_ = 0;
+  bool reports_gradients_ = true;  // false inside another tape's backward pass, which does the reporting
   bool finished_ = false;
   bool is_promised_ = false;
   std::vector<Op> ops_;
-  std::vector<Slot> slots_;
+  std::vector<Node> nodes_;
   std::vector<Param> used_params_;
   Tensor seed_;
 };
@@ -125,9 +128,6 @@ class PausedTape {
   ~PausedTape();
   PausedTape(const PausedTape&) = delete;
   PausedTape& operator=(const PausedTape&) = delete;
-
- private:
-  Tape* paused_;
 };
 
 // Ends an op: Tape::record on the active tape, if there is one, and the check of a NanCheck, if there is one.
