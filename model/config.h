@@ -25,7 +25,7 @@ enum class RouterScores : uint8_t { softmax, sigmoid };
 // The tokens among which the balancing loss asks for an even load.
 enum class AuxScope : uint8_t { sequence, micro_batch };
 
-// A mixture of experts in place of the MLP. Each expert is an MLP of width ModelConfig::hidden.
+// An MoE (mixture-of-experts) layer in place of the MLP. Each expert is an MLP of width ModelConfig::hidden.
 struct MoeConfig {
   int64_t experts = 8;
   int64_t top_k = 2;
@@ -40,7 +40,7 @@ struct MoeConfig {
   AuxScope aux_scope = AuxScope::sequence;
   float z_loss = 0;           // the weight of the router's squared log-sum-exp
   float bias_rate = 0;        // how far a step moves each expert's routing bias
-  bool routing_bias = false;  // keeps that bias even at a rate of 0
+  bool routing_bias = false;  // keeps that bias even when bias_rate is 0
 
   bool has_routing_bias() const { return routing_bias || bias_rate > 0; }
 };
@@ -89,15 +89,5 @@ ModelConfig read_model_config(Section& keys, const ModelDefaults& defaults);
 
 // The D/2 rotary frequencies, after any scaling.
 std::vector<double> rope_frequencies(const ModelConfig& config);
-
-// The parameters of the experts that a token does not go to.
-int64_t inactive_parameters(const ModelConfig& config);
-
-// Training FLOPs per token: 6 per active weight in a matrix product, plus attention counted without its mask, as in the
-// PaLM paper's MFU. Recomputation is not counted.
-double training_flops_per_token(const ModelConfig& config, int64_t seq_len);
-
-// The activations that one micro-batch of `tokens` holds at the end of its forward pass, plus one block's gradients.
-int64_t activation_bytes(const ModelConfig& config, int64_t tokens, DType type, bool recompute);
 
 }  // namespace lathe

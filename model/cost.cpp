@@ -1,57 +1,55 @@
-// What a model costs to train, from its configuration alone.
+#include "model/cost.h"
+
 #include <algorithm>
 
-#include "model/config.h"
+#include "model/block.h"
 
 namespace lathe {
 namespace {
 
-// An MLP has this many matrices, and saves this many values, for each unit of its hidden width.
-int64_t per_hidden_unit(const ModelConfig& config) { return config.activation == Activation::swiglu ? 3 : 2; }
-
-// The hidden units that a token passes through in a layer with experts.
-int64_t active_hidden(const ModelConfig& config) {
-  return config.moe ? (config.moe->top_k + config.moe->shared_experts) * config.hidden : 0;
+Cost cost_of_model(const ModelConfig& config) {
+  Cost total{.flops = Linear::cost(config.dim, config.vocab_size).flops};  // the head
+  for (int64_t layer = 0; layer < config.layers; ++layer) total = total + Block::cost(config, layer);
+  return total;
 }
 
 }  // namespace
 
-int64_t inactive_parameters(const ModelConfig& config) {
-  const int64_t idle = config.moe ? config.moe->experts - config.moe->top_k : 0;
-  return config.moe_layers() * idle * per_hidden_unit(config) * config.hidden * config.dim;
+Cost operator+(const Cost& a, const Cost& b) {
+  return {a.flops + b.flops,           a.flops_per_key + b.flops_per_key, a.saved + b.saved,
+          a.saved_fp32 + b.saved_fp32, a.gradients + b.gradients,         a.idle_parameters + b.idle_parameters};
+}
+
+Cost operator*(int64_t count, const Cost& cost) {
+  const auto n = static_cast<double>(count);
+  return {n * cost.flops,      n * cost.flops_per_key, n * cost.saved,
+          n * cost.saved_fp32, n * cost.gradients,     n * cost.idle_parameters};
 }
 
 double training_flops_per_token(const ModelConfig& config, int64_t seq_len) {
-  const int64_t heads_width = config.heads * config.head_dim;
-  const int64_t attention = 6 * config.dim * (config.head_layout().width() + heads_width) + 12 * heads_width * seq_len;
-  const int64_t dense = 6 * config.dim * per_hidden_unit(config) * config.dense_hidden();
-  const int64_t router = config.moe ? config.moe->experts : 0;
-  const int64_t experts = 6 * config.dim * (per_hidden_unit(config) * active_hidden(config) + router);
-  return static_cast<double>(config.dense_layers()) * static_cast<double>(attention + dense) +
-         static_cast<double>(config.moe_layers()) * static_cast<double>(attention + experts) +
-         6 * static_cast<double>(config.vocab_size * config.dim);
+  const Cost cost = cost_of_model(config);
+  return cost.flops + cost.flops_per_key * static_cast<double>(seq_len);
 }
 
 int64_t activation_bytes(const ModelConfig& config, int64_t tokens, DType type, bool recompute) {
-  // Every block saves the input and output of both norms, qkv (before its norm too) and the attention's result; and
-  // in fp32 the norms' statistics and each head's log-sum.
-  const int64_t qkv = config.head_layout().width();
-  const int64_t saved = 4 * config.dim + (config.qk_norm ? 2 : 1) * qkv + config.heads * config.head_dim;
-  const int64_t statistics = 4 + config.heads + (config.qk_norm ? 2 * (config.heads + config.kv_heads) : 0);
-  const int64_t common = saved * size_of(type) + statistics * size_of(DType::f32);
-  const int64_t dense = common + per_hidden_unit(config) * config.dense_hidden() * size_of(type);
-  // Experts add each chosen one's input and output, and the router its logits, scores and routes.
-  const int64_t rows = config.moe ? config.moe->top_k * config.dim : 0;
-  const int64_t routing = config.moe ? 3 * config.moe->experts + 5 * config.moe->top_k : 0;
-  const int64_t sparse = common + (per_hidden_unit(config) * active_hidden(config) + 2 * rows) * size_of(type) +
-                         routing * size_of(DType::f32);
+  const auto element = static_cast<double>(size_of(type));
+  double all_blocks = 0;
+  double largest_block = 0;
+  double gradients = 0;
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const Cost block = Block::cost(config, layer);
+    const double saved = block.saved * element + block.saved_fp32 * sizeof(float);
+    all_blocks += saved;
+    largest_block = std::max(largest_block, saved);
+    gradients = std::max(gradients, block.gradients * element);
+  }
+  const double block_inputs = static_cast<double>(config.layers * config.dim) * element;
+  const double per_token = (recompute ? block_inputs + largest_block : all_blocks) + gradients;
+  return static_cast<int64_t>(std::min(per_token * static_cast<double>(tokens), 0x1p60));
+}
 
-  const int64_t stream = config.dim * size_of(type);
-  // A dense MLP writes its gradients over what it saved.
-  const int64_t gradients = 3 * stream + (active_hidden(config) + rows + qkv) * size_of(type);
-  const int64_t blocks = recompute ? config.layers * stream + std::max(dense, sparse)
-                                   : config.dense_layers() * dense + config.moe_layers() * sparse;
-  return static_cast<int64_t>(std::min(static_cast<double>(blocks + gradients) * static_cast<double>(tokens), 0x1p60));
+int64_t inactive_parameters(const ModelConfig& config) {
+  return static_cast<int64_t>(cost_of_model(config).idle_parameters);
 }
 
 }  // namespace lathe

@@ -31,6 +31,12 @@ Mlp::Mlp(const ParamBlock& block, const std::string& name, const ModelConfig& co
       up_(block, config.dim, up_projections(name, config.activation, hidden), config.init_std, with_bias),
       down_(block, hidden, {{name + ".down", config.dim, Role::mlp}}, residual_std(config), with_bias) {}
 
+// The activation saves its input. The backward pass writes the gradients over what was saved.
+Cost Mlp::cost(const ModelConfig& config, int64_t hidden) {
+  const int64_t up = config.activation == Activation::swiglu ? 2 * hidden : hidden;
+  return Linear::cost(config.dim, up) + up * Cost{.saved = 1} + Linear::cost(hidden, config.dim);
+}
+
 std::vector<Linear::Output> up_projections(const std::string& name, Activation activation, int64_t hidden) {
   const Linear::Output up{name + ".up", hidden, Role::mlp};
   if (activation == Activation::gelu) return {up};

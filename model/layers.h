@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "model/config.h"
+#include "model/cost.h"
+#include "model/residual_stream.h"
 #include "runtime/ops/layers.h"
 #include "runtime/weights.h"
 
@@ -16,9 +18,12 @@ struct Norm : NormParams {
   Norm(const ParamBlock& block, const std::string& name, int64_t width, const ModelConfig& config);
 
   Tensor operator()(const Tensor& x) const { return norm(x, *this); }
+  Tensor operator()(ResidualStream& x) const { return x.normalized(*this); }
+  // It saves its input, with the mean and the standard deviation.
+  static Cost cost(int64_t width) { return width * Cost{.saved = 1} + Cost{.saved_fp32 = 2}; }
 };
 
-// One or more projections of the same input, computed as one product. To optimizers they stay separate matrices.
+// One or more projections of the same input, computed as one matmul. To optimizers they stay separate matrices.
 class Linear : public LinearParams {
  public:
   struct Output {
@@ -31,6 +36,7 @@ class Linear : public LinearParams {
   Linear(const ParamBlock& block, int64_t in, const std::vector<Output>& outputs, float init_std, bool with_bias);
 
   Tensor operator()(const Tensor& x) const { return linear(x, weight, bias); }
+  static Cost cost(int64_t in, int64_t out) { return in * (out * Cost{.flops = 6} + Cost{.saved = 1}); }
 };
 
 class Mlp {
@@ -43,6 +49,7 @@ class Mlp {
   Tensor operator()(const Tensor& x, const Tensor& residual = {}) const {
     return feed_forward(x, up_, activation_, down_, residual);
   }
+  static Cost cost(const ModelConfig& config, int64_t hidden);
 
  private:
   Activation activation_;

@@ -16,12 +16,14 @@ struct RouterSummary {
   Tensor squared_logs{};   // [B, 1]: log(sum(exp(logits)))^2, summed over the tokens
 };
 
-// A dropless top-k mixture of experts. Neither the router nor the experts have additive biases.
+// An MoE layer: each token goes to its top K experts, and none is dropped. Neither the router nor the experts have
+// additive biases.
 class MixtureOfExperts {
  public:
   MixtureOfExperts(const ParamBlock& block, const std::string& name, const ModelConfig& config);
 
   Tensor operator()(const Tensor& x, RouterSummary* summary = nullptr) const;
+  static Cost cost(const ModelConfig& config);
 
   // Moves the routing bias, if there is one, given the tokens that each expert got in a whole step.
   void rebalance(std::span<const int64_t> load) const;

@@ -24,13 +24,14 @@ class Transformer {
 
   // The mean cross-entropy of predicting `targets`, as an fp32 scalar.
   Tensor loss(const Tensor& tokens, const Tensor& targets) const;
-  // The same with a mixture of experts' auxiliary losses: what to train on.
-  Objective objective(const Tensor& tokens, const Tensor& targets) const;
+  // The same plus the MoE layers' auxiliary losses: what to train on. With `document_starts`, as in AttentionMask,
+  // tokens attend only within their own document.
+  Objective objective(const Tensor& tokens, const Tensor& targets, const Tensor& document_starts = {}) const;
   // Call after each optimizer step, on every rank: moves the routing biases, if the model has any.
   void rebalance(const StepSummary& step) const;
 
   // fp32 [B, T, V].
-  Tensor logits(const Tensor& tokens) const;
+  Tensor logits(const Tensor& tokens, const Tensor& document_starts = {}) const;
   // fp32 [B, V]: the last position only. Not differentiable.
   Tensor next_token_logits(const Tensor& tokens) const;
   // The same for tokens that follow those in the cache, to which they are added.
@@ -45,9 +46,8 @@ class Transformer {
  private:
   Tensor embed(const Tensor& tokens, int64_t first_position = 0) const;
   Tensor angles(int64_t first_position, int64_t count) const;
-  Tensor run_blocks(Tensor x, std::vector<RouterSummary>* routing = nullptr) const;
+  Tensor run_blocks(Tensor x, const Tensor& document_starts = {}, std::vector<RouterSummary>* routing = nullptr) const;
   Tensor norm_and_head_loss(const Tensor& x, const Tensor& targets) const;
-  Tensor last_logits(const Tensor& x) const;
   Tensor project_to_vocabulary(const Tensor& x) const;
 
   ModelConfig config_;

@@ -1,24 +1,14 @@
 #include "runtime/kernels.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "runtime/tensor_math.h"
 
 namespace lathe {
-namespace {
-
-constexpr const char* kNoExperts = "this back end has no kernels for mixtures of experts";
-
-}  // namespace
 
 Tensor transposed_matrix(const Tensor& x) {
   const bool is_vector = x.size(0) == 1 || x.size(1) == 1;
   return is_vector ? x.reshaped({x.size(1), x.size(0)}) : x.transposed();
-}
-
-void Kernels::prompt_attention(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
-  attention_forward(out, lse, qkv, layout);
 }
 
 void Kernels::activated_linear(const ActivatedLinear& args) {
@@ -72,13 +62,6 @@ void Kernels::grouped_outer_product(const GradientTarget& out, const Tensor& a, 
       fill(out.tensor.at(e), 0);
     }
   }
-}
-
-void Kernels::mix_forward(const Tensor& /*y*/, const RowMix& /*mix*/) { throw std::logic_error(kNoExperts); }
-
-void Kernels::mix_backward(const Tensor& /*drows*/, const Tensor& /*dweights*/, const Tensor& /*dy*/,
-                           const RowMix& /*mix*/) {
-  throw std::logic_error(kNoExperts);
 }
 
 }  // namespace lathe

@@ -14,7 +14,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/portable.h"
+#include "runtime/attention_args.h"
 #include "runtime/tensor.h"
 
 namespace lathe {
@@ -50,19 +50,6 @@ struct MatmulOptions {
 enum class Reduction : uint8_t { sum, sum_squares, sum_abs, max, max_abs };
 enum class NormKind : uint8_t { layer, rms };
 enum class Activation : uint8_t { gelu, swiglu };
-
-// The columns of a packed projection: H query heads, then Hkv key heads, then Hkv value heads, each D wide.
-// Query head h reads key and value head h / (H / Hkv).
-struct HeadLayout {
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
-
-  LATHE_HOST_DEVICE int64_t key_offset() const { return heads * head_dim; }
-  LATHE_HOST_DEVICE int64_t value_offset() const { return (heads + kv_heads) * head_dim; }
-  LATHE_HOST_DEVICE int64_t width() const { return (heads + 2 * kv_heads) * head_dim; }
-  LATHE_HOST_DEVICE int64_t group_size() const { return heads / kv_heads; }
-};
 
 // Rows are addressed as [R0, R1, C] with a unit last stride, so that the heads inside a packed projection can be
 // normalized where they lie. All row tensors of one call have the same strides.
@@ -160,14 +147,9 @@ class Kernels {
   // table is fp32 [T, 2, D/2]: cosines, then sines. `inverse` rotates back, which is also the gradient.
   virtual void rope(const Tensor& qkv, const Tensor& table, const HeadLayout& layout, bool inverse) = 0;
 
-  // out [B, T, H D] = softmax(q k' / sqrt(D)) v over positions up to the query's own.
-  // lse, fp32 [B, H, T], is the natural log of each row's sum of exp(scaled score). T x T is never stored.
-  virtual void attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) = 0;
-  // The same for a prompt, whose length may never come again, so that preparing for it would not pay.
-  virtual void prompt_attention(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout);
-  // Overwrites all of dqkv.
-  virtual void attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                                  const Tensor& qkv, const HeadLayout& layout) = 0;
+  // Neither pass stores the T x T scores. The backward pass reads the `out` and `lse` that the forward pass wrote.
+  virtual void attention_forward(const AttentionArgs& args) = 0;
+  virtual void attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) = 0;
 
   // gelu (tanh form): x and y are [N, F]. swiglu: x is [N, 2F], gate then up, and y = silu(gate) * up.
   virtual void activation_forward(const Tensor& y, const Tensor& x, Activation activation) = 0;
@@ -197,11 +179,11 @@ class Kernels {
   virtual void grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
                                      const Tensor& offsets);
 
-  // y[i, :] = the sum over j of weights[i, j] rows[places[i, j], :]. A back end may lack these two; they then throw.
-  virtual void mix_forward(const Tensor& y, const RowMix& mix);
+  // y[i, :] = the sum over j of weights[i, j] rows[places[i, j], :].
+  virtual void mix_forward(const Tensor& y, const RowMix& mix) = 0;
   // drows[places[i, j], :] = weights[i, j] dy[i, :], and dweights[i, j] = dy[i, :] . rows[places[i, j], :].
   // It needs the weights. drows may be the same memory as the rows.
-  virtual void mix_backward(const Tensor& drows, const Tensor& dweights, const Tensor& dy, const RowMix& mix);
+  virtual void mix_backward(const Tensor& drows, const Tensor& dweights, const Tensor& dy, const RowMix& mix) = 0;
 
   // Factorizations of fp32 batches [n, k, k], retried in fp64 when the library fails or returns non-finite values.
   // They may wait for the device. Callers scale the input into [-1, 1]: see linalg.h.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/cost.h"
 #include "runtime/base/integer.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
@@ -12,12 +13,6 @@ namespace {
 
 // Inputs and targets as int32: on the device, in the batch being used, and in the one being read.
 constexpr int64_t kBytesPerBatchToken = 24;
-
-// About Device::head_chunk_tokens' worth, for a device that need not be here: a GPU is taken to have 80 GB.
-int64_t logits_held(DeviceKind device, int64_t tokens, int64_t vocab) {
-  const int64_t chunk = std::max<int64_t>(256, (device == DeviceKind::cuda ? 512 << 20 : 4 << 20) / vocab);
-  return std::min(tokens, chunk) * vocab;
-}
 
 class Estimate {
  public:
@@ -36,7 +31,7 @@ class Estimate {
     }
   }
 
-  // When memory is short, the allocator hands the activations' blocks back before the update asks for its own.
+  // When memory is short, the allocator hands the activations' memory back before the update asks for its own.
   bool fits(int64_t available, int64_t micro_batch_size, bool recompute) const {
     return weights_ <= available && state_ <= available &&
            std::max(activations(micro_batch_size, recompute) - scratch_, scratch_) <= available - weights_ - state_;
@@ -69,7 +64,8 @@ class Estimate {
     }
     if (world_size_ > 1 && config_.dist.zero_stage < 3)
       return "raise dist.zero_stage; `lathe plan` shows what each takes";
-    return "use a smaller model (model.layers, model.dim, model.vocab_size), or a narrower optimizer.state_dtype";
+    return "use a smaller model (model.layers, model.dim, model.vocab_size), or a lower-precision "
+           "optimizer.state_dtype";
   }
 
  private:
@@ -107,7 +103,7 @@ int64_t rank_activation_bytes(const RunConfig& config, DeviceKind device, DType 
   const int64_t tokens = micro_batch_size * config.train.seq_len;
   const int64_t rounds = ceil_div(config.train.batch_size, micro_batch_size * world_size);
   return activation_bytes(config.model, tokens, type, recompute) +
-         logits_held(device, tokens, config.model.vocab_size) * size_of(type) + kBytesPerBatchToken * rounds * tokens;
+         logits_workspace_bytes(device, tokens, config.model.vocab_size, type) + kBytesPerBatchToken * rounds * tokens;
 }
 
 int64_t attention_workspace_bytes(const RunConfig& config, DType type, int64_t micro_batch_size) {

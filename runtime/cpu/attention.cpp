@@ -1,9 +1,9 @@
 // Causal attention, one strip of queries at a time.
 //
-// A strip is two vectors wide, with a query in each lane, and has a row for each key up to its last query: masked
-// keys beyond that are never touched, and the working memory grows with T rather than T x T. With queries across the
-// lanes, the softmax runs down the rows and needs no reduction within a vector. The products are too thin for the
-// matrix library, so they have a register-tile loop of their own.
+// A strip is two vectors wide, with a query in each lane. It has a row for each key that any of its queries sees, so
+// other keys cost nothing, and the working memory grows with T rather than T x T. With queries across the lanes, the
+// softmax runs down the rows and needs no reduction within a vector. The matmuls are too thin for the matrix library,
+// so they have a register-tile loop of their own.
 #include <algorithm>
 
 #include "runtime/cpu/cpu_device.h"
@@ -20,29 +20,51 @@
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-// The sizes of one call, and where a head lies in its tensors.
+// The sizes of one call.
 struct Geometry {
-  HeadLayout layout;
-  int64_t time;
-  int64_t dim = layout.head_dim;
-  int64_t pitch = spread_pitch(round_up(dim, kStrip));  // of a head's fp32 copy
-  float scale = 1 / std::sqrt(static_cast<float>(dim));
+  explicit Geometry(const AttentionArgs& args)
+      : time(args.q.size(1)),
+        heads(args.q.size(2)),
+        group_size(heads / args.k.size(2)),
+        dim(args.q.size(3)),
+        value_dim(args.v.size(3)),
+        scale(args.scale),
+        first_key(args) {}
 
-  Block query(const Tensor& qkv, int64_t sequence, int64_t head) const {
-    return Block{Values(qkv), layout.width()}.from(sequence * time, head * dim);
+  int64_t time;
+  int64_t heads;
+  int64_t group_size;
+  int64_t dim;
+  int64_t value_dim;
+  float scale;
+  FirstKey first_key;
+  int64_t larger_dim = std::max(dim, value_dim);
+  int64_t pitch = spread_pitch(round_up(larger_dim, kStrip));  // of a head's fp32 copy
+
+  // The keys that any of these queries sees.
+  Range keys_of(int64_t sequence, Range queries) const {
+    const int64_t first = first_key(sequence, static_cast<int>(queries.first));
+    return {first, queries.end() - first};
   }
-  Block key(const Tensor& qkv, int64_t sequence, int64_t kv_head) const {
-    return query(qkv, sequence, layout.heads + kv_head);
-  }
-  Block value(const Tensor& qkv, int64_t sequence, int64_t kv_head) const {
-    return key(qkv, sequence, layout.kv_heads + kv_head);
-  }
-  Block output(const Tensor& out, int64_t sequence, int64_t head) const {
-    return Block{Values(out), layout.heads * dim}.from(sequence * time, head * dim);
-  }
-  float* log_sums(const Tensor& lse, int64_t sequence, int64_t head) const {
-    return lse.data<float>() + (sequence * layout.heads + head) * time;
-  }
+};
+
+// [T, D]: one head of x [B, T, heads, D].
+Block head_of(const Tensor& x, int64_t sequence, int64_t head) {
+  return {Values(x) + (sequence * x.stride(0) + head * x.size(3)), x.stride(1)};
+}
+
+// One query head of one sequence.
+struct QueryHead {
+  QueryHead(const AttentionArgs& args, int64_t b, int64_t head)
+      : sequence(b),
+        q(head_of(args.q, b, head)),
+        out(head_of(args.out, b, head)),
+        lse(args.lse.data<float>() + (b * args.q.size(2) + head) * args.q.size(1)) {}
+
+  int64_t sequence;
+  Block q;
+  Block out;
+  float* lse;
 };
 
 // One thread's working memory, for both passes. Each strip has the rows given.
@@ -52,35 +74,46 @@ struct Workspace {
         values(keys + geometry.time * geometry.pitch),
         scores(values + geometry.time * geometry.pitch),
         operand(scores + geometry.time * kStrip),
-        result(operand + geometry.dim * kStrip),
-        end(result + geometry.dim * kStrip) {}
+        result(operand + geometry.larger_dim * kStrip),
+        end(result + geometry.larger_dim * kStrip) {}
 
   static int64_t floats(const Geometry& geometry) {
-    return 2 * geometry.time * geometry.pitch + (geometry.time + 2 * geometry.dim) * kStrip;
+    return 2 * geometry.time * geometry.pitch + (geometry.time + 2 * geometry.larger_dim) * kStrip;
+  }
+
+  void copy_keys_and_values(const Geometry& geometry, const AttentionArgs& args, int64_t sequence, int64_t kv_head,
+                            Range rows) const {
+    const auto copy = [&](float* to, const Tensor& x) {
+      copy_block(Block{to, geometry.pitch}.from(rows.first, 0), head_of(x, sequence, kv_head).from(rows.first, 0),
+                 rows.size, x.size(3));
+    };
+    copy(keys, args.k);
+    copy(values, args.v);
   }
 
   float* keys;     // [T, pitch]
   float* values;   // [T, pitch]
-  float* scores;   // strip of T
+  float* scores;   // strip of T, from the first key that is seen
   float* operand;  // strip of D
   float* result;   // strip of D
   float* end;
 };
 
-// The three forms of product, each compiled once with its constant strides. `head` is a copy [T, pitch].
+// The three forms of matmul, each compiled once with its constant strides. `head` is a copy [T, pitch] with `dim`
+// columns, and the rows of `out` or `weights` are the given keys.
 // out[key, query] = head[key, :] . operand[:, query]
-HWY_NOINLINE void dot_with_rows(float* out, const float* head, float* operand, const Geometry& geometry, int64_t keys) {
-  multiply_strip({out, kStrip}, {head, geometry.pitch, 1}, {operand, kStrip}, keys, geometry.dim, false);
+HWY_NOINLINE void dot_with_rows(float* out, const float* head, int64_t pitch, float* operand, int64_t dim, Range keys) {
+  multiply_strip({out, kStrip}, {head + keys.first * pitch, pitch, 1}, {operand, kStrip}, keys.size, dim, false);
 }
 
 // out[:, query] = the sum over the keys of weights[key, query] head[key, :]
-HWY_NOINLINE void mix_rows(float* out, const float* head, float* weights, const Geometry& geometry, int64_t keys) {
-  multiply_strip({out, kStrip}, {head, 1, geometry.pitch}, {weights, kStrip}, geometry.dim, keys, false);
+HWY_NOINLINE void mix_rows(float* out, const float* head, int64_t pitch, float* weights, int64_t dim, Range keys) {
+  multiply_strip({out, kStrip}, {head + keys.first * pitch, 1, pitch}, {weights, kStrip}, dim, keys.size, false);
 }
 
 // sum[key, :kStrip] += the sum over the queries of weights[key, query] rows[query, :]
-HWY_NOINLINE void add_weighted_rows(Strip sum, const float* weights, float* rows, Range queries) {
-  multiply_strip(sum, {weights, kStrip, 1}, {rows, kStrip}, queries.end(), queries.size, true);
+HWY_NOINLINE void add_weighted_rows(Strip sum, const float* weights, float* rows, int64_t keys, int64_t queries) {
+  multiply_strip(sum, {weights, kStrip, 1}, {rows, kStrip}, keys, queries, true);
 }
 
 // Turns the queries' rows of a head into a strip. Lanes without a query hold 0.
@@ -93,33 +126,38 @@ void scatter_strip(Block head, float* strip, Range queries, int64_t dim) {
   transpose_block(head.from(queries.first, 0), {strip, kStrip}, dim, queries.size);
 }
 
-// scores[key, query] = k . q, or -infinity where the key comes after the query.
-void score_strip(const Geometry& geometry, const Workspace& work, Block query, Range queries) {
-  gather_strip(work.operand, query, queries, geometry.dim);
-  dot_with_rows(work.scores, work.keys, work.operand, geometry, queries.end());
-  for (int64_t lane = 0; lane < kStrip; lane += kLanes) {
+// scores[key, query] = k . q, or -infinity where the query does not see the key. Returns the keys.
+Range score_strip(const Geometry& geometry, const Workspace& work, const QueryHead& head, Range queries) {
+  const Range keys = geometry.keys_of(head.sequence, queries);
+  gather_strip(work.operand, head.q, queries, geometry.dim);
+  dot_with_rows(work.scores, work.keys, geometry.pitch, work.operand, geometry.dim, keys);
+  for (int64_t lane = 0; lane < kStrip; lane += kLanes) {  // keys after the query
     for (int64_t i = lane + 1; i < queries.size; ++i) {
-      float* const row = work.scores + (queries.first + i) * kStrip;
+      float* const row = work.scores + (queries.first + i - keys.first) * kStrip;
       const auto masked = hn::FirstN(kFloats, std::min(i - lane, kLanes));
       store(row, lane, hn::IfThenElse(masked, splat(-INFINITY), load(row, lane)));
     }
   }
+  for (int64_t lane = queries.size - 1; lane > 0; --lane) {  // keys before its first
+    const int64_t hidden = geometry.first_key(head.sequence, static_cast<int>(queries.first + lane)) - keys.first;
+    if (hidden <= 0) break;
+    for (int64_t key = 0; key < hidden; ++key) work.scores[key * kStrip + lane] = -INFINITY;
+  }
+  return keys;
 }
 
-// `out` and `lse` are the head's.
-void attend_strip(const Geometry& geometry, const Workspace& work, Block out, float* lse, Block query, Range queries) {
-  const int64_t keys = queries.first + queries.size;
+void attend_strip(const Geometry& geometry, const Workspace& work, const QueryHead& head, Range queries) {
   float* const scores = work.scores;
-  score_strip(geometry, work, query, queries);
+  const Range keys = score_strip(geometry, work, head, queries);
 
   float tops[kStrip];
   float sums[kStrip];
   const Floats to_exponent = splat(geometry.scale * kLog2E);
   for (int64_t lane = 0; lane < kStrip; lane += kLanes) {
     Floats top = splat(-INFINITY);  // Max may drop a NaN, but the sum keeps it
-    for (int64_t key = 0; key < keys; ++key) top = hn::Max(top, load(scores, key * kStrip + lane));
+    for (int64_t key = 0; key < keys.size; ++key) top = hn::Max(top, load(scores, key * kStrip + lane));
     Floats sum = splat(0);
-    for (int64_t i = lane; i < keys * kStrip; i += kStrip) {
+    for (int64_t i = lane; i < keys.size * kStrip; i += kStrip) {
       const Floats weight = power_of_two((load(scores, i) - top) * to_exponent);
       store(scores, i, weight);
       sum += weight;
@@ -127,35 +165,32 @@ void attend_strip(const Geometry& geometry, const Workspace& work, Block out, fl
     store(tops, lane, top);
     store(sums, lane, sum);
   }
-  for (int64_t i = 0; i < queries.size; ++i) lse[queries.first + i] = tops[i] * geometry.scale + std::log(sums[i]);
+  for (int64_t i = 0; i < queries.size; ++i) head.lse[queries.first + i] = tops[i] * geometry.scale + std::log(sums[i]);
 
-  mix_rows(work.result, work.values, scores, geometry, keys);
+  mix_rows(work.result, work.values, geometry.pitch, scores, geometry.value_dim, keys);
   for (int64_t lane = 0; lane < kStrip; lane += kLanes) {
     const Floats inverse = splat(1) / load(sums, lane);
-    for (int64_t i = lane; i < geometry.dim * kStrip; i += kStrip)
+    for (int64_t i = lane; i < geometry.value_dim * kStrip; i += kStrip)
       store(work.result, i, load(work.result, i) * inverse);
   }
-  scatter_strip(out, work.result, queries, geometry.dim);
+  scatter_strip(head.out, work.result, queries, geometry.value_dim);
 }
 
-void attend(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
+void attend(const AttentionArgs& args) {
   constexpr int64_t kTaskQueries = 512;
-  const Geometry geometry{layout, qkv.size(1)};
-  const Cut spans{geometry.time, kTaskQueries};
-  const int64_t heads = qkv.size(0) * layout.heads;
-  const Scratch scratch(qkv.device(), Workspace::floats(geometry));
-  parallel_for(heads * spans.count(), [&](int64_t task, int thread) {
-    const Range span = spans[spans.count() - 1 - task / heads];  // the latest queries have the most keys
-    const int64_t end = span.first + span.size;
-    const int64_t sequence = task % heads / layout.heads;
-    const int64_t head = task % layout.heads;
-    const int64_t kv_head = head / layout.group_size();
+  const Geometry geometry(args);
+  const Cut chunks{geometry.time, kTaskQueries};
+  const int64_t heads = args.q.size(0) * geometry.heads;
+  const Scratch scratch(args.q.device(), Workspace::floats(geometry));
+  parallel_for(heads * chunks.count(), [&](int64_t task, int thread) {
+    const Range queries = chunks[chunks.count() - 1 - task / heads];  // the latest queries have the most keys
+    const int64_t sequence = task % heads / geometry.heads;
+    const int64_t h = task % geometry.heads;
+    const QueryHead head(args, sequence, h);
     const Workspace work(geometry, scratch.of(thread));
-    copy_block({work.keys, geometry.pitch}, geometry.key(qkv, sequence, kv_head), end, geometry.dim);
-    copy_block({work.values, geometry.pitch}, geometry.value(qkv, sequence, kv_head), end, geometry.dim);
-    for (int64_t first = span.first; first < end; first += kStrip) {
-      attend_strip(geometry, work, geometry.output(out, sequence, head), geometry.log_sums(lse, sequence, head),
-                   geometry.query(qkv, sequence, head), {first, std::min(kStrip, end - first)});
+    work.copy_keys_and_values(geometry, args, sequence, h / geometry.group_size, geometry.keys_of(sequence, queries));
+    for (int64_t first = queries.first; first < queries.end(); first += kStrip) {
+      attend_strip(geometry, work, head, {first, std::min(kStrip, queries.end() - first)});
     }
   });
 }
@@ -179,82 +214,67 @@ struct GradientWorkspace : Workspace {
   float* dscores;  // strip of T
 };
 
-// One query head's share of the backward pass's tensors.
-struct HeadGradient {
-  Block dquery;
-  Block dout;
-  Block out;
-  Block query;
-  const float* lse;
-};
-
-// sum[key, :] += the sum over the strip's queries of weights[key, query] head[query, :].
-void add_to_keys(const Geometry& geometry, const GradientWorkspace& work, float* sum, const float* weights, Block head,
-                 Range queries) {
-  for (int64_t column = 0; column < geometry.dim; column += kStrip) {
-    copy_block({work.rows, kStrip}, head.from(queries.first, column), queries.size,
-               std::min(kStrip, geometry.dim - column));
-    add_weighted_rows({sum + column, geometry.pitch}, weights, work.rows, queries);
+// sum[key, :] += the sum over the strip's queries of weights[key, query] head[query, :dim].
+void add_to_keys(Strip sum, const float* weights, Block head, int64_t dim, Range keys, Range queries, float* rows) {
+  for (int64_t column = 0; column < dim; column += kStrip) {
+    copy_block({rows, kStrip}, head.from(queries.first, column), queries.size, std::min(kStrip, dim - column));
+    add_weighted_rows({sum.data + keys.first * sum.pitch + column, sum.pitch}, weights, rows, keys.size, queries.size);
   }
 }
 
 // With p the probabilities: dv += p dout; ds = scale p (v . dout - out . dout); dk += ds q; dq = ds k.
-void differentiate_strip(const Geometry& geometry, const GradientWorkspace& work, const HeadGradient& head,
-                         Range queries) {
-  const int64_t keys = queries.first + queries.size;
+void differentiate_strip(const Geometry& geometry, const GradientWorkspace& work, const QueryHead& head, Block dq,
+                         Block dout, Range queries) {
   float* const scores = work.scores;
   float* const dscores = work.dscores;
-  score_strip(geometry, work, head.query, queries);
-  gather_strip(work.operand, head.dout, queries, geometry.dim);
-  gather_strip(work.result, head.out, queries, geometry.dim);
-  dot_with_rows(dscores, work.values, work.operand, geometry, keys);
+  const Range keys = score_strip(geometry, work, head, queries);
+  gather_strip(work.operand, dout, queries, geometry.value_dim);
+  gather_strip(work.result, head.out, queries, geometry.value_dim);
+  dot_with_rows(dscores, work.values, geometry.pitch, work.operand, geometry.value_dim, keys);
 
   float log_sums[kStrip] = {};
   std::copy_n(head.lse + queries.first, queries.size, log_sums);
   const Floats scale = splat(geometry.scale);
   for (int64_t lane = 0; lane < kStrip; lane += kLanes) {
     Floats expected = splat(0);
-    for (int64_t i = lane; i < geometry.dim * kStrip; i += kStrip) {
+    for (int64_t i = lane; i < geometry.value_dim * kStrip; i += kStrip) {
       expected = hn::MulAdd(load(work.operand, i), load(work.result, i), expected);
     }
     const Floats log_sum = load(log_sums, lane);
-    for (int64_t i = lane; i < keys * kStrip; i += kStrip) {
+    for (int64_t i = lane; i < keys.size * kStrip; i += kStrip) {
       const Floats p = power_of_two((load(scores, i) * scale - log_sum) * splat(kLog2E));
       store(scores, i, p);
       store(dscores, i, p * scale * (load(dscores, i) - expected));
     }
   }
 
-  add_to_keys(geometry, work, work.dvalues, scores, head.dout, queries);
-  add_to_keys(geometry, work, work.dkeys, dscores, head.query, queries);
-  mix_rows(work.result, work.keys, dscores, geometry, keys);
-  scatter_strip(head.dquery, work.result, queries, geometry.dim);
+  add_to_keys({work.dvalues, geometry.pitch}, scores, dout, geometry.value_dim, keys, queries, work.rows);
+  add_to_keys({work.dkeys, geometry.pitch}, dscores, head.q, geometry.dim, keys, queries, work.rows);
+  mix_rows(work.result, work.keys, geometry.pitch, dscores, geometry.dim, keys);
+  scatter_strip(dq, work.result, queries, geometry.dim);
 }
 
 // A task owns one key head and the query heads that read it, so no two tasks add to the same gradient.
-void differentiate_attention(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                             const Tensor& qkv, const HeadLayout& layout) {
-  const Geometry geometry{layout, qkv.size(1)};
+void differentiate_attention(const AttentionArgs& args, const AttentionGradients& d) {
+  const Geometry geometry(args);
   const Cut strips{geometry.time, kStrip};
-  const Scratch scratch(qkv.device(), GradientWorkspace::floats(geometry));
-  parallel_for(qkv.size(0) * layout.kv_heads, [&](int64_t task, int thread) {
-    const int64_t sequence = task / layout.kv_heads;
-    const int64_t kv_head = task % layout.kv_heads;
+  const int64_t kv_heads = args.k.size(2);
+  const Scratch scratch(args.q.device(), GradientWorkspace::floats(geometry));
+  parallel_for(args.q.size(0) * kv_heads, [&](int64_t task, int thread) {
+    const int64_t sequence = task / kv_heads;
+    const int64_t kv_head = task % kv_heads;
     const GradientWorkspace work(geometry, scratch.of(thread));
-    const auto copy_head = [&](Block to, Block from) { copy_block(to, from, geometry.time, geometry.dim); };
-    copy_head({work.keys, geometry.pitch}, geometry.key(qkv, sequence, kv_head));
-    copy_head({work.values, geometry.pitch}, geometry.value(qkv, sequence, kv_head));
+    work.copy_keys_and_values(geometry, args, sequence, kv_head, {0, geometry.time});
     std::fill(work.dkeys, work.dscores, 0.0f);
-    for (int64_t h = kv_head * layout.group_size(); h < (kv_head + 1) * layout.group_size(); ++h) {
-      const HeadGradient head{.dquery = geometry.query(dqkv, sequence, h),
-                              .dout = geometry.output(dout, sequence, h),
-                              .out = geometry.output(out, sequence, h),
-                              .query = geometry.query(qkv, sequence, h),
-                              .lse = geometry.log_sums(lse, sequence, h)};
-      for (int64_t strip = 0; strip < strips.count(); ++strip) differentiate_strip(geometry, work, head, strips[strip]);
+    for (int64_t h = kv_head * geometry.group_size; h < (kv_head + 1) * geometry.group_size; ++h) {
+      const QueryHead head(args, sequence, h);
+      for (int64_t strip = 0; strip < strips.count(); ++strip) {
+        differentiate_strip(geometry, work, head, head_of(d.dq, sequence, h), head_of(d.dout, sequence, h),
+                            strips[strip]);
+      }
     }
-    copy_head(geometry.key(dqkv, sequence, kv_head), {work.dkeys, geometry.pitch});
-    copy_head(geometry.value(dqkv, sequence, kv_head), {work.dvalues, geometry.pitch});
+    copy_block(head_of(d.dk, sequence, kv_head), {work.dkeys, geometry.pitch}, geometry.time, geometry.dim);
+    copy_block(head_of(d.dv, sequence, kv_head), {work.dvalues, geometry.pitch}, geometry.time, geometry.value_dim);
   });
 }
 
@@ -267,13 +287,10 @@ namespace lathe::cpu {
 HWY_EXPORT(attend);
 HWY_EXPORT(differentiate_attention);
 
-void CpuDevice::attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
-  HWY_DYNAMIC_DISPATCH(attend)(out, lse, qkv, layout);
-}
+void CpuDevice::attention_forward(const AttentionArgs& args) { HWY_DYNAMIC_DISPATCH(attend)(args); }
 
-void CpuDevice::attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                                   const Tensor& qkv, const HeadLayout& layout) {
-  HWY_DYNAMIC_DISPATCH(differentiate_attention)(dqkv, dout, out, lse, qkv, layout);
+void CpuDevice::attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) {
+  HWY_DYNAMIC_DISPATCH(differentiate_attention)(args, gradients);
 }
 
 }  // namespace lathe::cpu

@@ -47,7 +47,7 @@ void differentiate_again(const BranchingBlockFunction& body, const Tensor& input
   outer.give_summed(0, again.summed_gradient(watched));
 }
 
-std::vector<Tensor> run_and_forget(const ParamBlock& block, const BranchingBlockFunction& body, const Tensor& x) {
+std::vector<Tensor> run_without_saving(const ParamBlock& block, const BranchingBlockFunction& body, const Tensor& x) {
   std::vector<Tensor> results;
   {
     const PausedTape paused;
@@ -61,10 +61,6 @@ std::vector<Tensor> run_and_forget(const ParamBlock& block, const BranchingBlock
   return results;
 }
 
-BranchingBlockFunction with_one_result(const BlockFunction& body) {
-  return [body](const Tensor& x) { return std::vector{body(x)}; };
-}
-
 }  // namespace
 
 std::vector<Tensor> run_branching_block(const ParamBlock& block, const BranchingBlockFunction& body, const Tensor& x,
@@ -74,17 +70,13 @@ std::vector<Tensor> run_branching_block(const ParamBlock& block, const Branching
   Tape* tape = Tape::active();
   // The backward pass meets these two in the opposite order.
   if (tape != nullptr) tape->on_backward([block] { block.weights().store().release(block.index()); });
-  std::vector<Tensor> results = recompute ? run_and_forget(block, body, x) : body(x);
+  std::vector<Tensor> results = recompute ? run_without_saving(block, body, x) : body(x);
   if (tape != nullptr) tape->on_backward([block] { block.weights().store().acquire(block.index(), Pass::backward); });
   return results;
 }
 
 Tensor run_block(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
-  return run_branching_block(block, with_one_result(std::cref(body)), x, false)[0];
-}
-
-Tensor run_block_recomputed(const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
-  return run_branching_block(block, with_one_result(body), x, true)[0];
+  return run_branching_block(block, [&](const Tensor& input) { return std::vector{body(input)}; }, x, false)[0];
 }
 
 }  // namespace lathe

@@ -1,6 +1,5 @@
 // Attention for generation, where each new position reads the stored keys and values of those before it.
 #include <algorithm>
-#include <cmath>
 
 #include "runtime/ops/general.h"
 #include "runtime/ops/layers.h"
@@ -28,7 +27,7 @@ Tensor attend(const Tensor& query, const Tensor& seen, const HeadLayout& layout)
   const Tensor heads = seen.reshaped({seen.size(0), 2 * layout.kv_heads, layout.head_dim}).transposed(0, 1);
   const Tensor keys = heads.sliced(0, 0, layout.kv_heads);
   const Tensor values = heads.sliced(0, layout.kv_heads, 2 * layout.kv_heads);
-  const float scale = 1 / std::sqrt(static_cast<float>(layout.head_dim));
+  const float scale = default_attention_scale(layout.head_dim);
   return product(softmax(product(queries, keys.transposed(), {.alpha = scale})), values).reshaped({-1});
 }
 
@@ -42,12 +41,14 @@ Tensor cached_attention(const Tensor& qkv, const HeadLayout& layout, AttentionCa
   LATHE_REQUIRE(past == 0 || cache.rows.size(0) == qkv.size(0), "cached_attention: {} does not continue a cache of {}",
                 describe(qkv), describe(cache.rows));
   append(cache, input.sliced(2, layout.key_offset(), layout.width()));
-  Tensor y = Tensor::empty(qkv.device(), qkv.shape().with(2, layout.key_offset()), qkv.dtype());
+  const Shape shape = qkv.shape().with(2, layout.key_offset());
   if (past == 0) {
-    const Tensor log_sums = Tensor::empty(qkv.device(), {qkv.size(0), layout.heads, qkv.size(1)});
-    qkv.device().prompt_attention(y, log_sums, input, layout);
-    return y;
+    AttentionArgs args = packed_attention_args(input, layout);
+    args.is_prompt = true;
+    qkv.device().attention_forward(args);
+    return args.out.reshaped(shape);
   }
+  Tensor y = Tensor::empty(qkv.device(), shape, qkv.dtype());
   for (int64_t b = 0; b < qkv.size(0); ++b) {
     const Tensor queries = contiguous(input.at(b).sliced(1, 0, layout.key_offset()), DType::f32);
     const Tensor seen = contiguous(cache.rows.at(b).sliced(0, 0, cache.length), DType::f32);

@@ -51,7 +51,7 @@ Tensor expert_linear(const Tensor& rows, const Param& weights, const Routes& rou
   const auto columns = [out = shape[1]](const Tensor& all, int64_t p) { return all.sliced(1, p * out, (p + 1) * out); };
 
   Tensor y = Tensor::empty(rows.device(), {rows.size(0), parts * shape[1]}, rows.dtype());
-  const double flops = product_flops(input, y.size(1));
+  const double flops = matmul_flops(input, y.size(1));
   count_work(flops, {&y, &input});
   for (int64_t p = 0; p < parts; ++p) {
     y.device().grouped_matmul(columns(y, p), input, matrices(weights.value(), p).transposed(), routes.offsets, false);

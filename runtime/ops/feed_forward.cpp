@@ -30,7 +30,7 @@ Tensor feed_forward(const Tensor& x, const LinearParams& up, Activation activati
                 describe(residual));
 
   const Tensor up_weight = up.weight.value();
-  count_work(product_flops(input, h.size(1)), {&a, &h, &input, &up_weight});
+  count_work(matmul_flops(input, h.size(1)), {&a, &h, &input, &up_weight});
   device.activated_linear({a, h, input.rows(), up_weight, up.bias.value(), activation});
   MatmulOptions plus{.bias = down.bias.value()};
   if (residual) plus = {.beta = 1, .addend = contiguous(residual).rows(), .bias = plus.bias};
@@ -40,7 +40,7 @@ Tensor feed_forward(const Tensor& x, const LinearParams& up, Activation activati
     const SummedGradient dy = pass.take_summed();
     differentiate_params(down, dy, a);
     const Tensor down_weight = down.weight.value();
-    count_work(product_flops(dy.values, a.size(1)), {&h, &h, &dy.values, &down_weight});
+    count_work(matmul_flops(dy.values, a.size(1)), {&h, &h, &dy.values, &down_weight});
     const SummedGradient dh = h.device().activated_linear_backward(
         {h, a, dy.values.rows(), down_weight, activation, static_cast<bool>(up.bias)});
     differentiate_params(up, dh, input);

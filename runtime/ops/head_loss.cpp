@@ -46,7 +46,7 @@ Tensor head_loss(const Tensor& x, const Param& head, const Tensor& targets, int6
     args.dweight = held ? GradientTarget{held} : head.gradient();
     args.grad_scale = tape->loss_scale() * per_token;
   }
-  count_work((args.dx ? 3 : 1) * product_flops(args.x, vocab), {&args.dx, &args.dweight.tensor, &args.x, &args.weight});
+  count_work((args.dx ? 3 : 1) * matmul_flops(args.x, vocab), {&args.dx, &args.dweight.tensor, &args.x, &args.weight});
   device.head_loss(args);
   Tensor loss = reduced(args.losses, Reduction::sum, 0).reshaped({});
   scale_into(loss, loss, per_token);

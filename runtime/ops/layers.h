@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "runtime/kernels.h"
@@ -59,15 +60,21 @@ Tensor rope_table(Device& device, int64_t positions, int64_t head_dim, double th
 // Rotary position embedding of the queries and keys. The table may be longer than T.
 Tensor rope(Tensor qkv, const HeadLayout& layout, const Tensor& table);
 
-// [B, T, H D]: softmax(q k' / sqrt(D)) v, where each position sees itself and those before it.
-Tensor causal_attention(const Tensor& qkv, const HeadLayout& layout);
+struct AttentionOptions {
+  std::optional<float> scale{};  // by default 1 / sqrt(D)
+  AttentionMask mask{};
+};
+// [B, T, H D]: softmax(scale q k') v. Each position sees itself, and those before it that the mask shows.
+Tensor causal_attention(const Tensor& qkv, const HeadLayout& layout, const AttentionOptions& options = {});
+// The same for q [B, T, H, D], k [B, T, Hkv, D] and v [B, T, Hkv, Dv]. The result is [B, T, H Dv].
+Tensor causal_attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
 
 // The keys and values of the positions so far.
 struct AttentionCache {
   Tensor rows{};  // [B, capacity, 2 Hkv D]
   int64_t length = 0;
 };
-// The same for positions that follow those in the cache, to which they are added. Not differentiable.
+// Causal attention for positions that follow those in the cache, which it extends. Not differentiable.
 Tensor cached_attention(const Tensor& qkv, const HeadLayout& layout, AttentionCache& cache);
 
 // gelu keeps the shape. swiglu takes [..., 2F], gate then up, to [..., F].

@@ -13,7 +13,7 @@ Tensor linear_input(std::string_view op, const Tensor& x, const Param& weight) {
 void differentiate_params(const LinearParams& params, const SummedGradient& dy, const Tensor& x) {
   Device& device = x.device();
   const GradientTarget dweight = params.weight.gradient();
-  count_work(product_flops(dy.values, x.size(-1)), {&dweight.tensor, &dy.values, &x});
+  count_work(matmul_flops(dy.values, x.size(-1)), {&dweight.tensor, &dy.values, &x});
   device.matmul(dweight.tensor, transposed_matrix(dy.values.rows()), x.rows(),
                 {.beta = dweight.accumulate ? 1.0f : 0.0f});
   const GradientTarget dbias = params.bias.gradient();

@@ -24,7 +24,7 @@ Tensor packed_heads(std::string_view op, const Tensor& qkv, const HeadLayout& la
 Tensor flat_ids(std::string_view op, const Tensor& ids, const Device& device);
 
 // Of multiplying x's rows by a matrix with `columns` columns.
-inline double product_flops(const Tensor& x, int64_t columns) {
+inline double matmul_flops(const Tensor& x, int64_t columns) {
   return 2 * static_cast<double>(x.numel()) * static_cast<double>(columns);
 }
 

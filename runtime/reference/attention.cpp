@@ -1,8 +1,8 @@
-// For a query at position t, over the keys and values at positions s <= t:
+// For a query at position t, over the keys and values at positions s from first_key(t) to t:
 //
-//   p[s] = softmax_s(q . k[s] / sqrt(D))        out = sum_s p[s] v[s]
+//   p[s] = softmax_s(scale q . k[s])            out = sum_s p[s] v[s]
 //
-//   dv[s] += p[s] dout                          dscore[s] = p[s] (dout . v[s] - dout . out) / sqrt(D)
+//   dv[s] += p[s] dout                          dscore[s] = scale p[s] (dout . v[s] - dout . out)
 //   dq = sum_s dscore[s] k[s]                   dk[s] += dscore[s] q
 #include <algorithm>
 #include <cmath>
@@ -15,19 +15,9 @@
 namespace lathe {
 namespace {
 
-// Head `index` of sequence b of a [B, T, heads * D] tensor, as [T, D].
-Elements<2> head(const Tensor& x, int64_t b, int64_t index, const HeadLayout& layout) {
-  return Elements<2>(x.at(b).sliced(1, index * layout.head_dim, (index + 1) * layout.head_dim));
-}
-
-struct Heads {
-  Elements<2> q, k, v;
-};
-
-// Query head h, with the key and value heads that it reads.
-Heads unpack(const Tensor& qkv, int64_t b, int64_t h, const HeadLayout& layout) {
-  const int64_t key = layout.heads + h / layout.group_size();
-  return {head(qkv, b, h, layout), head(qkv, b, key, layout), head(qkv, b, key + layout.kv_heads, layout)};
+// [T, D]: what query head h of sequence b uses of x [B, T, H or Hkv, D].
+Elements<2> head(const Tensor& x, int64_t b, int64_t h, const AttentionArgs& args) {
+  return Elements<2>(x.at(b).transposed(0, 1).at(h / (args.q.size(2) / x.size(2))));
 }
 
 double dot(const Elements<2>& a, int64_t i, const Elements<2>& b, int64_t j, int64_t size) {
@@ -38,62 +28,64 @@ double dot(const Elements<2>& a, int64_t i, const Elements<2>& b, int64_t j, int
 
 }  // namespace
 
-void ReferenceDevice::attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv,
-                                        const HeadLayout& layout) {
-  const int64_t head_dim = layout.head_dim;
-  const double scale = 1 / std::sqrt(static_cast<double>(head_dim));
-  const Elements<3> log_sums(lse);  // the log of each softmax's denominator
-  for (int64_t b = 0; b < qkv.size(0); ++b) {
-    for (int64_t h = 0; h < layout.heads; ++h) {
-      const auto [q, k, v] = unpack(qkv, b, h, layout);
-      const Elements<2> y = head(out, b, h, layout);
-      for (int64_t t = 0; t < qkv.size(1); ++t) {
+void ReferenceDevice::attention_forward(const AttentionArgs& args) {
+  const FirstKey first_key(args);
+  const Elements<3> lse(args.lse);
+  for (int64_t b = 0; b < args.q.size(0); ++b) {
+    for (int64_t h = 0; h < args.q.size(2); ++h) {
+      const auto of = [&](const Tensor& x) { return head(x, b, h, args); };
+      const Elements<2> q = of(args.q), k = of(args.k), v = of(args.v), out = of(args.out);
+      for (int t = 0; t < args.q.size(1); ++t) {
+        const int first = first_key(b, t);
         std::vector<double> p(t + 1);
-        for (int64_t s = 0; s <= t; ++s) p[s] = scale * dot(q, t, k, s, head_dim);
-        const double largest = *std::max_element(p.begin(), p.end());  // subtracted so that exp cannot overflow
+        for (int s = first; s <= t; ++s) p[s] = args.scale * dot(q, t, k, s, args.q.size(3));
+        const double largest = *std::max_element(p.begin() + first, p.end());  // subtracted so that exp cannot overflow
         double total = 0;
-        for (int64_t s = 0; s <= t; ++s) {
+        for (int s = first; s <= t; ++s) {
           p[s] = std::exp(p[s] - largest);
           total += p[s];
         }
 
-        for (int64_t d = 0; d < head_dim; ++d) {
+        for (int64_t d = 0; d < args.v.size(3); ++d) {
           double sum = 0;
-          for (int64_t s = 0; s <= t; ++s) sum += p[s] / total * v(s, d);
-          y.set({t, d}, sum);
+          for (int s = first; s <= t; ++s) sum += p[s] / total * v(s, d);
+          out.set({t, d}, sum);
         }
-        log_sums.set({b, h, t}, largest + std::log(total));
+        lse.set({b, h, t}, largest + std::log(total));
       }
     }
   }
 }
 
-void ReferenceDevice::attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                                         const Tensor& qkv, const HeadLayout& layout) {
-  const int64_t head_dim = layout.head_dim;
-  const double scale = 1 / std::sqrt(static_cast<double>(head_dim));
-  const Elements<3> log_sums(lse);
-  const Tensor sums = Tensor::zeros(*this, dqkv.shape());  // fp32, so that bf16 is rounded once
-  for (int64_t b = 0; b < qkv.size(0); ++b) {
-    for (int64_t h = 0; h < layout.heads; ++h) {
-      const auto [q, k, v] = unpack(qkv, b, h, layout);
-      const auto [dq, dk, dv] = unpack(sums, b, h, layout);
-      const Elements<2> y = head(out, b, h, layout), dy = head(dout, b, h, layout);
-      for (int64_t t = 0; t < qkv.size(1); ++t) {
-        const double dy_dot_y = dot(dy, t, y, t, head_dim);
-        for (int64_t s = 0; s <= t; ++s) {
-          const double p = std::exp(scale * dot(q, t, k, s, head_dim) - log_sums(b, h, t));
-          const double dscore = scale * p * (dot(dy, t, v, s, head_dim) - dy_dot_y);
-          for (int64_t d = 0; d < head_dim; ++d) {
+void ReferenceDevice::attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) {
+  const int64_t dim = args.q.size(3);
+  const int64_t value_dim = args.v.size(3);
+  const FirstKey first_key(args);
+  const Elements<3> lse(args.lse);
+  const auto fp32_zeros = [&](const Tensor& x) { return Tensor::zeros(*this, x.shape()); };  // bf16 is rounded once
+  const Tensor dq_sum = fp32_zeros(args.q), dk_sum = fp32_zeros(args.k), dv_sum = fp32_zeros(args.v);
+  for (int64_t b = 0; b < args.q.size(0); ++b) {
+    for (int64_t h = 0; h < args.q.size(2); ++h) {
+      const auto of = [&](const Tensor& x) { return head(x, b, h, args); };
+      const Elements<2> q = of(args.q), k = of(args.k), v = of(args.v), out = of(args.out);
+      const Elements<2> dq = of(dq_sum), dk = of(dk_sum), dv = of(dv_sum), dout = of(gradients.dout);
+      for (int t = 0; t < args.q.size(1); ++t) {
+        const double dout_dot_out = dot(dout, t, out, t, value_dim);
+        for (int s = first_key(b, t); s <= t; ++s) {
+          const double p = std::exp(args.scale * dot(q, t, k, s, dim) - lse(b, h, t));
+          const double dscore = args.scale * p * (dot(dout, t, v, s, value_dim) - dout_dot_out);
+          for (int64_t d = 0; d < dim; ++d) {
             dq.set({t, d}, dq(t, d) + dscore * k(s, d));
             dk.set({s, d}, dk(s, d) + dscore * q(t, d));
-            dv.set({s, d}, dv(s, d) + p * dy(t, d));
           }
+          for (int64_t d = 0; d < value_dim; ++d) dv.set({s, d}, dv(s, d) + p * dout(t, d));
         }
       }
     }
   }
-  copy_into(dqkv, sums);
+  copy_into(gradients.dq, dq_sum);
+  copy_into(gradients.dk, dk_sum);
+  copy_into(gradients.dv, dv_sum);
 }
 
 }  // namespace lathe

@@ -20,9 +20,8 @@ class ReferenceDevice : public HostDevice {
   void norm_forward(const NormForward& args) override;
   void norm_backward(const NormBackward& args) override;
   void rope(const Tensor& qkv, const Tensor& table, const HeadLayout& layout, bool inverse) override;
-  void attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) override;
-  void attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                          const Tensor& qkv, const HeadLayout& layout) override;
+  void attention_forward(const AttentionArgs& args) override;
+  void attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) override;
   void activation_forward(const Tensor& y, const Tensor& x, Activation activation) override;
   void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) override;
   void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,

@@ -98,12 +98,11 @@ TEST(CpuKernels, AttentionSpansSeveralTasksOfQueries) {
   expect_right_and_repeatable([&](Device& device) {
     const Tensor qkv = random_tensor(device, {2, kTime, kLayout.width()}, 1);
     const Tensor dout = random_tensor(device, {2, kTime, kLayout.key_offset()}, 2);
-    const Tensor out = empty_like(dout);
     const Tensor dqkv = empty_like(qkv);
-    const Tensor lse = Tensor::empty(device, {2, kLayout.heads, kTime});
-    device.attention_forward(out, lse, qkv, kLayout);
-    device.attention_backward(dqkv, dout, out, lse, qkv, kLayout);
-    return joined({out, dqkv});
+    const AttentionArgs args = packed_attention_args(qkv, kLayout);
+    device.attention_forward(args);
+    device.attention_backward(args, packed_attention_gradients(dqkv, kLayout, dout));
+    return joined({args.out, dqkv});
   });
 }
 

@@ -31,12 +31,11 @@ TEST_P(FullSize, AttentionMatchesTheCpuInEverySequenceOfABatch) {
     const auto run = [&](Device& on, int64_t batch) {
       const Tensor qkv = repeated(random_tensor(on, {1, kTime, layout.width()}, 1, DType::bf16), batch);
       const Tensor dout = repeated(random_tensor(on, {1, kTime, layout.key_offset()}, 2, DType::bf16), batch);
-      const Tensor out = empty_like(dout);
       const Tensor dqkv = empty_like(qkv);
-      const Tensor lse = Tensor::empty(on, {batch, layout.heads, kTime});
-      on.attention_forward(out, lse, qkv, layout);
-      on.attention_backward(dqkv, dout, out, lse, qkv, layout);
-      return std::vector{out, lse, dqkv};
+      const AttentionArgs args = packed_attention_args(qkv, layout);
+      on.attention_forward(args);
+      on.attention_backward(args, packed_attention_gradients(dqkv, layout, dout));
+      return std::vector{args.out, args.lse, dqkv};
     };
     const std::vector<Tensor> expected = run(cpu(), 1);
     const std::vector<Tensor> got = run(device(), 32);

@@ -66,12 +66,11 @@ TEST_P(KernelPaths, AttentionOverSeveralTilesWithSharpScoresOrOddAddresses) {
         [&](Device& on) {
           const Tensor qkv = shifted(random_tensor(on, {1, size.time, layout.width()}, 1, DType::bf16, 2), size.offset);
           const Tensor dout = random_tensor(on, {1, size.time, layout.key_offset()}, 2, DType::bf16);
-          const Tensor out = empty_like(dout);
           const Tensor dqkv = empty_like(qkv);
-          const Tensor lse = Tensor::empty(on, {1, layout.heads, size.time});
-          on.attention_forward(out, lse, qkv, layout);
-          on.attention_backward(dqkv, dout, out, lse, qkv, layout);
-          return std::vector{out, lse, dqkv};
+          const AttentionArgs args = packed_attention_args(qkv, layout);
+          on.attention_forward(args);
+          on.attention_backward(args, packed_attention_gradients(dqkv, layout, dout));
+          return std::vector{args.out, args.lse, dqkv};
         },
         8e-3);
   }

@@ -123,6 +123,34 @@ void add_attention_cases(Cases& cases) {
                        return rope(x[0], layout, rope_table(x[0].device(), time + 3, layout.head_dim, 100));
                      }});
   }
+
+  // Separate q, k and v: with the tensor cores' head size, and then with two head sizes and each kind of mask.
+  struct Masked {
+    int64_t time, head_dim, value_dim, window, chunk, document;
+  };
+  for (const Masked size : {Masked{35, 32, 32, 0, 0, 0},
+                            {7, 3, 5, 1, 0, 0},
+                            {70, 24, 8, 9, 0, 0},
+                            {70, 8, 40, 0, 20, 0},
+                            {70, 32, 32, 40, 50, 13}}) {
+    const auto run = [size](const Inputs& x, const Params& /*p*/) {
+      AttentionMask mask{size.window, size.chunk};
+      if (size.document > 0) {  // the second sequence has longer documents
+        std::vector<int32_t> starts;
+        for (const int64_t length : {size.document, 4 * size.document}) {
+          for (int64_t t = 0; t < size.time; ++t) starts.push_back(static_cast<int32_t>(t - t % length));
+        }
+        mask.document_starts = Tensor::from_ints(x[0].device(), {2, size.time}, starts);
+      }
+      return causal_attention(x[0], x[1], x[2], {.scale = 0.2f, .mask = mask});
+    };
+    cases.push_back(
+        {fmt::format("causal_attention D={} Dv={} window={} chunk={}", size.head_dim, size.value_dim, size.window,
+                     size.chunk),
+         {{2, size.time, 2, size.head_dim}, {2, size.time, 1, size.head_dim}, {2, size.time, 1, size.value_dim}},
+         {},
+         run});
+  }
 }
 
 void add_activation_cases(Cases& cases) {

@@ -17,13 +17,27 @@ using emulator::planted;
 
 Device& reference() { return open_device(DeviceKind::reference); }
 
+// The same view of a copy. All from the view's first element to its last is copied.
 Tensor on_host(const Tensor& x) {
-  Tensor copy = Tensor::empty(reference(), x.shape(), x.dtype());
-  std::memcpy(copy.raw(), x.raw(), x.bytes());
-  return copy;
+  int64_t count = 1;
+  for (int dim = 0; dim < x.dims(); ++dim) count += (x.size(dim) - 1) * x.stride(dim);
+  const Tensor copy = Tensor::empty(reference(), {count}, x.dtype());
+  std::memcpy(copy.raw(), x.raw(), copy.bytes());
+  return copy.strided(x.shape(), x.strides());
 }
 
-void write_back(const Tensor& x, const Tensor& copy) { std::memcpy(x.raw(), copy.raw(), x.bytes()); }
+AttentionArgs on_host(const AttentionArgs& args) {
+  return {on_host(args.out), on_host(args.lse), on_host(args.q), on_host(args.k), on_host(args.v), args.scale};
+}
+
+// A row at a time, since what lies between the rows belongs to other views.
+void write_back(const Tensor& x, const Tensor& copy) {
+  if (x.is_contiguous()) {
+    std::memcpy(x.raw(), copy.raw(), x.bytes());
+  } else {
+    for (int64_t i = 0; i < x.size(0); ++i) write_back(x.at(i), copy.at(i));
+  }
+}
 
 void count_launch() {
   cudnn_version();
@@ -43,26 +57,28 @@ std::string cudnn_version() {
   return "0.0.0";
 }
 
-void cudnn_attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
+void cudnn_attention_forward(const AttentionArgs& args) {
   count_launch();
   const emulator::DeviceAccess access;
-  const Tensor results[] = {on_host(out), on_host(lse)};
-  reference().attention_forward(results[0], results[1], on_host(qkv), layout);
-  write_back(out, results[0]);
-  write_back(lse, results[1]);
+  const AttentionArgs host = on_host(args);
+  reference().attention_forward(host);
+  write_back(args.out, host.out);
+  write_back(args.lse, host.lse);
 }
 
-void cudnn_attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                              const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
+void cudnn_attention_backward(const AttentionArgs& args, const AttentionGradients& gradients, AttentionPass pass) {
   count_launch();
   if (planted().cudnn == Cudnn::ignores_the_gradient) return;
   const emulator::DeviceAccess access;
-  const Tensor result = on_host(dqkv);
-  reference().attention_backward(result, on_host(dout), on_host(out), on_host(lse), on_host(qkv), layout);
+  const AttentionGradients host{on_host(gradients.dq), on_host(gradients.dk), on_host(gradients.dv),
+                                on_host(gradients.dout)};
+  reference().attention_backward(on_host(args), host);
   if (planted().cudnn == Cudnn::fickle || pass == AttentionPass::unordered_backward) {
-    result.data<BFloat16>()[result.numel() - 1].bits ^= ++calls % 4;
+    host.dv.at(host.dv.size(0) - 1).data<BFloat16>()->bits ^= ++calls % 4;
   }
-  write_back(dqkv, result);
+  write_back(gradients.dq, host.dq);
+  write_back(gradients.dk, host.dk);
+  write_back(gradients.dv, host.dv);
 }
 
 }  // namespace lathe::cuda

@@ -25,11 +25,10 @@ inline Work attention(int64_t time, int64_t head_dim = 32) {
   return [time, head_dim](Device& on) {
     const HeadLayout layout{1, 1, head_dim};
     const Tensor qkv = narrow(on, {1, time, layout.width()}, 1);
-    const Tensor out = Tensor::empty(on, {1, time, head_dim}, DType::bf16);
-    const Tensor lse = Tensor::empty(on, {1, 1, time});
     Tensor dqkv = empty_like(qkv);
-    on.attention_forward(out, lse, qkv, layout);
-    on.attention_backward(dqkv, narrow(on, out.shape(), 2), out, lse, qkv, layout);
+    const AttentionArgs args = packed_attention_args(qkv, layout);
+    on.attention_forward(args);
+    on.attention_backward(args, packed_attention_gradients(dqkv, layout, narrow(on, args.out.shape(), 2)));
     return dqkv;
   };
 }

@@ -52,7 +52,7 @@ class StepCounts : public FastPathTest {
       const auto run = [&] {
         Tape tape;
         RouterSummary routing;
-        const auto body = [&](const Tensor& input) { return block(input, angles, nullptr, &routing); };
+        const auto body = [&](const Tensor& input) { return block(input, {.angles = angles, .routing = &routing}); };
         tape.backward(run_block(block.params(), body, tape.watch(x)), dy);
         weights.store().finish_gradients();
       };

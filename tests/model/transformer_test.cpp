@@ -7,6 +7,7 @@
 #include "model/generate.h"
 #include "runtime/gradcheck.h"
 #include "runtime/tape.h"
+#include "runtime/tensor_math.h"
 #include "tests/model/small_model.h"
 #include "tests/support/compare.h"
 #include "tests/support/random_tensor.h"
@@ -145,6 +146,38 @@ TEST(Transformer, CountsFlopsAsThePalmPaperDoes) {
   // 6 N + 12 L H D T, where N counts the matrices and the head.
   const ModelConfig gpt2 = config_of("{arch: gpt2, vocab_size: 50257, layers: 12, dim: 768, heads: 12}", 1024);
   EXPECT_EQ(training_flops_per_token(gpt2, 1024), 6.0 * (12 * 12 * 768 * 768 + 50257 * 768) + 12.0 * 12 * 768 * 1024);
+}
+
+// The layers' costs count attention without its mask, and ops count what they compute: half of the scores, and 3.5
+// times the forward pass in all, since the backward pass recomputes them.
+TEST(Transformer, TheCostOfEachLayerIsWhatItsOpsCount) {
+  constexpr int64_t kTime = 8;
+  for (const char* keys : {"arch: gpt2", "arch: qwen3, kv_heads: 2",
+                           "moe: {experts: 4, top_k: 2, shared_experts: 1, dense_layers: 1, dense_hidden: 40}"}) {
+    const SmallModel small(std::string("vocab_size: 64, ") + keys);
+    const ModelConfig& config = small.model.config();
+    const Tensor tokens = random_ids(cpu(), {1, kTime}, 64, 1);
+    Profiler profiler(cpu());
+    Tape tape;
+    tape.backward(small.model.objective(tokens, tokens).total);
+    double with_weights = 0;
+    double attention = 0;
+    for (const SpanEvent& op : profiler.take_events())
+      (op.name.name == "attention" ? attention : with_weights) += op.flops;
+    const double per_key = training_flops_per_token(config, 1) - training_flops_per_token(config, 0);
+    EXPECT_DOUBLE_EQ(with_weights / kTime, training_flops_per_token(config, 0)) << keys;
+    EXPECT_DOUBLE_EQ(attention / kTime, per_key * (kTime + 1) / 2 * 3.5 / 3) << keys;
+  }
+}
+
+// Rotary positions are relative, so it does not matter where in the sequence a document starts.
+TEST(Transformer, PackedDocumentsGetTheLogitsThatTheyGetAlone) {
+  const SmallModel small("arch: llama");
+  const Tensor tokens = random_ids(cpu(), {1, 8}, 19, 1);
+  const Tensor starts = Tensor::from_ints(cpu(), {1, 8}, std::vector<int32_t>{0, 0, 0, 3, 3, 3, 3, 3});
+  const std::vector<float> alone = small.model.logits(contiguous(tokens.sliced(1, 3, 8))).to_floats();
+  EXPECT_TRUE(is_close(small.model.logits(tokens, starts).sliced(1, 3, 8).to_floats(), alone, 1e-5));
+  EXPECT_FALSE(is_close(small.model.logits(tokens).sliced(1, 3, 8).to_floats(), alone, 1e-2));
 }
 
 TEST(Sampling, DrawsFromTheTemperedAndTruncatedDistribution) {

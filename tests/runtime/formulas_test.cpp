@@ -80,6 +80,30 @@ TEST_F(Formula, AttentionEqualsItsCompositionFromGeneralOps) {
   }
 }
 
+// With q = 0 all keys that a query sees weigh the same, so one-hot values show which they are.
+TEST_F(Formula, AnAttentionMaskHidesTheKeysBeforeTheFirst) {
+  constexpr int kTime = 6;
+  std::vector<float> identity(kTime * kTime);
+  for (int t = 0; t < kTime; ++t) identity[t * kTime + t] = 1;
+  const Tensor zeros = Tensor::zeros(device(), {1, kTime, 1, 2});
+  const auto expect_first_keys = [&](const AttentionMask& mask, const std::vector<int>& first) {
+    std::vector<float> expected(kTime * kTime);
+    for (int t = 0; t < kTime; ++t) {
+      for (int s = first[t]; s <= t; ++s) expected[t * kTime + s] = 1 / static_cast<float>(t - first[t] + 1);
+    }
+    const Tensor got = causal_attention(zeros, zeros, tensor({1, kTime, 1, kTime}, identity), {.mask = mask});
+    EXPECT_TRUE(is_close(got.to_floats(), expected, 1e-6)) << testing::PrintToString(first);
+  };
+  const Tensor starts = Tensor::from_ints(device(), {1, kTime}, std::vector<int32_t>{0, 1, 1, 1, 1, 5});
+  expect_first_keys({.window = 3}, {0, 0, 0, 1, 2, 3});
+  expect_first_keys({.chunk = 4}, {0, 0, 0, 0, 4, 4});
+  expect_first_keys({.document_starts = starts}, {0, 1, 1, 1, 1, 5});
+  expect_first_keys({2, 4, starts}, {0, 1, 1, 2, 4, 5});
+  expect_first_keys({.window = int64_t{1} << 40}, {0, 0, 0, 0, 0, 0});
+  EXPECT_THROW(causal_attention(zeros, zeros, zeros, {.mask = {.document_starts = starts.at(0)}}),
+               std::invalid_argument);
+}
+
 TEST_F(Formula, HeadLossGivesPaddingNoProbability) {
   // The logits are ln 1, ln 3, and 50 for a padding row.
   const auto p = params({tensor({3, 1}, {0, std::log(3.0f), 50})});

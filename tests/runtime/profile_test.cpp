@@ -34,9 +34,11 @@ class OneLayer : public testing::Test {
 
   // The sum of the roots of a projection of x [5, 4] to [5, 3].
   void differentiate(const Tensor& x, bool recompute = false) {
-    const auto body = [this](const Tensor& rows) { return elementwise(RootOfMagnitude{}, linear(rows, weight)); };
+    const auto body = [this](const Tensor& rows) {
+      return std::vector{elementwise(RootOfMagnitude{}, linear(rows, weight))};
+    };
     Tape tape;
-    tape.backward(sum((recompute ? run_block_recomputed : run_block)(block, body, tape.watch(x))));
+    tape.backward(sum(run_branching_block(block, body, tape.watch(x), recompute)[0]));
   }
 
   std::string first_nan(const Tensor& x, bool recompute = false) {

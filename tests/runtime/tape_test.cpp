@@ -55,7 +55,9 @@ std::string events(bool recompute) {
   std::string log;
   weights.attach(std::make_unique<LoggingStore>(weights.registry(), log));
 
-  const auto run = recompute ? run_block_recomputed : run_block;
+  const auto run = [&](const ParamBlock& block, const BlockFunction& body, const Tensor& x) {
+    return run_branching_block(block, [body](const Tensor& in) { return std::vector{body(in)}; }, x, recompute)[0];
+  };
   Tape tape;
   Tensor x = linear(Tensor::zeros(cpu(), {1, 4}), tied);
   x = run(first, [&](const Tensor& in) { return linear(linear(in, a), a); }, x);
@@ -157,6 +159,38 @@ TEST(Tape, OneThatIsNeverRunLeavesNothingInTheHeadsGradient) {
   loss_of(7);
   weights.store().finish_gradients();
   EXPECT_EQ(weights.store().shards()[0].grad.to_floats(), std::vector(6, 0.0f));
+}
+
+// As a pipeline does: all forward passes first, and then the backward passes, oldest first.
+TEST(Tape, CanBeKeptAndRunLaterOrDropped) {
+  Weights weights;
+  const Param p = weights.resident_block().add({.name = "p", .shape = {2}, .init = {.mean = 1}});
+  weights.allocate(cpu());
+  weights.initialize(1);
+  std::vector<Tape> tapes;
+  std::vector<Tensor> losses;
+  for (const float factor : {1.0f, 10.0f, 100.0f}) {
+    tapes.emplace_back();
+    losses.push_back(sum(use(p) * use(p) * factor));
+    tapes.back().stop_recording();
+  }
+  EXPECT_EQ(Tape::active(), nullptr);
+  tapes.erase(tapes.begin() + 1);
+  tapes[0].backward(losses[0]);
+  tapes[1].backward(losses[2]);
+  weights.store().finish_gradients();
+  EXPECT_EQ(weights.store().shards()[0].grad.to_floats(), (std::vector<float>{202, 202}));
+}
+
+TEST(Tape, GoesOnRecordingWhenItIsMovedOrAnOlderOneEnds) {
+  auto older = std::make_unique<Tape>();
+  Tape first;
+  const Tensor x = first.watch(Tensor::from_floats(cpu(), {1}, std::vector{3.0f}));
+  const Tensor square = x * x;
+  Tape moved = std::move(first);
+  older.reset();
+  moved.backward(sum(square * x));
+  EXPECT_EQ(moved.gradient(x).item(), 27);
 }
 
 // The loss is the sum of the view's elements, each times its number.

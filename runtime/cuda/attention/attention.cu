@@ -1,4 +1,4 @@
-// Attention for any type and head size, and the choice between it, our tensor-core kernels and cuDNN.
+// Attention for any type, head size and mask, and the choice between it, our tensor-core kernels and cuDNN.
 //
 // A warp owns one row of the result and meets 32 rows of the other side at a time. First each lane works out the
 // weight of one of those rows; then the lanes share out the D columns, and add the weighted rows.
@@ -46,13 +46,13 @@ __device__ float dot(const T* a, const T* b, int64_t size, int first = 0, int st
   return sum;
 }
 
-// A warp's running sum of weighted rows, in shared memory. A block may have several per warp, numbered by `slot`.
+// A warp's running sum of weighted rows, in shared memory. `before` is the floats that the kernel's other RowSum takes.
 class RowSum {
  public:
-  static size_t shared_bytes(int slots, int64_t size) { return sizeof(float) * slots * kWarps * (kWarpSize + size); }
+  LATHE_HOST_DEVICE static int64_t floats(int64_t size) { return kWarps * (kWarpSize + size); }
 
-  __device__ RowSum(int slot, int64_t size)
-      : weights_(dynamic_shared<float>() + (slot * kWarps + warp_index()) * (kWarpSize + size)),
+  __device__ explicit RowSum(int64_t size, int64_t before = 0)
+      : weights_(dynamic_shared<float>() + before + warp_index() * (kWarpSize + size)),
         sums_(weights_ + kWarpSize),
         size_(size) {
     for (int64_t d = lane_index(); d < size_; d += kWarpSize) sums_[d] = 0;
@@ -83,29 +83,28 @@ class RowSum {
 };
 
 template <class T, int N>
-__global__ void __launch_bounds__(kThreads) forward_kernel(T* out, float* lse, const T* qkv, AttentionShape shape) {
+__global__ void __launch_bounds__(kThreads) forward_kernel(T* out, float* lse, Qkv<T> in, AttentionShape shape) {
   const Position query(grid_warp(), shape.heads, shape.time);
   if (query.b >= shape.batch) return;
-  const int64_t width = shape.width();
-  const T* q = qkv + shape.queries(query.b, query.head) + query.t * width;
-  const T* k = qkv + shape.keys(query.b, query.head / shape.group_size());
-  const T* v = qkv + shape.values(query.b, query.head / shape.group_size());
+  const T* q = in.q + shape.queries(query.b, query.head) + query.t * shape.q_pitch;
+  const T* k = in.k + shape.keys(query.b, query.head / shape.group_size());
+  const T* v = in.v + shape.values(query.b, query.head / shape.group_size());
 
-  const RowSum result(0, shape.head_dim);
+  const RowSum result(shape.value_dim);
   float largest = -INFINITY;
   float sum = 0;  // this lane's part of the sum of exp(score - largest)
-  for (int first = 0; first <= query.t; first += kWarpSize) {
+  for (int first = shape.first_key(query.b, query.t); first <= query.t; first += kWarpSize) {
     const int key = first + lane_index();
-    const float score = key <= query.t ? dot<N>(q, k + key * width, shape.head_dim) * shape.scale : -INFINITY;
+    const float score = key <= query.t ? dot<N>(q, k + key * shape.k_pitch, shape.head_dim) * shape.scale : -INFINITY;
     const float previous = largest;
     largest = max_or_nan(largest, warp_max(score));
     const float keep = expf(previous - largest);
     const float weight = expf(score - largest);
     sum = sum * keep + weight;
-    result.add(weight, v + first * width, width, smaller(kWarpSize, query.t + 1 - first), keep);
+    result.add(weight, v + first * shape.v_pitch, shape.v_pitch, smaller(kWarpSize, query.t + 1 - first), keep);
   }
   sum = warp_sum(sum);
-  result.write(out + shape.outputs(query.b, query.head) + query.t * shape.out_width(), 1 / sum);
+  result.write(out + shape.outputs(query.b, query.head) + query.t * shape.out_pitch(), 1 / sum);
   if (lane_index() == 0) lse[grid_warp()] = largest + logf(sum);
 }
 
@@ -117,13 +116,13 @@ __global__ void __launch_bounds__(kBlockThreads)
   const Position query(index, shape.heads, shape.padded_time());
   const int lane = block_thread() % lanes;
   const bool is_real = query.b < shape.batch && query.t < shape.time;
-  const int64_t row = shape.outputs(query.b, query.head) + query.t * shape.out_width();
-  const float delta = warp_sum(is_real ? dot<N>(dout + row, out + row, shape.head_dim, lane, lanes) : 0.0f, lanes);
+  const int64_t row = shape.outputs(query.b, query.head) + query.t * shape.out_pitch();
+  const float delta = warp_sum(is_real ? dot<N>(dout + row, out + row, shape.value_dim, lane, lanes) : 0.0f, lanes);
   if (lane != 0 || query.b >= shape.batch) return;
   stats[index] = {is_real ? lse[(query.b * shape.heads + query.head) * shape.time + query.t] : 0.0f, delta};
 }
 
-// p, and ds before its division by sqrt(D), for one query and one key.
+// p, and ds before it is scaled, for one query and one key.
 struct Weights {
   float p = 0;
   float ds = 0;
@@ -133,61 +132,63 @@ template <int N, class T>
 __device__ Weights weights_of(const T* q, const T* dout, QueryStats stats, const T* k, const T* v,
                               const AttentionShape& shape) {
   const float p = expf(dot<N>(q, k, shape.head_dim) * shape.scale - stats.lse);
-  return {p, p * (dot<N>(dout, v, shape.head_dim) - stats.delta)};
+  return {p, p * (dot<N>(dout, v, shape.value_dim) - stats.delta)};
 }
 
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
-    dq_kernel(T* dqkv, const T* dout, const QueryStats* stats, const T* qkv, AttentionShape shape) {
+    dq_kernel(Qkv<T> d, const T* dout, const QueryStats* stats, Qkv<T> in, AttentionShape shape) {
   const Position query(grid_warp(), shape.heads, shape.time);
   if (query.b >= shape.batch) return;
-  const int64_t width = shape.width();
-  const int64_t q_at = shape.queries(query.b, query.head) + query.t * width;
-  const T* dout_row = dout + shape.outputs(query.b, query.head) + query.t * shape.out_width();
+  const int64_t q_at = shape.queries(query.b, query.head) + query.t * shape.q_pitch;
+  const T* dout_row = dout + shape.outputs(query.b, query.head) + query.t * shape.out_pitch();
   const QueryStats own_stats = stats[shape.stats(query.b, query.head) + query.t];
-  const T* k = qkv + shape.keys(query.b, query.head / shape.group_size());
-  const T* v = qkv + shape.values(query.b, query.head / shape.group_size());
+  const T* k = in.k + shape.keys(query.b, query.head / shape.group_size());
+  const T* v = in.v + shape.values(query.b, query.head / shape.group_size());
 
-  const RowSum dq(0, shape.head_dim);
-  for (int first = 0; first <= query.t; first += kWarpSize) {
+  const RowSum dq(shape.head_dim);
+  for (int first = shape.first_key(query.b, query.t); first <= query.t; first += kWarpSize) {
     const int key = first + lane_index();
     Weights weights;
-    if (key <= query.t)
-      weights = weights_of<N>(qkv + q_at, dout_row, own_stats, k + key * width, v + key * width, shape);
-    dq.add(weights.ds, k + first * width, width, smaller(kWarpSize, query.t + 1 - first));
+    if (key <= query.t) {
+      weights =
+          weights_of<N>(in.q + q_at, dout_row, own_stats, k + key * shape.k_pitch, v + key * shape.v_pitch, shape);
+    }
+    dq.add(weights.ds, k + first * shape.k_pitch, shape.k_pitch, smaller(kWarpSize, query.t + 1 - first));
   }
-  dq.write(dqkv + q_at, shape.scale);
+  dq.write(d.q + q_at, shape.scale);
 }
 
 template <class T, int N>
-__global__ void __launch_bounds__(kThreads, 4)  // more blocks than this would spill registers
-    dkv_kernel(T* dqkv, const T* dout, const QueryStats* stats, const T* qkv, AttentionShape shape) {
+__global__ void __launch_bounds__(kThreads, 4)  // more thread blocks than this would spill registers
+    dkv_kernel(Qkv<T> d, const T* dout, const QueryStats* stats, Qkv<T> in, AttentionShape shape) {
   const Position key(grid_warp(), shape.kv_heads, shape.time);
   if (key.b >= shape.batch) return;
-  const int64_t width = shape.width();
-  const int64_t out_width = shape.out_width();
-  const int64_t k_at = shape.keys(key.b, key.head) + key.t * width;
-  const int64_t v_at = shape.values(key.b, key.head) + key.t * width;
+  const int64_t out_pitch = shape.out_pitch();
+  const int64_t k_at = shape.keys(key.b, key.head) + key.t * shape.k_pitch;
+  const int64_t v_at = shape.values(key.b, key.head) + key.t * shape.v_pitch;
+  // The queries that see this key are one range, since first_key never falls.
+  const auto is_seen_by = [&](int query) { return query < shape.time && shape.first_key(key.b, query) <= key.t; };
 
-  const RowSum dk(0, shape.head_dim);
-  const RowSum dv(1, shape.head_dim);
+  const RowSum dk(shape.head_dim);
+  const RowSum dv(shape.value_dim, RowSum::floats(shape.head_dim));
   for (int64_t head = key.head * shape.group_size(); head < (key.head + 1) * shape.group_size(); ++head) {
-    const T* q = qkv + shape.queries(key.b, head);
+    const T* q = in.q + shape.queries(key.b, head);
     const T* dout_rows = dout + shape.outputs(key.b, head);
-    for (int first = key.t; first < shape.time; first += kWarpSize) {
+    for (int first = key.t; is_seen_by(first); first += kWarpSize) {
       const int query = first + lane_index();
       Weights weights;
-      if (query < shape.time) {
-        weights = weights_of<N>(q + query * width, dout_rows + query * out_width,
-                                stats[shape.stats(key.b, head) + query], qkv + k_at, qkv + v_at, shape);
+      if (is_seen_by(query)) {
+        weights = weights_of<N>(q + query * shape.q_pitch, dout_rows + query * out_pitch,
+                                stats[shape.stats(key.b, head) + query], in.k + k_at, in.v + v_at, shape);
       }
       const int count = smaller(kWarpSize, shape.time - first);
-      dk.add(weights.ds, q + first * width, width, count);
-      dv.add(weights.p, dout_rows + first * out_width, out_width, count);
+      dk.add(weights.ds, q + first * shape.q_pitch, shape.q_pitch, count);
+      dv.add(weights.p, dout_rows + first * out_pitch, out_pitch, count);
     }
   }
-  dk.write(dqkv + k_at, shape.scale);
-  dv.write(dqkv + v_at, 1);
+  dk.write(d.k + k_at, shape.scale);
+  dv.write(d.v + v_at, 1);
 }
 
 // From about this length these kernels take most of a step.
@@ -197,15 +198,43 @@ dim3 warp_per_row(const AttentionShape& shape, int64_t heads) {
   return grid_for(shape.batch * heads * shape.time, kWarps);
 }
 
-// These two are for tensors that suit vectors, and the second for bf16.
-bool takes_cudnn(const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
-  return suits_cudnn(qkv.size(1), layout, qkv.dtype()) &&
-         may_use(FastPath::cudnn_attention,
-                 {qkv.size(0), qkv.size(1), layout.heads, layout.kv_heads, layout.head_dim, static_cast<int>(pass)});
+size_t row_sum_bytes(int64_t size) { return sizeof(float) * RowSum::floats(size); }
+
+bool suits_vectors(const AttentionArgs& args, const AttentionGradients& d = {}) {
+  return fits_vectors(
+      args.q.dtype(),
+      {args.out.raw(), args.q.raw(), args.k.raw(), args.v.raw(), d.dq.raw(), d.dk.raw(), d.dv.raw(), d.dout.raw()},
+      {args.q.size(3), args.v.size(3), args.q.stride(1), args.k.stride(1), args.v.stride(1)});
 }
 
-bool takes_flash(const AttentionShape& shape) {
-  return has_flash_kernels(shape.head_dim) && may_use(FastPath::flash_attention, {shape.head_dim});
+bool suits_tensor_cores(const AttentionArgs& args) {
+  return args.q.dtype() == DType::bf16 && args.mask.is_causal_only() && args.q.size(3) == args.v.size(3);
+}
+
+// cuDNN's plans are made and self-tested for a packed projection.
+bool takes_cudnn(const AttentionArgs& args, AttentionPass pass) {
+  const AttentionShape shape(args);
+  const HeadLayout layout = layout_of(args);
+  const int64_t width = layout.width();
+  return suits_tensor_cores(args) && shape.q_pitch == width && shape.k_pitch == width && shape.v_pitch == width &&
+         suits_cudnn(shape.time, layout, DType::bf16) &&
+         may_use(FastPath::cudnn_attention,
+                 {shape.batch, shape.time, shape.heads, shape.kv_heads, shape.head_dim, static_cast<int>(pass)});
+}
+
+bool takes_flash(const AttentionArgs& args) {
+  const int64_t head_dim = args.q.size(3);
+  return suits_tensor_cores(args) && has_flash_kernels(head_dim) && may_use(FastPath::flash_attention, {head_dim});
+}
+
+void warn_once_if_slow(const AttentionArgs& args) {
+  static bool has_warned = false;
+  const int64_t time = args.q.size(1);
+  if (time < kSlowFromTime || (suits_tensor_cores(args) && suits_cudnn(time, layout_of(args), DType::bf16))) return;
+  if (std::exchange(has_warned, true)) return;
+  warn(
+      "attention runs without tensor cores, which is many times slower; they need bf16, the plain causal mask and one "
+      "head size that is a multiple of 8, up to 256");
 }
 
 }  // namespace
@@ -218,58 +247,43 @@ bool CudaDevice::has_attention_workspace() const {
   }
 }
 
-void CudaDevice::attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
-  static bool has_warned = false;
-  if (qkv.size(1) >= kSlowFromTime && !suits_cudnn(qkv.size(1), layout, qkv.dtype()) &&
-      !std::exchange(has_warned, true)) {
-    warn(
-        "attention runs without tensor cores, which is many times slower; they need bf16 and a head size that is a "
-        "multiple of 8, up to 256");
+void CudaDevice::attention_forward(const AttentionArgs& args) {
+  if (!args.is_prompt) warn_once_if_slow(args);
+  const bool wide = suits_vectors(args);
+  // cuDNN builds a plan for each length, which does not pay for a prompt.
+  if (wide && !args.is_prompt && takes_cudnn(args, AttentionPass::forward)) {
+    // The backward pass has its self-test now, before the activations fill the memory.
+    if (Tape::active() != nullptr) takes_cudnn(args, attention_backward_);
+    return cudnn_attention_forward(args);
   }
-  if (!fits_vectors(qkv.dtype(), {out.raw(), qkv.raw()}, {}) || !takes_cudnn(qkv, layout, AttentionPass::forward)) {
-    return prompt_attention(out, lse, qkv, layout);
-  }
-  // The backward pass is tried now, before the activations fill the memory.
-  if (Tape::active() != nullptr) takes_cudnn(qkv, layout, attention_backward_);
-  cudnn_attention_forward(out, lse, qkv, layout);
-}
-
-// By our own kernels, since cuDNN builds a plan for each length.
-void CudaDevice::prompt_attention(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
-  const AttentionShape shape(qkv, layout);
-  const bool wide = fits_vectors(qkv.dtype(), {out.raw(), qkv.raw()}, {layout.head_dim});
-  const bool suits_tensor_cores = wide && qkv.dtype() == DType::bf16;
-  if (suits_tensor_cores && takes_flash(shape)) {
-    return flash_forward(out.data<BFloat16>(), lse.data<float>(), qkv.data<BFloat16>(), shape);
-  }
-  dispatch(qkv.dtype(), wide, [&]<class T, int N>() {
+  if (wide && takes_flash(args)) return flash_forward(args);
+  const AttentionShape shape(args);
+  dispatch(args.q.dtype(), wide, [&]<class T, int N>() {
     launch("attention_forward", forward_kernel<T, N>, warp_per_row(shape, shape.heads), kThreads,
-           RowSum::shared_bytes(1, shape.head_dim), out.data<T>(), lse.data<float>(), qkv.data<T>(), shape);
+           row_sum_bytes(shape.value_dim), args.out.data<T>(), args.lse.data<float>(), Qkv<T>(args), shape);
   });
 }
 
-void CudaDevice::attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                                    const Tensor& qkv, const HeadLayout& layout) {
-  const AttentionShape shape(qkv, layout);
-  const bool wide = fits_vectors(qkv.dtype(), {dqkv.raw(), dout.raw(), out.raw(), qkv.raw()}, {layout.head_dim});
-  const bool suits_tensor_cores = wide && qkv.dtype() == DType::bf16;
-  if (wide && takes_cudnn(qkv, layout, attention_backward_)) {
-    return cudnn_attention_backward(dqkv, dout, out, lse, qkv, layout, attention_backward_);
+void CudaDevice::attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) {
+  const bool wide = suits_vectors(args, gradients);
+  if (wide && takes_cudnn(args, attention_backward_)) {
+    return cudnn_attention_backward(args, gradients, attention_backward_);
   }
+  const AttentionShape shape(args);
   const int64_t padded_queries = shape.batch * shape.heads * shape.padded_time();
   const Tensor stats_memory = Tensor::empty(*this, {padded_queries, 2});
   auto* stats = stats_memory.data<QueryStats>();
-  dispatch(qkv.dtype(), wide, [&]<class T, int N>() {
-    const int lanes = lanes_for(shape.head_dim / N);
-    launch("attention_stats", stats_kernel<T, N>, grid_for(padded_queries * lanes), kBlockThreads, 0, stats,
-           dout.data<T>(), out.data<T>(), lse.data<float>(), shape, lanes);
-    if (suits_tensor_cores && takes_flash(shape)) {
-      return flash_backward(dqkv.data<BFloat16>(), dout.data<BFloat16>(), stats, qkv.data<BFloat16>(), shape);
-    }
-    launch("attention_dq", dq_kernel<T, N>, warp_per_row(shape, shape.heads), kThreads,
-           RowSum::shared_bytes(1, shape.head_dim), dqkv.data<T>(), dout.data<T>(), stats, qkv.data<T>(), shape);
+  dispatch(args.q.dtype(), wide, [&]<class T, int N>() {
+    const T* dout = gradients.dout.data<T>();
+    const int lanes = lanes_for(shape.value_dim / N);
+    launch("attention_stats", stats_kernel<T, N>, grid_for(padded_queries * lanes), kBlockThreads, 0, stats, dout,
+           args.out.data<T>(), args.lse.data<float>(), shape, lanes);
+    if (wide && takes_flash(args)) return flash_backward(args, gradients, stats);
+    launch("attention_dq", dq_kernel<T, N>, warp_per_row(shape, shape.heads), kThreads, row_sum_bytes(shape.head_dim),
+           Qkv<T>(gradients), dout, stats, Qkv<T>(args), shape);
     launch("attention_dkv", dkv_kernel<T, N>, warp_per_row(shape, shape.kv_heads), kThreads,
-           RowSum::shared_bytes(2, shape.head_dim), dqkv.data<T>(), dout.data<T>(), stats, qkv.data<T>(), shape);
+           row_sum_bytes(shape.head_dim) + row_sum_bytes(shape.value_dim), Qkv<T>(gradients), dout, stats, Qkv<T>(args),
+           shape);
   });
 }
 

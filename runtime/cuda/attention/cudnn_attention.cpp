@@ -9,7 +9,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <bit>
 #include <map>
 #include <memory>
 #include <stdexcept>
@@ -87,12 +87,12 @@ cudnnHandle_t cudnn_handle() {
   return handle;
 }
 
-// The operands' numbers in a graph. Those of a packed projection are consecutive.
+// The operands' numbers in a graph.
 enum Id : int64_t { q = 1, k, v, o, stats, dq, dk, dv, d_o };
 
 // cuDNN's dimensions are always [B, heads, T, D]. The strides find them in our rows. Without a card, the graph is for
 // the GPU in use.
-std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
+std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& layout, float scale, AttentionPass pass,
                                 const DescribedCard* card) {
   auto graph = std::make_unique<Graph>();
   if (card != nullptr) {
@@ -117,7 +117,6 @@ std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& l
   };
   const auto output = [&](const Operand& operand, Id id) { lay_out(*operand, id).set_output(true); };
 
-  const float scale = 1 / std::sqrt(static_cast<float>(layout.head_dim));
   const std::array qkv{input(q), input(k), input(v)};
   if (pass != AttentionPass::forward) {
     const std::array saved{input(o), input(d_o), input(stats)};
@@ -139,10 +138,10 @@ std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& l
 }
 
 // Takes the heuristic's first choice that runs.
-std::unique_ptr<Graph> built_graph(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
-                                   const DescribedCard* card = nullptr) {
+std::unique_ptr<Graph> built_graph(int64_t batch, int64_t time, const HeadLayout& layout, float scale,
+                                   AttentionPass pass, const DescribedCard* card = nullptr) {
   load_libraries();
-  std::unique_ptr<Graph> graph = graph_of(batch, time, layout, pass, card);
+  std::unique_ptr<Graph> graph = graph_of(batch, time, layout, scale, pass, card);
   check(graph->validate(), "describing attention");
   check(graph->build_operation_graph(card != nullptr ? nullptr : cudnn_handle()), "describing attention");
   check(graph->create_execution_plans({fe::HeurMode_t::A}), "choosing attention's kernels");
@@ -151,12 +150,15 @@ std::unique_ptr<Graph> built_graph(int64_t batch, int64_t time, const HeadLayout
   return graph;
 }
 
-Graph& prepared_graph(const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
-  using Key = std::array<int64_t, 6>;
+Graph& prepared_graph(const AttentionArgs& args, AttentionPass pass) {
+  using Key = std::array<int64_t, 7>;
   static auto* const graphs = new std::map<Key, std::unique_ptr<Graph>>;  // live as long as the device
-  std::unique_ptr<Graph>& known =
-      (*graphs)[{qkv.size(0), qkv.size(1), layout.heads, layout.kv_heads, layout.head_dim, static_cast<int>(pass)}];
-  if (!known) known = built_graph(qkv.size(0), qkv.size(1), layout, pass);
+  const int64_t batch = args.q.size(0);
+  const int64_t time = args.q.size(1);
+  const HeadLayout layout = layout_of(args);
+  std::unique_ptr<Graph>& known = (*graphs)[{batch, time, layout.heads, layout.kv_heads, layout.head_dim,
+                                             std::bit_cast<int32_t>(args.scale), static_cast<int>(pass)}];
+  if (!known) known = built_graph(batch, time, layout, args.scale, pass);
   return *known;
 }
 
@@ -166,25 +168,19 @@ int64_t workspace_bytes(const Graph& graph) {
   return bytes;
 }
 
-using Addresses = std::unordered_map<int64_t, void*>;
-
-void add_packed(Addresses& addresses, Id first, const Tensor& packed, const HeadLayout& layout) {
-  addresses[first] = packed.raw();
-  addresses[first + 1] = packed.data<BFloat16>() + layout.key_offset();
-  addresses[first + 2] = packed.data<BFloat16>() + layout.value_offset();
-}
-
-void execute(Addresses addresses, const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
-  Graph& graph = prepared_graph(qkv, layout, pass);
+// `addresses` has those of the gradients, if any.
+void execute(const AttentionArgs& args, AttentionPass pass, std::unordered_map<int64_t, void*> addresses = {}) {
+  Graph& graph = prepared_graph(args, pass);
   Tensor workspace;
   try {
-    workspace = Tensor::empty(qkv.device(), {std::max<int64_t>(workspace_bytes(graph), 1)}, DType::u8);
+    workspace = Tensor::empty(args.q.device(), {std::max<int64_t>(workspace_bytes(graph), 1)}, DType::u8);
   } catch (const OutOfMemory& error) {
     if (pass != AttentionPass::backward) throw;
     throw OutOfMemory(
         fmt::format("{}. That was cuDNN's workspace, which train.deterministic_attention=false shrinks", error.what()));
   }
-  add_packed(addresses, q, qkv, layout);
+  addresses.insert(
+      {{q, args.q.raw()}, {k, args.k.raw()}, {v, args.v.raw()}, {o, args.out.raw()}, {stats, args.lse.raw()}});
   check(graph.execute(cudnn_handle(), addresses, workspace.raw()), "attention");
 }
 
@@ -202,20 +198,16 @@ std::string cudnn_version() {
   return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
-void cudnn_attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout) {
-  execute({{o, out.raw()}, {stats, lse.raw()}}, qkv, layout, AttentionPass::forward);
-}
+void cudnn_attention_forward(const AttentionArgs& args) { execute(args, AttentionPass::forward); }
 
-void cudnn_attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                              const Tensor& qkv, const HeadLayout& layout, AttentionPass pass) {
-  Addresses addresses{{o, out.raw()}, {d_o, dout.raw()}, {stats, lse.raw()}};
-  add_packed(addresses, dq, dqkv, layout);
-  execute(std::move(addresses), qkv, layout, pass);
+void cudnn_attention_backward(const AttentionArgs& args, const AttentionGradients& gradients, AttentionPass pass) {
+  execute(args, pass,
+          {{dq, gradients.dq.raw()}, {dk, gradients.dk.raw()}, {dv, gradients.dv.raw()}, {d_o, gradients.dout.raw()}});
 }
 
 int64_t build_cudnn_plan(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
                          const DescribedCard& card) {
-  return workspace_bytes(*built_graph(batch, time, layout, pass, &card));
+  return workspace_bytes(*built_graph(batch, time, layout, default_attention_scale(layout.head_dim), pass, &card));
 }
 
 }  // namespace lathe::cuda

@@ -17,11 +17,13 @@ std::string nvrtc_version();
 // The second backward pass needs less memory, but adds with atomics, so its last bits vary.
 enum class AttentionPass : uint8_t { forward, backward, unordered_backward };
 
-// The kernels of these names, for bf16 tensors aligned to 16 bytes. The first call for a shape builds a plan, which
-// takes a second or two, and throws if the library has no kernel for it.
-void cudnn_attention_forward(const Tensor& out, const Tensor& lse, const Tensor& qkv, const HeadLayout& layout);
-void cudnn_attention_backward(const Tensor& dqkv, const Tensor& dout, const Tensor& out, const Tensor& lse,
-                              const Tensor& qkv, const HeadLayout& layout, AttentionPass pass);
+inline HeadLayout layout_of(const AttentionArgs& args) { return {args.q.size(2), args.k.size(2), args.q.size(3)}; }
+
+// The kernels of these names, with only the causal mask, for views of a packed bf16 projection that is aligned to 16
+// bytes. The first call for a shape builds a plan, which takes a second or two, and throws if cuDNN has no kernel for
+// it.
+void cudnn_attention_forward(const AttentionArgs& args);
+void cudnn_attention_backward(const AttentionArgs& args, const AttentionGradients& gradients, AttentionPass pass);
 
 // A card that need not be here.
 struct DescribedCard {

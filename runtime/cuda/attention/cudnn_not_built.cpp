@@ -14,11 +14,8 @@ namespace {
 std::string cudnn_front_end_version() { not_built(); }
 std::string cudnn_version() { not_built(); }
 std::string nvrtc_version() { not_built(); }
-void cudnn_attention_forward(const Tensor&, const Tensor&, const Tensor&, const HeadLayout&) { not_built(); }
-void cudnn_attention_backward(const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor&,
-                              const HeadLayout&, AttentionPass) {
-  not_built();
-}
+void cudnn_attention_forward(const AttentionArgs&) { not_built(); }
+void cudnn_attention_backward(const AttentionArgs&, const AttentionGradients&, AttentionPass) { not_built(); }
 int64_t build_cudnn_plan(int64_t, int64_t, const HeadLayout&, AttentionPass, const DescribedCard&) { not_built(); }
 
 }  // namespace lathe::cuda

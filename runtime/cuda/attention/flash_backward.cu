@@ -4,7 +4,7 @@
 namespace lathe::cuda {
 namespace {
 
-// p, from a score before its division by sqrt(D).
+// p, from a score before it is scaled.
 __device__ float probability(float score, float to_log2, QueryStats stats) {
   return fast_exp2(fmaf(score, to_log2, -stats.lse * kLog2E));
 }
@@ -12,11 +12,11 @@ __device__ float probability(float score, float to_log2, QueryStats stats) {
 // Warps own queries, and meet Cols keys at a time.
 template <int D, int M, int Cols>
 __global__ void __launch_bounds__(kFlashThreads)
-    flash_dq_kernel(BFloat16* dqkv, const BFloat16* dout, const QueryStats* stats, const BFloat16* qkv,
+    flash_dq_kernel(Qkv<BFloat16> d, const BFloat16* dout, const QueryStats* stats, Qkv<BFloat16> in,
                     AttentionShape shape) {
   const OwnRows<M> own(shape, shape.heads, true);
-  const Factor<M, D> q(qkv + shape.queries(own.b, own.head), shape.width(), own.first, shape.time);
-  const Factor<M, D> own_dout(dout + shape.outputs(own.b, own.head), shape.out_width(), own.first, shape.time);
+  const Factor<M, D> q(in.q + shape.queries(own.b, own.head), shape.q_pitch, own.first, shape.time);
+  const Factor<M, D> own_dout(dout + shape.outputs(own.b, own.head), shape.out_pitch(), own.first, shape.time);
   const float to_log2 = shape.scale * kLog2E;
   QueryStats own_stats[2 * M];
   LATHE_UNROLL
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kFlashThreads)
   }
 
   Sums<M, D> dq;
-  stream_keys<D, Cols>(qkv, shape, own, [&](const SharedRow<D>* k, const SharedRow<D>* v, int first_key) {
+  stream_keys<D, Cols>(in, shape, own, [&](const SharedRow<D>* k, const SharedRow<D>* v, int first_key) {
     Sums<M, Cols> p = product_with_transposed<Cols>(q, k);
     hide_future_keys(p, own.first, first_key);
     p.for_each([&](float& x, int slot, int) { x = probability(x, to_log2, own_stats[slot]); });
@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kFlashThreads)
     add_product(dq, Factor<M, Cols>(ds), k);
   });
   dq.for_each([&](float& x, int, int) { x *= shape.scale; });
-  dq.write(dqkv + shape.queries(own.b, own.head), shape.width(), own.first, shape.time);
+  dq.write(d.q + shape.queries(own.b, own.head), shape.q_pitch, own.first, shape.time);
 }
 
 template <int D>
@@ -49,12 +49,12 @@ struct QueryStage {
 // [keys, queries]. A query past the end has zeros for q, dout and its stats, and so adds nothing.
 template <int D, int Cols>
 __global__ void __launch_bounds__(kFlashThreads)
-    flash_dkv_kernel(BFloat16* dqkv, const BFloat16* dout, const QueryStats* stats, const BFloat16* qkv,
+    flash_dkv_kernel(Qkv<BFloat16> d, const BFloat16* dout, const QueryStats* stats, Qkv<BFloat16> in,
                      AttentionShape shape) {
   const OwnRows<1> own(shape, shape.kv_heads, false);
   static_assert(OwnRows<1>::kPerBlock % kTileRows == 0);
-  const Factor<1, D> k(qkv + shape.keys(own.b, own.head), shape.width(), own.first, shape.time);
-  const Factor<1, D> v(qkv + shape.values(own.b, own.head), shape.width(), own.first, shape.time);
+  const Factor<1, D> k(in.k + shape.keys(own.b, own.head), shape.k_pitch, own.first, shape.time);
+  const Factor<1, D> v(in.v + shape.values(own.b, own.head), shape.v_pitch, own.first, shape.time);
   const float to_log2 = shape.scale * kLog2E;
   const auto group = static_cast<int>(shape.group_size());
   const auto first_query_of = [&](int step) { return own.block_first + step / group * kTileRows; };
@@ -62,8 +62,8 @@ __global__ void __launch_bounds__(kFlashThreads)
   const auto fetch = [&](QueryStage<D>& stage, int step) {
     const int64_t head = own.head * group + step % group;
     const int first = first_query_of(step);
-    stage.q.fetch(qkv + shape.queries(own.b, head), shape.width(), first, shape.time);
-    stage.dout.fetch(dout + shape.outputs(own.b, head), shape.out_width(), first, shape.time);
+    stage.q.fetch(in.q + shape.queries(own.b, head), shape.q_pitch, first, shape.time);
+    stage.dout.fetch(dout + shape.outputs(own.b, head), shape.out_pitch(), first, shape.time);
     const int pair = 2 * block_thread();
     if (pair < kTileRows) copy_async(&stage.stats[pair], stats + shape.stats(own.b, head) + first + pair, true);
   };
@@ -91,23 +91,26 @@ __global__ void __launch_bounds__(kFlashThreads)
   stream_tiles<QueryStage<D>>(group * static_cast<int>(ceil_div(shape.time - own.block_first, kTileRows)), fetch, use);
 
   dk.for_each([&](float& x, int, int) { x *= shape.scale; });
-  dk.write(dqkv + shape.keys(own.b, own.head), shape.width(), own.first, shape.time);
-  dv.write(dqkv + shape.values(own.b, own.head), shape.width(), own.first, shape.time);
+  dk.write(d.k + shape.keys(own.b, own.head), shape.k_pitch, own.first, shape.time);
+  dv.write(d.v + shape.values(own.b, own.head), shape.v_pitch, own.first, shape.time);
 }
 
 }  // namespace
 
-void flash_backward(BFloat16* dqkv, const BFloat16* dout, const QueryStats* stats, const BFloat16* qkv,
-                    const AttentionShape& shape) {
+void flash_backward(const AttentionArgs& args, const AttentionGradients& gradients, const QueryStats* stats) {
+  const AttentionShape shape(args);
+  const Qkv<BFloat16> in(args);
+  const Qkv<BFloat16> d(gradients);
+  const BFloat16* dout = gradients.dout.data<BFloat16>();
   dispatch_head_size(shape.head_dim, [&]<int D>() {
     // The largest tiles that stay in registers.
     constexpr int kM = D <= 64 ? 2 : 1;
     constexpr int kKeys = D == 64 ? 16 : 32;
     constexpr int kQueries = D <= 64 ? 32 : 16;
     launch("flash_dq", flash_dq_kernel<D, kM, kKeys>, OwnRows<kM>::grid(shape, shape.heads), kFlashThreads,
-           2 * sizeof(KeyStage<D>), dqkv, dout, stats, qkv, shape);
+           2 * sizeof(KeyStage<D>), d, dout, stats, in, shape);
     launch("flash_dkv", flash_dkv_kernel<D, kQueries>, OwnRows<1>::grid(shape, shape.kv_heads), kFlashThreads,
-           2 * sizeof(QueryStage<D>), dqkv, dout, stats, qkv, shape);
+           2 * sizeof(QueryStage<D>), d, dout, stats, in, shape);
   });
 }
 

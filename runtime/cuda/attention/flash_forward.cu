@@ -7,9 +7,9 @@ namespace {
 
 template <int D, int M>
 __global__ void __launch_bounds__(kFlashThreads)
-    flash_forward_kernel(BFloat16* out, float* lse, const BFloat16* qkv, AttentionShape shape) {
+    flash_forward_kernel(BFloat16* out, float* lse, Qkv<BFloat16> in, AttentionShape shape) {
   const OwnRows<M> own(shape, shape.heads, true);
-  const Factor<M, D> q(qkv + shape.queries(own.b, own.head), shape.width(), own.first, shape.time);
+  const Factor<M, D> q(in.q + shape.queries(own.b, own.head), shape.q_pitch, own.first, shape.time);
   const float to_log2 = shape.scale * kLog2E;
 
   Sums<M, D> result;
@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kFlashThreads)
   LATHE_UNROLL
   for (int slot = 0; slot < 2 * M; ++slot) largest[slot] = -INFINITY;
 
-  stream_keys<D, kTileRows>(qkv, shape, own, [&](const SharedRow<D>* k, const SharedRow<D>* v, int first_key) {
+  stream_keys<D, kTileRows>(in, shape, own, [&](const SharedRow<D>* k, const SharedRow<D>* v, int first_key) {
     Sums<M, kTileRows> scores = product_with_transposed<kTileRows>(q, k);
     hide_future_keys(scores, own.first, first_key);
 
@@ -54,16 +54,17 @@ __global__ void __launch_bounds__(kFlashThreads)
     }
   }
   result.for_each([&](float& x, int slot, int) { x *= inverse[slot]; });
-  result.write(out + shape.outputs(own.b, own.head), shape.out_width(), own.first, shape.time);
+  result.write(out + shape.outputs(own.b, own.head), shape.out_pitch(), own.first, shape.time);
 }
 
 }  // namespace
 
-void flash_forward(BFloat16* out, float* lse, const BFloat16* qkv, const AttentionShape& shape) {
+void flash_forward(const AttentionArgs& args) {
+  const AttentionShape shape(args);
   dispatch_head_size(shape.head_dim, [&]<int D>() {
     constexpr int kM = D <= 64 ? 2 : 1;  // more rows per warp mean fewer reads of shared memory, while registers last
     launch("flash_forward", flash_forward_kernel<D, kM>, OwnRows<kM>::grid(shape, shape.heads), kFlashThreads,
-           2 * sizeof(KeyStage<D>), out, lse, qkv, shape);
+           2 * sizeof(KeyStage<D>), args.out.data<BFloat16>(), args.lse.data<float>(), Qkv<BFloat16>(args), shape);
   });
 }
 

@@ -56,13 +56,16 @@ Tensors attention(Device& gpu, const Variant& variant) {
   const HeadLayout layout{variant[2], variant[3], variant[4]};
   Noise noise(gpu);
   const Tensor qkv = noise({batch, time, layout.width()});
-  const Tensor out = noise({batch, time, layout.key_offset()});
-  const Tensor lse = Noise(gpu, DType::f32)({batch, layout.heads, time});
-  gpu.attention_forward(out, lse, qkv, layout);
-  if (pass_of(variant) == AttentionPass::forward) return {out.at(batch - 1), lse.at(batch - 1)};
+  AttentionArgs args = packed_attention_args(qkv, layout);
+  args.out = noise(args.out.shape());
+  args.lse = Noise(gpu, DType::f32)(args.lse.shape());
+  gpu.attention_forward(args);
+  Tensors results{args.out.at(batch - 1), args.lse.at(batch - 1)};
+  if (pass_of(variant) == AttentionPass::forward) return results;
   const Tensor dqkv = noise(qkv.shape());
-  gpu.attention_backward(dqkv, noise(out.shape()), out, lse, qkv, layout);
-  return {out.at(batch - 1), lse.at(batch - 1), dqkv.at(batch - 1)};
+  gpu.attention_backward(args, packed_attention_gradients(dqkv, layout, noise(args.out.shape())));
+  results.push_back(dqkv.at(batch - 1));
+  return results;
 }
 
 // {D}. A third tile of keys takes the place of the first. cuDNN would take the sample itself.

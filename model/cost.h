@@ -1,0 +1,33 @@
+// What a model costs to train, from its configuration alone. Each layer has a static cost() beside its forward pass,
+// and these add them up for `lathe plan`, the memory check, MFU and `lathe bench`.
+#pragma once
+
+#include <cstdint>
+
+#include "model/config.h"
+
+namespace lathe {
+
+// Of one layer, for one token, over the forward and the backward pass. A layer counts the inputs that it saves.
+struct Cost {
+  double flops = 0;            // in matmuls with weights: 6 for each weight that the token meets
+  double flops_per_key = 0;    // in attention, for each position of the sequence
+  double saved = 0;            // activations kept for the backward pass
+  double saved_fp32 = 0;       // and those kept in fp32 whatever the model's type
+  double gradients = 0;        // activations' gradients that its backward pass holds at once
+  double idle_parameters = 0;  // those that the token does not meet
+};
+
+Cost operator+(const Cost& a, const Cost& b);
+Cost operator*(int64_t count, const Cost& cost);
+
+// Attention is counted without its mask, as in the PaLM paper's MFU. Recomputation is not counted.
+double training_flops_per_token(const ModelConfig& config, int64_t seq_len);
+
+// The activations that one micro-batch of `tokens` holds at the end of its forward pass, plus one block's gradients.
+int64_t activation_bytes(const ModelConfig& config, int64_t tokens, DType type, bool recompute);
+
+// The parameters of the experts that a token does not go to.
+int64_t inactive_parameters(const ModelConfig& config);
+
+}  // namespace lathe

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runtime/ops/layers.h"
+
+namespace lathe {
+
+struct RouterSummary;
+
+// What a block needs for one forward pass, besides its input. Every member is optional.
+struct ForwardContext {
+  Tensor angles{};                   // the rope_table from the input's first position on
+  Tensor document_starts{};          // as in AttentionMask: tokens then attend only within their own document
+  AttentionCache* cache = nullptr;   // when generating: the input continues the positions in it
+  RouterSummary* routing = nullptr;  // an MoE layer fills it in
+};
+
+}  // namespace lathe
