@@ -39,7 +39,7 @@ int64_t default_dense_hidden(const ModelConfig& config) {
   return config.activation == Activation::gelu ? 4 * config.dim : round_up(ceil_div(8 * config.dim, 3), 64);
 }
 
-// The experts that a token meets share that width, so a mixture costs about what the dense model does.
+// The experts that a token meets share that width, so an MoE model costs about what the dense model does.
 int64_t default_hidden(const ModelConfig& config) {
   const int64_t dense = default_dense_hidden(config);
   return config.moe ? round_up(ceil_div(dense, config.moe->top_k + config.moe->shared_experts), 16) : dense;

@@ -9,7 +9,7 @@
 
 namespace lathe {
 
-// Sixteen classes per doubling, so that nearby sizes share blocks, but never more than 2 MiB apart.
+// Sixteen classes per doubling, so that nearby sizes share allocations, but never more than 2 MiB apart.
 int64_t CachingAllocator::size_class(int64_t bytes) const {
   if (!caching_) return bytes;
   const auto sixteenth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 16);
@@ -19,17 +19,17 @@ int64_t CachingAllocator::size_class(int64_t bytes) const {
 void* CachingAllocator::allocate(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   const int64_t size = size_class(bytes);
-  void* block = nullptr;
-  if (const auto cached = free_blocks_.find(size); cached != free_blocks_.end() && !cached->second.empty()) {
-    block = cached->second.back();  // the most recently freed is the likeliest to be in cache
+  void* memory = nullptr;
+  if (const auto cached = free_lists_.find(size); cached != free_lists_.end() && !cached->second.empty()) {
+    memory = cached->second.back();  // the most recently freed is the likeliest to be in cache
     cached->second.pop_back();
   } else {
-    block = system_.allocate(size);
-    if (block == nullptr) {
+    memory = system_.allocate(size);
+    if (memory == nullptr) {
       release_cached_locked();
-      block = system_.allocate(size);
+      memory = system_.allocate(size);
     }
-    if (block == nullptr) {
+    if (memory == nullptr) {
       throw OutOfMemory(
           fmt::format("out of {} memory: {} more were needed with {} in use; lower train.micro_batch_size, set "
                       "train.recompute: true, or use a smaller model",
@@ -40,17 +40,17 @@ void* CachingAllocator::allocate(int64_t bytes) {
   }
   stats_.bytes_in_use += size;
   stats_.peak_bytes_in_use = std::max(stats_.peak_bytes_in_use, stats_.bytes_in_use);
-  return block;
+  return memory;
 }
 
-void CachingAllocator::free(void* block, int64_t bytes) {
+void CachingAllocator::free(void* memory, int64_t bytes) {
   const std::lock_guard lock(mutex_);
   const int64_t size = size_class(bytes);
   stats_.bytes_in_use -= size;
   if (caching_) {
-    free_blocks_[size].push_back(block);
+    free_lists_[size].push_back(memory);
   } else {
-    system_.free(block, size);
+    system_.free(memory, size);
     stats_.bytes_reserved -= size;
   }
 }
@@ -61,11 +61,11 @@ void CachingAllocator::release_cached() {
 }
 
 void CachingAllocator::release_cached_locked() {
-  for (const auto& [size, blocks] : free_blocks_) {
-    for (void* block : blocks) system_.free(block, size);
-    stats_.bytes_reserved -= size * static_cast<int64_t>(blocks.size());
+  for (const auto& [size, list] : free_lists_) {
+    for (void* memory : list) system_.free(memory, size);
+    stats_.bytes_reserved -= size * static_cast<int64_t>(list.size());
   }
-  free_blocks_.clear();
+  free_lists_.clear();
 }
 
 void CachingAllocator::disable_caching() {

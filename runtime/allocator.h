@@ -16,8 +16,8 @@ struct MemoryStats {
   int64_t system_allocations = 0;
 };
 
-// Keeps freed blocks in lists by size class. Every training step makes the same requests in the same order, so
-// after the first one the lists serve them all. A device runs its work in order, so a block may be handed out
+// Keeps freed memory in lists by size class. Every training step makes the same requests in the same order, so
+// after the first one the lists serve them all. A device runs its work in order, so memory may be handed out
 // again while a kernel that uses it is still queued.
 class CachingAllocator {
  public:
@@ -34,7 +34,7 @@ class CachingAllocator {
 
   // Throws OutOfMemory if the system refuses even after the cache has been returned to it.
   void* allocate(int64_t bytes);
-  void free(void* block, int64_t bytes);
+  void free(void* memory, int64_t bytes);
   void release_cached();
 
   // Sends every request to the system at its exact size, so that memory checkers see each tensor's bounds.
@@ -51,7 +51,7 @@ class CachingAllocator {
   System system_;
   bool caching_ = true;
   mutable std::mutex mutex_;
-  std::unordered_map<int64_t, std::vector<void*>> free_blocks_;
+  std::unordered_map<int64_t, std::vector<void*>> free_lists_;
   MemoryStats stats_;
 };
 

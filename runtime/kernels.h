@@ -25,8 +25,8 @@ struct GradientTarget {
   bool accumulate = false;
 };
 
-// The gradient of an activation [..., C]. A bias's gradient is the sum of its rows, which the kernel that writes them
-// can start on without another pass.
+// The gradient of an activation [..., C]. A bias's gradient is the sum of its rows. The kernel that writes
+// the rows can sum them as it goes, which saves a pass over memory.
 struct SummedGradient {
   Tensor values{};
   Tensor partial_sums{};  // optional: fp32 [n, C], whose rows add up to what the rows of `values` do
@@ -156,7 +156,7 @@ class Kernels {
   // dx may be the same memory as x.
   virtual void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) = 0;
 
-  // A product and the pass that follows it, which a back end may fuse. By default each is the two kernels in turn.
+  // A matmul and the pass that follows it, which a back end may fuse. By default each is the two kernels in turn.
   virtual void activated_linear(const ActivatedLinear& args);
   // The result's values are in h or in scratch.
   virtual SummedGradient activated_linear_backward(const ActivatedLinearBackward& args);
@@ -169,7 +169,7 @@ class Kernels {
   virtual void head_loss(const HeadLoss& args);
   virtual int64_t head_chunk_tokens(int64_t padded_vocab) const = 0;
 
-  // Products over rows that are sorted into E groups: group e has rows offsets[e] to offsets[e + 1], perhaps none.
+  // Matmuls over rows that are sorted into E groups: group e has rows offsets[e] to offsets[e + 1], perhaps none.
   // offsets is int32 [E + 1], on the device, and rises from 0 to R. The operands are laid out as for matmul, except
   // that those with R rows have a unit last stride. By default these wait for the offsets and call matmul per group.
   // out[group e, :] = a[group e, :] b[e], or += with `accumulate`. out [R, n], a [R, k], b [E, k, n].

@@ -41,7 +41,7 @@ class Span {
   int64_t event_ = -1;  // in the Profiler that was recording when it opened
 };
 
-// Adds to the innermost span's work: FLOPs in matrix products, and each present tensor's bytes, moved once.
+// Adds to the innermost span's work: FLOPs in matmuls, and each present tensor's bytes, moved once.
 void count_work(double flops, std::initializer_list<const Tensor*> moved);
 
 struct SpanEvent {

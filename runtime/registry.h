@@ -3,7 +3,8 @@
 //
 // A *parameter* is a logical tensor: what optimizers and checkpoints see. A *buffer* is what a kernel sees: one or
 // more parameters stacked by rows (query, key and value share one), perhaps followed by padding rows that stay
-// zero. A *block* is a set of buffers that are used together, and at ZeRO stage 3 gathered and released together.
+// zero. A *block* is the buffers of one transformer block, or of the model's input or output. ZeRO stage 3 gathers
+// and releases them together.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,8 @@
 
 namespace lathe {
 
-// Optimizers are routed by role, never by name or shape. A tied embedding and head is one `embedding`.
+// A parameter's role decides which rule trains it; its name and shape do not. A tied embedding and head is one
+// `embedding`.
 enum class Role : uint8_t { embedding, head, query, key, value, attn_out, mlp, router, norm, bias };
 
 // In the order of the enum.
@@ -41,8 +43,8 @@ struct ParamInfo {
   int buffer = -1;
   int64_t offset = 0;
 
-  // A *unit* is the parameter with its stacked indices fixed. With two or more dimensions it is a matrix, whose
-  // columns are all dimensions but the first; otherwise it is a vector, with one column.
+  // A *unit* is one matrix or vector of the parameter: all of it, or one expert's in a stack. A matrix's columns are
+  // all its dimensions but the first. A vector has one column.
   int64_t numel() const { return shape.numel(); }
   int64_t units() const { return shape.product(0, batch_dims); }
   int64_t unit_size() const { return shape.product(batch_dims, shape.dims()); }

@@ -50,7 +50,7 @@ Tensor Tensor::empty(Device& device, const Shape& shape, DType type) {
   if (bytes > 0) {
     CachingAllocator* allocator = &device.allocator();
     x.data_ = static_cast<std::byte*>(allocator->allocate(bytes));
-    x.memory_.reset(x.data_, [allocator, bytes](std::byte* block) { allocator->free(block, bytes); });
+    x.memory_.reset(x.data_, [allocator, bytes](std::byte* memory) { allocator->free(memory, bytes); });
   }
   return x;
 }

@@ -56,7 +56,7 @@ class ParamBlock {
   ParamBlock(Weights& weights, int index) : weights_(&weights), index_(index) {}
 
   Param add(ParamInfo param, int64_t row_multiple = 1) const;
-  // Several parameters in one buffer, stacked by rows, so that one product serves them all.
+  // Several parameters in one buffer, stacked by rows, so that one matmul serves them all.
   Param add_fused(std::vector<ParamInfo> parts) const;
 
   Weights& weights() const { return *weights_; }

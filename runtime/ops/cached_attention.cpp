@@ -21,7 +21,7 @@ void append(AttentionCache& cache, const Tensor& keys_and_values) {
   cache.length = length;
 }
 
-// One position, in fp32. The query heads that share a key head are the rows of one product.
+// One position, in fp32. The query heads that share a key head are the rows of one matmul.
 Tensor attend(const Tensor& query, const Tensor& seen, const HeadLayout& layout) {  // seen: [positions, 2 Hkv D]
   const Tensor queries = query.reshaped({layout.kv_heads, layout.group_size(), layout.head_dim});
   const Tensor heads = seen.reshaped({seen.size(0), 2 * layout.kv_heads, layout.head_dim}).transposed(0, 1);

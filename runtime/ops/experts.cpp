@@ -1,4 +1,4 @@
-// Moving tokens to their experts and back, and the experts' products. routing.cpp decides where they go.
+// Moving tokens to their experts and back, and the experts' matmuls. routing.cpp decides where they go.
 #include "runtime/ops/experts.h"
 
 #include <utility>

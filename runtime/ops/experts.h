@@ -1,4 +1,4 @@
-// The ops of a mixture of experts. Each of N tokens goes to K of E experts. Its K copies become rows of one matrix
+// The ops of an MoE layer. Each of N tokens goes to K of E experts. Its K copies become rows of one matrix
 // [R = N K, C], sorted by expert, so that each expert multiplies one run of rows. No token is dropped and no row is
 // padding, and the shapes do not depend on the routing, so neither does the memory.
 #pragma once

@@ -26,7 +26,7 @@ struct LinearParams {
 };
 
 // linear(activate(linear(x, up)), down), plus a residual if one is given. As one op, it lets a back end do the
-// activation and the sum inside the products.
+// activation and the sum inside the matmuls.
 Tensor feed_forward(const Tensor& x, const LinearParams& up, Activation activation, const LinearParams& down,
                     const Tensor& residual = {});
 

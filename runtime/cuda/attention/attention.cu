@@ -208,7 +208,8 @@ bool suits_vectors(const AttentionArgs& args, const AttentionGradients& d = {}) 
 }
 
 bool suits_tensor_cores(const AttentionArgs& args) {
-  return args.q.dtype() == DType::bf16 && args.mask.is_causal_only() && args.q.size(3) == args.v.size(3);
+  return args.q.dtype() == DType::bf16 && args.mask.is_causal_only() && args.k.size(3) == args.v.size(3) &&
+         args.k.stride(1) == args.v.stride(1);
 }
 
 // cuDNN's plans are made and self-tested for a packed projection.

@@ -72,7 +72,8 @@ struct Qkv {
   T* v;
 };
 
-// The tensor-core kernels, for bf16 arrays aligned to 16 bytes. They take only the causal mask, and Dv = D.
+// The tensor-core kernels, for bf16 arrays aligned to 16 bytes. They take only the causal mask, and a v that
+// has the shape and strides of k.
 inline bool has_flash_kernels(int64_t head_dim) { return head_dim % 32 == 0 && head_dim <= 128; }
 void flash_forward(const AttentionArgs& args);
 void flash_backward(const AttentionArgs& args, const AttentionGradients& gradients, const QueryStats* stats);

@@ -94,15 +94,14 @@ struct KeyStage {
 // queries can see.
 template <int D, int Cols, int M, class Use>
 __device__ void stream_keys(Qkv<BFloat16> in, const AttentionShape& shape, const OwnRows<M>& own, Use use) {
-  const BFloat16* k = in.k + shape.keys(own.b, own.head / shape.group_size());
-  const BFloat16* v = in.v + shape.values(own.b, own.head / shape.group_size());
+  const int64_t head = shape.keys(own.b, own.head / shape.group_size());  // in v too
   const int block_end = smaller(own.block_first + OwnRows<M>::kPerBlock, shape.time);
   const int warp_end = own.first < shape.time ? smaller(own.first + OwnRows<M>::kPerWarp, shape.time) : 0;
   stream_tiles<KeyStage<D>>(
       static_cast<int>(ceil_div(block_end, kTileRows)),
       [&](KeyStage<D>& stage, int step) {
-        stage.k.fetch(k, shape.k_pitch, step * kTileRows, shape.time);
-        stage.v.fetch(v, shape.v_pitch, step * kTileRows, shape.time);
+        stage.k.fetch(in.k + head, shape.k_pitch, step * kTileRows, shape.time);
+        stage.v.fetch(in.v + head, shape.k_pitch, step * kTileRows, shape.time);
       },
       [&](const KeyStage<D>& stage, int step) {
         LATHE_NO_UNROLL
