@@ -34,8 +34,11 @@ target_compile_features(lathe_runtime INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 
 list(TRANSFORM code_folders PREPEND lathe_ OUTPUT_VARIABLE libraries)
 install(TARGETS ${libraries} lathe_main EXPORT lathe_targets INCLUDES DESTINATION ${header_dir})
-install(DIRECTORY ${code_folders} DESTINATION ${header_dir}
-        FILES_MATCHING PATTERN *.h PATTERN *.cuh PATTERN assets EXCLUDE)
+include(PublicHeaders)
+foreach(header ${LATHE_INSTALLED_HEADERS})
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${header_dir}/${folder})
+endforeach()
 install(EXPORT lathe_targets NAMESPACE lathe:: FILE latheTargets.cmake DESTINATION ${package_dir})
 
 configure_file(cmake/latheConfig.cmake.in package/latheConfig.cmake @ONLY)

@@ -25,9 +25,10 @@ endfunction()
 lathe_install_test(prefix)
 lathe_install_test(configs_run_from_any_folder)
 lathe_install_test(example_project_builds_and_learns)
+lathe_install_test(public_headers_build_the_other_examples)
 set_tests_properties(install.prefix PROPERTIES FIXTURES_SETUP prefix)
 set_tests_properties(install.configs_run_from_any_folder install.example_project_builds_and_learns
-                     PROPERTIES FIXTURES_REQUIRED prefix)
+                     install.public_headers_build_the_other_examples PROPERTIES FIXTURES_REQUIRED prefix)
 lathe_install_test(debian_package)
 
 set(missing "")

@@ -88,6 +88,28 @@ test_example_project_builds_and_learns() {
   expect_learned runs/quickstart
 }
 
+# Every header that the manual lists is there with all that it includes, and the rest of the source is not.
+test_public_headers_build_the_other_examples() {
+  local project=$here/public examples=$prefix/share/lathe/examples
+  rm -rf "$project"
+  mkdir "$project"
+  grep -oE '`(runtime|model|optim|dist|data|apps)/[a-z_/]+\.h`' "$prefix/share/lathe/docs/library.md" |
+    sed -E 's/`(.*)`/#include "\1"/' >"$project/headers.cpp"
+  cat >"$project/CMakeLists.txt" <<END
+cmake_minimum_required(VERSION 3.22)
+project(public CXX)
+find_package(lathe REQUIRED)
+include_directories("$examples/..")
+add_subdirectory("$examples" examples)
+add_library(headers OBJECT headers.cpp)
+target_link_libraries(headers PRIVATE lathe::apps)
+END
+  "$CMAKE" -S "$project" -B "$project/build" -C "$here/tools.cmake" -Dlathe_ROOT="$prefix"
+  "$CMAKE" --build "$project/build" --parallel 2
+  expect 0 '38 39 40 41 42' "$project/build/examples/minimal_train"
+  [[ ! -e $prefix/include/lathe/runtime/cpu && ! -e $prefix/include/lathe/apps/sweep ]] || fail "private headers are installed"
+}
+
 test_debian_package() {
   if ! command -v dpkg-shlibdeps || ! command -v file; then skip "making a .deb takes dpkg-dev and file"; fi
   if [[ -n ${CONDA_PREFIX:-} ]]; then skip "a .deb cannot depend on a conda environment's libraries"; fi
