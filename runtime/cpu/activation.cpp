@@ -1,4 +1,4 @@
-// GELU and SwiGLU. The maths is that of Gelu and Silu in element_math.h, over vectors.
+// GELU and SwiGLU: the vector forms of Gelu and Silu in element_math.h.
 #include "runtime/cpu/activation.h"
 
 #include "runtime/cpu/cpu_device.h"
@@ -65,14 +65,14 @@ namespace lathe::cpu {
 HWY_EXPORT(activate_row);
 HWY_EXPORT(differentiate_row);
 
-void activate_block(Block y, const ActivationInput& input, int64_t rows, int64_t cols) {
+void activate_tile(MatrixView y, const ActivationInput& input, int64_t rows, int64_t cols) {
   const auto& [x, up_offset, activation] = input;
   for (int64_t r = 0; r < rows; ++r) {
     HWY_DYNAMIC_DISPATCH(activate_row)(y.row(r), x.row(r), up_offset, cols, activation);
   }
 }
 
-void differentiate_block(Block dx, Block dy, const ActivationInput& input, int64_t rows, int64_t cols) {
+void differentiate_tile(MatrixView dx, MatrixView dy, const ActivationInput& input, int64_t rows, int64_t cols) {
   const auto& [x, up_offset, activation] = input;
   for (int64_t r = 0; r < rows; ++r) {
     HWY_DYNAMIC_DISPATCH(differentiate_row)(dx.row(r), dy.row(r), x.row(r), up_offset, cols, activation);
@@ -81,19 +81,19 @@ void differentiate_block(Block dx, Block dy, const ActivationInput& input, int64
 
 void CpuDevice::activation_forward(const Tensor& y, const Tensor& x, Activation activation) {
   const int64_t width = y.size(-1);
-  const Block output{Values(y), width};
-  const Block input{Values(x), x.size(-1)};
+  const MatrixView output{Values(y), width};
+  const MatrixView input{Values(x), x.size(-1)};
   parallel_rows(y.numel() / width, width,
-                [&](int64_t r) { activate_block(output.from(r, 0), {input.from(r, 0), width, activation}, 1, width); });
+                [&](int64_t r) { activate_tile(output.from(r, 0), {input.from(r, 0), width, activation}, 1, width); });
 }
 
 void CpuDevice::activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) {
   const int64_t width = dy.size(-1);
-  const Block dinput{Values(dx), x.size(-1)};
-  const Block doutput{Values(dy), width};
-  const Block input{Values(x), x.size(-1)};
+  const MatrixView dinput{Values(dx), x.size(-1)};
+  const MatrixView doutput{Values(dy), width};
+  const MatrixView input{Values(x), x.size(-1)};
   parallel_rows(dy.numel() / width, width, [&](int64_t r) {
-    differentiate_block(dinput.from(r, 0), doutput.from(r, 0), {input.from(r, 0), width, activation}, 1, width);
+    differentiate_tile(dinput.from(r, 0), doutput.from(r, 0), {input.from(r, 0), width, activation}, 1, width);
   });
 }
 

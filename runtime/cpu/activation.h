@@ -1,4 +1,4 @@
-// The activation of a block of rows, on the calling thread.
+// Applies an activation, or its gradient, to one tile on the calling thread.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +9,13 @@
 namespace lathe::cpu {
 
 struct ActivationInput {
-  Block x;
-  int64_t up_offset;  // swiglu: from a gate to its up, here and in the gradient
+  MatrixView x;
+  int64_t up_offset;  // swiglu: the elements from a gate to its `up` value, in x and in dx
   Activation activation;
 };
 
-// `rows` and `cols` are y's and dy's. dx may be x.
-void activate_block(Block y, const ActivationInput& input, int64_t rows, int64_t cols);
-void differentiate_block(Block dx, Block dy, const ActivationInput& input, int64_t rows, int64_t cols);
+// y and dy are [rows, cols]. dx may be x.
+void activate_tile(MatrixView y, const ActivationInput& input, int64_t rows, int64_t cols);
+void differentiate_tile(MatrixView dx, MatrixView dy, const ActivationInput& input, int64_t rows, int64_t cols);
 
 }  // namespace lathe::cpu

@@ -49,7 +49,7 @@ struct Geometry {
 };
 
 // [T, D]: one head of x [B, T, heads, D].
-Block head_of(const Tensor& x, int64_t sequence, int64_t head) {
+MatrixView head_of(const Tensor& x, int64_t sequence, int64_t head) {
   return {Values(x) + (sequence * x.stride(0) + head * x.size(3)), x.stride(1)};
 }
 
@@ -62,12 +62,12 @@ struct QueryHead {
         lse(args.lse.data<float>() + (b * args.q.size(2) + head) * args.q.size(1)) {}
 
   int64_t sequence;
-  Block q;
-  Block out;
+  MatrixView q;
+  MatrixView out;
   float* lse;
 };
 
-// One thread's working memory, for both passes. Each strip has the rows given.
+// One thread's working memory, for both passes. A "strip of n" is [n, kStrip].
 struct Workspace {
   Workspace(const Geometry& geometry, float* memory)
       : keys(memory),
@@ -84,8 +84,8 @@ struct Workspace {
   void copy_keys_and_values(const Geometry& geometry, const AttentionArgs& args, int64_t sequence, int64_t kv_head,
                             Range rows) const {
     const auto copy = [&](float* to, const Tensor& x) {
-      copy_block(Block{to, geometry.pitch}.from(rows.first, 0), head_of(x, sequence, kv_head).from(rows.first, 0),
-                 rows.size, x.size(3));
+      copy_matrix(MatrixView{to, geometry.pitch}.from(rows.first, 0), head_of(x, sequence, kv_head).from(rows.first, 0),
+                  rows.size, x.size(3));
     };
     copy(keys, args.k);
     copy(values, args.v);
@@ -117,13 +117,13 @@ HWY_NOINLINE void add_weighted_rows(Strip sum, const float* weights, float* rows
 }
 
 // Turns the queries' rows of a head into a strip. Lanes without a query hold 0.
-void gather_strip(float* strip, Block head, Range queries, int64_t dim) {
+void gather_strip(float* strip, MatrixView head, Range queries, int64_t dim) {
   if (queries.size < kStrip) std::fill_n(strip, dim * kStrip, 0.0f);
-  transpose_block({strip, kStrip}, head.from(queries.first, 0), queries.size, dim);
+  transpose_matrix({strip, kStrip}, head.from(queries.first, 0), queries.size, dim);
 }
 
-void scatter_strip(Block head, float* strip, Range queries, int64_t dim) {
-  transpose_block(head.from(queries.first, 0), {strip, kStrip}, dim, queries.size);
+void scatter_strip(MatrixView head, float* strip, Range queries, int64_t dim) {
+  transpose_matrix(head.from(queries.first, 0), {strip, kStrip}, dim, queries.size);
 }
 
 // scores[key, query] = k . q, or -infinity where the query does not see the key. Returns the keys.
@@ -138,7 +138,7 @@ Range score_strip(const Geometry& geometry, const Workspace& work, const QueryHe
       store(row, lane, hn::IfThenElse(masked, splat(-INFINITY), load(row, lane)));
     }
   }
-  for (int64_t lane = queries.size - 1; lane > 0; --lane) {  // keys before its first
+  for (int64_t lane = queries.size - 1; lane > 0; --lane) {  // keys before the first that the query sees
     const int64_t hidden = geometry.first_key(head.sequence, static_cast<int>(queries.first + lane)) - keys.first;
     if (hidden <= 0) break;
     for (int64_t key = 0; key < hidden; ++key) work.scores[key * kStrip + lane] = -INFINITY;
@@ -195,7 +195,7 @@ void attend(const AttentionArgs& args) {
   });
 }
 
-// What the backward pass needs besides.
+// The backward pass's additional working memory.
 struct GradientWorkspace : Workspace {
   GradientWorkspace(const Geometry& geometry, float* memory)
       : Workspace(geometry, memory),
@@ -215,16 +215,17 @@ struct GradientWorkspace : Workspace {
 };
 
 // sum[key, :] += the sum over the strip's queries of weights[key, query] head[query, :dim].
-void add_to_keys(Strip sum, const float* weights, Block head, int64_t dim, Range keys, Range queries, float* rows) {
+void add_to_keys(Strip sum, const float* weights, MatrixView head, int64_t dim, Range keys, Range queries,
+                 float* rows) {
   for (int64_t column = 0; column < dim; column += kStrip) {
-    copy_block({rows, kStrip}, head.from(queries.first, column), queries.size, std::min(kStrip, dim - column));
+    copy_matrix({rows, kStrip}, head.from(queries.first, column), queries.size, std::min(kStrip, dim - column));
     add_weighted_rows({sum.data + keys.first * sum.pitch + column, sum.pitch}, weights, rows, keys.size, queries.size);
   }
 }
 
 // With p the probabilities: dv += p dout; ds = scale p (v . dout - out . dout); dk += ds q; dq = ds k.
-void differentiate_strip(const Geometry& geometry, const GradientWorkspace& work, const QueryHead& head, Block dq,
-                         Block dout, Range queries) {
+void differentiate_strip(const Geometry& geometry, const GradientWorkspace& work, const QueryHead& head, MatrixView dq,
+                         MatrixView dout, Range queries) {
   float* const scores = work.scores;
   float* const dscores = work.dscores;
   const Range keys = score_strip(geometry, work, head, queries);
@@ -273,8 +274,8 @@ void differentiate_attention(const AttentionArgs& args, const AttentionGradients
                             strips[strip]);
       }
     }
-    copy_block(head_of(d.dk, sequence, kv_head), {work.dkeys, geometry.pitch}, geometry.time, geometry.dim);
-    copy_block(head_of(d.dv, sequence, kv_head), {work.dvalues, geometry.pitch}, geometry.time, geometry.value_dim);
+    copy_matrix(head_of(d.dk, sequence, kv_head), {work.dkeys, geometry.pitch}, geometry.time, geometry.dim);
+    copy_matrix(head_of(d.dv, sequence, kv_head), {work.dvalues, geometry.pitch}, geometry.time, geometry.value_dim);
   });
 }
 

@@ -26,11 +26,11 @@ std::vector<Library> CpuDevice::libraries() const {
 GemmLibrary CpuDevice::library_for(DType factors) const {
   if (gemm_library_ == GemmLibrary::cblas) reserve_blas_memory(thread_count());
   if (gemm_library_ == GemmLibrary::onednn) require_room_for_onednn(thread_count());
-  const bool is_native = factors == DType::bf16 && gemm_library_ == GemmLibrary::onednn && has_bf16_products();
+  const bool is_native = factors == DType::bf16 && gemm_library_ == GemmLibrary::onednn && has_bf16_matmul();
   return is_native ? GemmLibrary::onednn_primitive : gemm_library_;
 }
 
-// bf16 that is widened before it is multiplied has fp32's peak. That of bf16 instructions is not known.
+// bf16 that is converted to fp32 for the matmul has fp32's peak. We do not know the peak of bf16 instructions.
 std::optional<double> CpuDevice::peak_flops(DType type) const {
   if (type == DType::bf16 && library_for(type) == GemmLibrary::onednn_primitive) return std::nullopt;
   static const double per_thread = measure_peak_flops() / thread_count();

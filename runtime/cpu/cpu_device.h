@@ -5,7 +5,7 @@
 
 namespace lathe::cpu {
 
-// The tuned back end. Each family of kernels is in the file named after it.
+// The fast CPU back end. Each family of kernels is in the file named after it.
 class CpuDevice final : public HostDevice {
  public:
   explicit CpuDevice(GemmLibrary gemm_library) : HostDevice(DeviceKind::cpu), gemm_library_(gemm_library) {}

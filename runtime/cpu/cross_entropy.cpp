@@ -47,15 +47,15 @@ HWY_EXPORT(row_cross_entropy);
 
 void CpuDevice::cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
                               float grad_scale) {
-  const Block rows{Values(logits), logits.size(-1)};
+  const MatrixView rows{Values(logits), logits.size(-1)};
   parallel_rows(targets.numel(), vocab, [&](int64_t i) {
     losses.data<float>()[i] =
         HWY_DYNAMIC_DISPATCH(row_cross_entropy)(rows.row(i), vocab, rows.pitch, targets.data<int32_t>()[i], grad_scale);
   });
 }
 
-// About 16 MB of logits, which a last-level cache holds. But every chunk reads the weights twice and updates their
-// gradient, and fewer than 256 tokens would not pay for that.
+// A chunk has about 16 MB of logits, which fit the last-level cache. It has at least 256 tokens, because every chunk
+// reads the weights twice and updates their gradient.
 int64_t CpuDevice::head_chunk_tokens(int64_t padded_vocab) const {
   constexpr int64_t kChunkLogits = int64_t{4} << 20;
   constexpr int64_t kLeastTokens = 256;

@@ -7,25 +7,25 @@ namespace lathe::cpu {
 
 void CpuDevice::embedding_forward(const Tensor& out, const Tensor& table, const Tensor& ids) {
   const int64_t width = table.size(-1);
-  const Block rows{Values(out), width};
-  const Block entries{Values(table), width};
+  const MatrixView rows{Values(out), width};
+  const MatrixView entries{Values(table), width};
   parallel_rows(ids.numel(), width,
-                [&](int64_t i) { copy_block(rows.from(i, 0), entries.from(ids.data<int32_t>()[i], 0), 1, width); });
+                [&](int64_t i) { copy_matrix(rows.from(i, 0), entries.from(ids.data<int32_t>()[i], 0), 1, width); });
 }
 
-// Each table row belongs to one task, which adds to it in token order: no atomics, and the same bits however the
-// rows are dealt out.
+// Each table row belongs to one task, which adds to it in token order. So no atomics are needed, and the bits do not
+// depend on the thread count.
 void CpuDevice::embedding_backward(const Tensor& dtable, const Tensor& dy, const Tensor& ids) {
   const int64_t width = dtable.size(-1);
   const int64_t tokens = ids.numel();
-  const Block entries{Values(dtable), width};
+  const MatrixView entries{Values(dtable), width};
   const int owners = thread_count();
   parallel_for(owners, [&](int64_t owner, int /*thread*/) {
     for (int64_t i = 0; i < tokens; ++i) {
       const int32_t id = ids.data<int32_t>()[i];
       if (id % owners != owner) continue;
-      const Block entry = entries.from(id, 0);
-      sum_blocks(entry, {.parts = entry, .addend = {Values(dy) + i * width, width}}, 1, width);
+      const MatrixView entry = entries.from(id, 0);
+      sum_matrices(entry, {.parts = entry, .addend = {Values(dy) + i * width, width}}, 1, width);
     }
   });
 }

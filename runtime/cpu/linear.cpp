@@ -1,4 +1,4 @@
-// Products that apply the activation, or its gradient, to each tile while that is still in cache.
+// Matmuls that apply the activation, or its gradient, to each tile while the tile is still in cache.
 #include <vector>
 
 #include "runtime/cpu/activation.h"
@@ -8,13 +8,13 @@
 namespace lathe::cpu {
 namespace {
 
-Block tile_of(const Tensor& x, const Tile& tile) {
-  return Block{Values(x), x.size(1)}.from(tile.rows.first, tile.cols.first);
+MatrixView tile_of(const Tensor& x, const Tile& tile) {
+  return MatrixView{Values(x), x.size(1)}.from(tile.rows.first, tile.cols.first);
 }
 
 }  // namespace
 
-// SwiGLU's gate and up are two products of one shape, and a task takes the same tile of both.
+// SwiGLU's gate and up are two matmuls of one shape, and a task takes the same tile of both.
 void CpuDevice::activated_linear(const ActivatedLinear& args) {
   const GemmLibrary library = library_for(args.x.dtype());
   const int64_t width = args.y.size(1);
@@ -22,19 +22,18 @@ void CpuDevice::activated_linear(const ActivatedLinear& args) {
   const Tiling tiling = tiling_for(library, args.x, weight.sliced(1, 0, width), false);
   if (tiling.depth.count() > 1 || width == 1) return Kernels::activated_linear(args);
 
-  ProductWorkspace workspace(library, args.h, tiling.rows.step, tiling.cols.step);
-  std::vector<TiledProduct> halves;
+  const MatmulWorkspace workspace(library, args.h, tiling.rows.step, tiling.cols.step);
+  std::vector<TiledMatmul> halves;
   for (int64_t first = 0; first < args.h.size(1); first += width) {
     const auto half = [&](const Tensor& x) { return x ? x.sliced(x.dims() - 1, first, first + width) : x; };
     halves.emplace_back(workspace, tiling, half(args.h), args.x, half(weight), MatmulOptions{.bias = half(args.bias)});
   }
   parallel_for(tiling.tile_count(), [&](int64_t index, int thread) {
-    for (const TiledProduct& half : halves) half.run_tile(index, thread);
+    for (const TiledMatmul& half : halves) half.run_tile(index, thread);
     const Tile tile = tiling.tile(index);
-    activate_block(tile_of(args.y, tile), {tile_of(args.h, tile), width, args.activation}, tile.rows.size,
-                   tile.cols.size);
+    activate_tile(tile_of(args.y, tile), {tile_of(args.h, tile), width, args.activation}, tile.rows.size,
+                  tile.cols.size);
   });
-  workspace.report();
 }
 
 SummedGradient CpuDevice::activated_linear_backward(const ActivatedLinearBackward& args) {
@@ -44,15 +43,14 @@ SummedGradient CpuDevice::activated_linear_backward(const ActivatedLinearBackwar
   const Tiling tiling = tiling_for(library, args.dy, args.next_weight, false);
   if (tiling.depth.count() > 1) return Kernels::activated_linear_backward(args);
 
-  ProductWorkspace workspace(library, scratch, tiling.rows.step, tiling.cols.step);
-  const TiledProduct product(workspace, tiling, scratch, args.dy, args.next_weight, {});
+  const MatmulWorkspace workspace(library, scratch, tiling.rows.step, tiling.cols.step);
+  const TiledMatmul tiled(workspace, tiling, scratch, args.dy, args.next_weight, {});
   parallel_for(tiling.tile_count(), [&](int64_t index, int thread) {
-    product.run_tile(index, thread);
+    tiled.run_tile(index, thread);
     const Tile tile = tiling.tile(index);
-    differentiate_block(tile_of(h, tile), tile_of(scratch, tile), {tile_of(h, tile), scratch.size(1), args.activation},
-                        tile.rows.size, tile.cols.size);
+    differentiate_tile(tile_of(h, tile), tile_of(scratch, tile), {tile_of(h, tile), scratch.size(1), args.activation},
+                       tile.rows.size, tile.cols.size);
   });
-  workspace.report();
   return {h};
 }
 

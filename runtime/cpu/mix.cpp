@@ -1,4 +1,4 @@
-// A token's weighted sum of its experts' rows, and the gradient.
+// Sums each token's expert outputs by the router's weights, and computes the gradient of that sum.
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/tasks.h"
 
@@ -8,7 +8,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-void mix_token(Values y, Block rows, const int32_t* places, const float* weights, int64_t top_k) {
+void mix_token(Values y, MatrixView rows, const int32_t* places, const float* weights, int64_t top_k) {
   for_lanes(rows.pitch, [&](Lanes at) LATHE_LANES {
     Floats sum = splat(0);
     for (int64_t j = 0; j < top_k; ++j) {
@@ -41,8 +41,8 @@ HWY_EXPORT(unmix_row);
 void CpuDevice::mix_forward(const Tensor& y, const RowMix& mix) {
   const int64_t width = y.size(1);
   const int64_t top_k = mix.places.size(1);
-  const Block tokens{Values(y), width};
-  const Block rows{Values(mix.rows), width};
+  const MatrixView tokens{Values(y), width};
+  const MatrixView rows{Values(mix.rows), width};
   parallel_rows(y.size(0), top_k * width, [&](int64_t i) {
     const float* weights = mix.weights ? mix.weights.data<float>() + i * top_k : nullptr;
     HWY_DYNAMIC_DISPATCH(mix_token)(tokens.row(i), rows, mix.places.data<int32_t>() + i * top_k, weights, top_k);
@@ -52,9 +52,9 @@ void CpuDevice::mix_forward(const Tensor& y, const RowMix& mix) {
 void CpuDevice::mix_backward(const Tensor& drows, const Tensor& dweights, const Tensor& dy, const RowMix& mix) {
   const int64_t width = dy.size(1);
   const int64_t top_k = mix.places.size(1);
-  const Block row_gradients{Values(drows), width};
-  const Block token_gradients{Values(dy), width};
-  const Block rows{Values(mix.rows), width};
+  const MatrixView row_gradients{Values(drows), width};
+  const MatrixView token_gradients{Values(dy), width};
+  const MatrixView rows{Values(mix.rows), width};
   parallel_rows(mix.places.numel(), width, [&](int64_t choice) {
     const int64_t place = mix.places.data<int32_t>()[choice];
     dweights.data<float>()[choice] =

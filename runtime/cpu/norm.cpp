@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-// The row that starts `offset` elements into each row tensor.
+// Normalizes the row that starts `offset` elements into each of the row tensors.
 void normalize_row(const NormForward& args, int64_t offset, int64_t width, float* stats) {
   Values s = Values(args.x) + offset;
   if (args.residual) {

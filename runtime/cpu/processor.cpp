@@ -66,22 +66,22 @@ std::string instruction_set() {
 
 std::string highway_version() { return fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH); }
 
-// Each thread times its own bursts, which are too short for many to be interrupted. So the median counts neither the
-// wait for a core on a busy machine, nor the rare burst that had a shared core to itself.
+// Each thread times short bursts of its own, and we take the median. That ignores both the waits for a core on a busy
+// machine, and the rare burst that had a shared core to itself.
 double measure_peak_flops() {
   constexpr int kBursts = 20;
-  std::vector<double> rates;
+  std::vector<double> speeds;
   for (int burst = 0; burst < kBursts; ++burst) {
-    const size_t first = rates.size();
-    rates.resize(first + thread_count());
+    const size_t first = speeds.size();
+    speeds.resize(first + thread_count());
     parallel_for(thread_count(), [&](int64_t task, int /*thread*/) {
       const auto start = std::chrono::steady_clock::now();
       const auto flops = static_cast<double>(HWY_DYNAMIC_DISPATCH(multiply_add_burst)());
-      rates[first + task] = flops / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      speeds[first + task] = flops / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     });
   }
-  std::ranges::sort(rates);
-  return rates[rates.size() / 2] * std::min(thread_count(), omp_get_num_procs());
+  std::ranges::sort(speeds);
+  return speeds[speeds.size() / 2] * std::min(thread_count(), omp_get_num_procs());
 }
 
 }  // namespace lathe::cpu

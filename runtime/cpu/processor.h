@@ -7,10 +7,10 @@
 
 namespace lathe::cpu {
 
-// As the operating system gives it, or "CPU".
+// The name that the operating system reports, or "CPU".
 std::string processor_name();
 
-// The one that the kernels run on: "AVX-512", "AVX2", "NEON" or "portable".
+// The instruction set that the kernels use: "AVX-512", "AVX2", "NEON" or "portable".
 std::string instruction_set();
 // The Highway targets that are compiled in and that this processor can run, best first.
 std::vector<int64_t> simd_targets();

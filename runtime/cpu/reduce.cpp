@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-// Reducer's combine(total, term(x)), over vectors.
+// The vector form of Reducer's combine(total, term(x)).
 HWY_INLINE Floats fold(Reduction kind, Floats total, Floats x) {
   if (kind == Reduction::sum_squares) return hn::MulAdd(x, x, total);
   if (kind == Reduction::sum_abs || kind == Reduction::max_abs) x = hn::Abs(x);
@@ -20,7 +20,7 @@ HWY_INLINE Floats fold(Reduction kind, Floats total, Floats x) {
   return hn::IfThenElse(hn::Or(total > x, hn::IsNaN(total)), total, x);
 }
 
-float reduce_run(Values x, int64_t length, Reduction kind) {
+float reduce_row(Values x, int64_t length, Reduction kind) {
   constexpr int64_t kChains = 4;  // independent totals hide the latency of an addition
   constexpr int64_t kStride = kChains * kLanes;
   const Reducer reducer{kind};
@@ -45,7 +45,7 @@ float reduce_run(Values x, int64_t length, Reduction kind) {
 }
 
 // out[c] = the reduction of x[:, c].
-void reduce_columns(float* out, Block x, int64_t rows, int64_t cols, Reduction kind) {
+void reduce_columns(float* out, MatrixView x, int64_t rows, int64_t cols, Reduction kind) {
   std::fill_n(out, cols, Reducer{kind}.identity());
   for (int64_t r = 0; r < rows; ++r) {
     const Values row = x.row(r);
@@ -59,7 +59,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lathe::cpu {
 
-HWY_EXPORT(reduce_run);
+HWY_EXPORT(reduce_row);
 HWY_EXPORT(reduce_columns);
 
 namespace {
@@ -71,17 +71,17 @@ constexpr int64_t kChunkCols = 512;
 void reduce_chunks(float* out, const Tensor& x, Cut chunks, Reduction kind, bool accumulate) {
   const int64_t inner = x.size(2);
   const Cut columns{inner, kChunkCols};
-  const int64_t pieces = x.size(0) * chunks.count() * columns.count();
-  const int64_t piece_elements = chunks[0].size * columns[0].size;
-  parallel_rows(pieces, piece_elements, [&](int64_t piece) {
-    const int64_t out_row = piece / columns.count();
+  const int64_t tiles = x.size(0) * chunks.count() * columns.count();
+  const int64_t tile_elements = chunks[0].size * columns[0].size;
+  parallel_rows(tiles, tile_elements, [&](int64_t tile) {
+    const int64_t out_row = tile / columns.count();
     const Range rows = chunks[out_row % chunks.count()];
-    const Range cols = columns[piece % columns.count()];
-    const Block source =
-        Block{Values(x), inner}.from(out_row / chunks.count() * chunks.length + rows.first, cols.first);
+    const Range cols = columns[tile % columns.count()];
+    const MatrixView source =
+        MatrixView{Values(x), inner}.from(out_row / chunks.count() * chunks.length + rows.first, cols.first);
     float results[kChunkCols];
     if (inner == 1) {
-      results[0] = HWY_DYNAMIC_DISPATCH(reduce_run)(source.first, rows.size, kind);
+      results[0] = HWY_DYNAMIC_DISPATCH(reduce_row)(source.first, rows.size, kind);
     } else {
       HWY_DYNAMIC_DISPATCH(reduce_columns)(results, source, rows.size, cols.size, kind);
     }

@@ -35,7 +35,7 @@ HWY_EXPORT(rotate_heads);
 void CpuDevice::rope(const Tensor& qkv, const Tensor& table, const HeadLayout& layout, bool inverse) {
   const int64_t time = qkv.size(1);
   const int64_t heads = layout.heads + layout.kv_heads;
-  const Block tokens{Values(qkv), layout.width()};
+  const MatrixView tokens{Values(qkv), layout.width()};
   parallel_rows(qkv.size(0) * time, layout.value_offset(), [&](int64_t token) {
     float* const angles = table.data<float>() + token % time * layout.head_dim;
     HWY_DYNAMIC_DISPATCH(rotate_heads)(tokens.row(token), heads, layout.head_dim / 2, angles, inverse ? -1 : 1);

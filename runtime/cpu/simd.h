@@ -15,7 +15,7 @@
 // Must follow foreach_target.h.
 #include <hwy/highway.h>
 
-// Follows the parameters of a lambda that is the body of a vector loop.
+// Put this after the parameters of a lambda that is the body of a vector loop.
 #define LATHE_LANES HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
@@ -62,7 +62,7 @@ static HWY_MAYBE_UNUSED HWY_NOINLINE void store_some(Values to, int64_t count, F
   for (int64_t i = 0; i < count; ++i) to.set(i, lanes[i]);
 }
 
-// One vector's place in a row. At the row's end it may be cut short: the missing lanes read as 0 and are not written.
+// The position of one vector in a row. The last vector may be partial: its missing lanes read as 0 and are not written.
 struct Lanes {
   int64_t first;
   int64_t count;
@@ -88,7 +88,7 @@ HWY_INLINE void for_lanes(int64_t width, const Body& body) {
 }
 
 // 2^x for x <= 128, to 2 ulp. Unlike Highway's Exp it keeps a NaN. Results below 2^-100 become 0, so that no
-// subnormal number reaches a matrix product, where it would be slow.
+// subnormal number reaches a matmul, where it would be slow.
 HWY_INLINE Floats power_of_two(Floats x) {
   // Adding 1.5 * 2^23 rounds x to an integer n, and leaves n + 127, the exponent field of 2^n, in the low bits.
   const Floats shifter = splat(0x1.8p23f + 127);

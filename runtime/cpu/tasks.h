@@ -8,7 +8,7 @@
 
 namespace lathe::cpu {
 
-// Enough to hide the cost of handing out a task, in a kernel that is bound by memory.
+// A task of this size hides the cost of scheduling it, in a memory-bound kernel.
 inline constexpr int64_t kTaskElements = 16384;
 
 // Calls body(row) for each of `rows` independent rows of about `width` elements, on all threads.

@@ -8,8 +8,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-void copy_block(Block to, Block from, int64_t rows, int64_t cols) {
-  if (to.first.is_fp32() && from.first.is_fp32() && cols % kLanes == 0) {  // short rows cannot afford to test the types
+void copy_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols) {
+  if (to.first.is_fp32() && from.first.is_fp32() && cols % kLanes == 0) {  // short rows are faster without type tests
     for (int64_t r = 0; r < rows; ++r) {
       for (int64_t c = 0; c < cols; c += kLanes)
         store(to.first.fp32(), r * to.pitch + c, load(from.first.fp32(), r * from.pitch + c));
@@ -43,7 +43,7 @@ HWY_INLINE void transpose_4x4(float* to, int64_t to_pitch, const float* from, in
 #endif
 }
 
-void transpose_block(Block to, Block from, int64_t rows, int64_t cols) {
+void transpose_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols) {
   // Bands of 16 source rows fill whole cache lines of the target.
   constexpr int64_t kBand = 16;
   const bool fp32 = to.first.is_fp32() && from.first.is_fp32();
@@ -61,7 +61,7 @@ void transpose_block(Block to, Block from, int64_t rows, int64_t cols) {
   }
 }
 
-void sum_blocks(Block to, BlockSum terms, int64_t rows, int64_t cols) {
+void sum_matrices(MatrixView to, MatrixSum terms, int64_t rows, int64_t cols) {
   const Floats beta = splat(terms.beta);
   for (int64_t r = 0; r < rows; ++r) {
     float* const parts = terms.parts.row(r).fp32();
@@ -84,20 +84,20 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lathe::cpu {
 
-HWY_EXPORT(copy_block);
-HWY_EXPORT(transpose_block);
-HWY_EXPORT(sum_blocks);
+HWY_EXPORT(copy_matrix);
+HWY_EXPORT(transpose_matrix);
+HWY_EXPORT(sum_matrices);
 
-void copy_block(Block to, Block from, int64_t rows, int64_t cols) {
-  HWY_DYNAMIC_DISPATCH(copy_block)(to, from, rows, cols);
+void copy_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols) {
+  HWY_DYNAMIC_DISPATCH(copy_matrix)(to, from, rows, cols);
 }
 
-void transpose_block(Block to, Block from, int64_t rows, int64_t cols) {
-  HWY_DYNAMIC_DISPATCH(transpose_block)(to, from, rows, cols);
+void transpose_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols) {
+  HWY_DYNAMIC_DISPATCH(transpose_matrix)(to, from, rows, cols);
 }
 
-void sum_blocks(Block to, const BlockSum& terms, int64_t rows, int64_t cols) {
-  HWY_DYNAMIC_DISPATCH(sum_blocks)(to, terms, rows, cols);
+void sum_matrices(MatrixView to, const MatrixSum& terms, int64_t rows, int64_t cols) {
+  HWY_DYNAMIC_DISPATCH(sum_matrices)(to, terms, rows, cols);
 }
 
 }  // namespace lathe::cpu

@@ -1,4 +1,4 @@
-// Moves between small matrices, on the calling thread. They convert between fp32 and bf16 as needed.
+// Copies and sums of small matrices, on the calling thread. They convert between fp32 and bf16 as needed.
 #pragma once
 
 #include <cstdint>
@@ -7,22 +7,22 @@
 
 namespace lathe::cpu {
 
-// `rows` and `cols` are the source's.
-void copy_block(Block to, Block from, int64_t rows, int64_t cols);
-void transpose_block(Block to, Block from, int64_t rows, int64_t cols);
+// The source is [rows, cols].
+void copy_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols);
+void transpose_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols);
 
 // alpha parts + beta addend + bias
-struct BlockSum {
-  Block parts{};  // fp32: the first of `part_count` blocks, which are added in order
+struct MatrixSum {
+  MatrixView parts{};  // fp32: the first of `part_count` matrices, which are added in order
   int64_t part_count = 1;
   int64_t part_stride = 0;  // elements from one to the next
   float beta = 1;
-  Block addend{};  // optional
-  Values bias{};   // one row, optional
+  MatrixView addend{};  // optional
+  Values bias{};        // one row, optional
   float alpha = 1;
 };
 
 // `to` may be the addend, or the only part.
-void sum_blocks(Block to, const BlockSum& terms, int64_t rows, int64_t cols);
+void sum_matrices(MatrixView to, const MatrixSum& terms, int64_t rows, int64_t cols);
 
 }  // namespace lathe::cpu

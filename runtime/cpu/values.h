@@ -1,5 +1,5 @@
-// Pointers to fp32 or bf16 elements. The type is tested at each access, which always goes the same way and costs
-// nothing next to the memory traffic, so one kernel serves both types.
+// Pointers to fp32 or bf16 elements, so that one kernel serves both types. Each access tests the type. That branch is
+// always predicted, and costs nothing next to the memory traffic.
 #pragma once
 
 #include <cstddef>
@@ -39,12 +39,12 @@ class Values {
 };
 
 // A row-major matrix whose rows start `pitch` elements apart.
-struct Block {
+struct MatrixView {
   Values first{};
   int64_t pitch = 0;
 
   Values row(int64_t r) const { return first + r * pitch; }
-  Block from(int64_t r, int64_t c) const { return {row(r) + c, pitch}; }
+  MatrixView from(int64_t r, int64_t c) const { return {row(r) + c, pitch}; }
 };
 
 }  // namespace lathe::cpu

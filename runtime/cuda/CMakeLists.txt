@@ -10,7 +10,7 @@ target_sources(lathe_runtime PRIVATE ${sources})
 # The tests compile these once more, for the emulator.
 set_property(GLOBAL PROPERTY LATHE_CUDA_SOURCES ${sources})
 
-# Only the runtime is linked, and statically: the other libraries are loaded on first use (libraries.h).
+# Only the CUDA runtime is linked, statically. The other libraries are loaded on first use (driver/libraries.h).
 target_link_libraries(lathe_runtime PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 set_source_files_properties(driver/shared_library.cpp TARGET_DIRECTORY lathe_runtime
                             PROPERTIES COMPILE_DEFINITIONS LATHE_CUDA_LIBRARY_FOLDERS="${LATHE_CUDA_LIBRARY_FOLDERS}")

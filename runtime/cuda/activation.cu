@@ -60,7 +60,7 @@ struct Backward {
   }
 };
 
-// sums is [chunks, F].
+// dy *= gelu'(x). sums [chunks, F] gets the result's column sums for each chunk of rows.
 template <class T, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     gelu_gradient_kernel(float* sums, T* dy, const T* x, int64_t rows, int64_t width) {

@@ -1,5 +1,5 @@
-// Reductions down the columns of a tall matrix. A block takes a chunk of rows and a strip of columns: each thread
-// folds every eighth row of N columns, then the eight results are combined in order.
+// Reductions down the columns of a tall matrix. A thread block takes a chunk of rows and a strip of columns. Each
+// thread reduces every eighth row of N columns, and then the eight results are combined in order.
 #pragma once
 
 #include <cstdint>
@@ -42,7 +42,7 @@ struct ColumnShare {
   }
 };
 
-// The whole block calls this. The result is valid where has_result is set.
+// The whole thread block calls this. The result is valid where has_result is set.
 template <int N, class Combine>
 __device__ Floats<N> combine_down(Floats<N> value, Combine combine) {
   __shared__ float of_thread[kBlockWarps][N][kWarpSize];

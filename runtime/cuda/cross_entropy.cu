@@ -1,5 +1,5 @@
-// One block per token. A first pass finds the row's maximum and its sum of exponentials together; a second one,
-// served by the cache, overwrites the logits with their gradient. Probabilities are never stored.
+// One thread block handles each token. A first pass finds the row's maximum and its sum of exponentials. A second pass
+// reads the logits from the cache and overwrites them with their gradient. Probabilities are never stored.
 #include <algorithm>
 #include <bit>
 #include <cfloat>
@@ -11,7 +11,7 @@
 namespace lathe::cuda {
 namespace {
 
-// Large blocks keep few rows in flight, so that those still fit the L2 cache at the second pass.
+// With large thread blocks few rows are in flight, so they are still in the L2 cache for the second pass.
 constexpr int kMaxThreads = 1024;
 
 __device__ float fast_exp(float x) { return fast_exp2(x * kLog2E); }
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int first = block_thread() * N;
   const int step = block_threads() * N;
 
-  // sum is that of exp(logit - largest). A NaN slips past fmaxf, but reaches the sum.
+  // sum adds up exp(logit - largest). fmaxf drops a NaN, but the sum keeps it.
   float largest = -FLT_MAX;
   float sum = 0;
   for (int col = first; col < vocab; col += step) {

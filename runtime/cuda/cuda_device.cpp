@@ -12,20 +12,20 @@ namespace lathe::cuda {
 namespace {
 
 void* allocate_on_gpu(int64_t bytes) {
-  void* block = nullptr;
-  const cudaError_t status = cudaMalloc(&block, bytes);
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();  // clears it, or a library would later take it for its own
+    cudaGetLastError();  // clears the error, or a library would later report it as its own
     return nullptr;
   }
   check(status, "allocating memory");
-  return block;
+  return memory;
 }
 
 // Destructors call this, so it cannot throw. An error from queued work stays set, and the next checked call reports it.
-void free_on_gpu(void* block, int64_t /*bytes*/) {
+void free_on_gpu(void* memory, int64_t /*bytes*/) {
   cudaDeviceSynchronize();
-  cudaFree(block);
+  cudaFree(memory);
 }
 
 }  // namespace

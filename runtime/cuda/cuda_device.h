@@ -23,7 +23,7 @@ class CudaDevice final : public Device {
   void synchronize() override;
   void mark_time() noexcept override { time_marks_.mark(); }
   std::vector<double> take_time_marks() override { return time_marks_.take(); }
-  // Matters to products and triangular solves (see realign.h), and keeps to the fast paths whose bits we control.
+  // Affects matmuls and triangular solves (matmul/realign.h), and turns off fast paths whose bits we do not control.
   void set_batch_invariant(bool invariant) override { batch_invariant_ = invariant; }
   void set_deterministic_attention(bool deterministic) override {
     attention_backward_ = deterministic ? AttentionPass::backward : AttentionPass::unordered_backward;

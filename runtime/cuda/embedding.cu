@@ -1,10 +1,10 @@
-// The backward pass adds many rows into few, in a fixed order and without atomics. Tokens are sorted by id, so equal
-// ids form runs, and the sorted list is cut into pieces of equal length, so a frequent token is shared by many threads:
+// The backward pass adds many rows into few, in a fixed order and without atomics. It sorts the tokens by id, and cuts
+// the sorted list into chunks of equal length, so that many threads share the work of a frequent id:
 //
 //   sorted ids   3 3 5 7 | 7 7 7 7 | 7 7 8 9
 //
-// The piece in which a run begins adds its part of the run to the table. Later pieces leave theirs in `carries`, and
-// a second kernel adds those.
+// The chunk in which an id first appears adds its sum for that id to the table. Later chunks write their sums for it to
+// `carries`, and a second kernel adds those.
 #include <algorithm>
 
 #include "runtime/cuda/cuda_device.h"
@@ -14,7 +14,7 @@ namespace lathe::cuda {
 namespace {
 
 constexpr int kSliceTokens = 8192;  // sorted together; slices are added one after another
-constexpr int kPieceTokens = 16;
+constexpr int kChunkTokens = 16;
 
 template <class T, int N>
 struct Gather {
@@ -49,18 +49,18 @@ __global__ void __launch_bounds__(kBlockThreads) sort_kernel(SortedToken* sorted
   sorted[first + rank] = {id, position};
 }
 
-// One sorted slice. The functors below run once per piece and vector of N columns.
+// One sorted slice. The functors below run once per chunk and vector of N columns.
 struct Slice {
   float* dtable;
-  float* carries;  // [pieces, width]
+  float* carries;  // [chunks, width]
   const SortedToken* sorted;
   int64_t count;
   int64_t width;
 
-  __device__ int32_t first_id(int64_t piece) const { return sorted[piece * kPieceTokens].id; }
-  // Whether the piece starts in the middle of a run.
-  __device__ bool has_carry(int64_t piece) const {
-    return piece > 0 && sorted[piece * kPieceTokens - 1].id == first_id(piece);
+  __device__ int32_t first_id(int64_t chunk) const { return sorted[chunk * kChunkTokens].id; }
+  // Whether the chunk's first id also ends the previous chunk.
+  __device__ bool has_carry(int64_t chunk) const {
+    return chunk > 0 && sorted[chunk * kChunkTokens - 1].id == first_id(chunk);
   }
 
   template <int N>
@@ -71,19 +71,19 @@ struct Slice {
 };
 
 template <class T, int N>
-struct AddPieces : Slice {
+struct AddChunks : Slice {
   const T* dy;
 
-  __device__ void operator()(int64_t piece, int64_t vector) const {
+  __device__ void operator()(int64_t chunk, int64_t vector) const {
     const int64_t col = vector * N;
-    const int64_t end = smaller((piece + 1) * kPieceTokens, count);
-    bool is_carry = has_carry(piece);
-    for (int64_t i = piece * kPieceTokens; i < end; is_carry = false) {
+    const int64_t end = smaller((chunk + 1) * kChunkTokens, count);
+    bool is_carry = has_carry(chunk);
+    for (int64_t i = chunk * kChunkTokens; i < end; is_carry = false) {
       const int32_t id = sorted[i].id;
       Floats<N> sum{};
       for (; i < end && sorted[i].id == id; ++i) add_to(sum, load_vector<N>(dy + sorted[i].position * width + col));
       if (is_carry) {
-        store_vector(carries + piece * width + col, sum);
+        store_vector(carries + chunk * width + col, sum);
       } else {
         add_to_table(id, col, sum);
       }
@@ -91,15 +91,15 @@ struct AddPieces : Slice {
   }
 };
 
-// The first piece that carries a part of a run collects all of that run's carries.
+// The first chunk that has a carry for an id adds up all carries for that id.
 template <int N>
 struct AddCarries : Slice {
-  __device__ void operator()(int64_t piece, int64_t vector) const {
-    const int32_t id = first_id(piece);
-    if (!has_carry(piece) || (has_carry(piece - 1) && first_id(piece - 1) == id)) return;
+  __device__ void operator()(int64_t chunk, int64_t vector) const {
+    const int32_t id = first_id(chunk);
+    if (!has_carry(chunk) || (has_carry(chunk - 1) && first_id(chunk - 1) == id)) return;
     Floats<N> sum{};
-    for (; piece * kPieceTokens < count && first_id(piece) == id; ++piece) {
-      add_to(sum, load_vector<N>(carries + piece * width + vector * N));
+    for (; chunk * kChunkTokens < count && first_id(chunk) == id; ++chunk) {
+      add_to(sum, load_vector<N>(carries + chunk * width + vector * N));
     }
     add_to_table(id, vector * N, sum);
   }
@@ -118,16 +118,16 @@ void CudaDevice::embedding_backward(const Tensor& dtable, const Tensor& dy, cons
   const int64_t tokens = ids.numel();
   const int64_t width = dtable.size(-1);
   const Tensor sorted = Tensor::empty(*this, {tokens, 2}, DType::i32);
-  const Tensor carries = Tensor::empty(*this, {ceil_div(std::min<int64_t>(tokens, kSliceTokens), kPieceTokens), width});
+  const Tensor carries = Tensor::empty(*this, {ceil_div(std::min<int64_t>(tokens, kSliceTokens), kChunkTokens), width});
   launch("embedding_sort", sort_kernel, grid_for(tokens), kBlockThreads, 0, sorted.data<SortedToken>(),
          ids.data<int32_t>(), tokens);
   dispatch(dy.dtype(), fits_vectors(dy.dtype(), {dy.raw(), dtable.raw()}, {width}), [&]<class T, int N>() {
     for (int64_t first = 0; first < tokens; first += kSliceTokens) {
       const Slice slice{dtable.data<float>(), carries.data<float>(), sorted.data<SortedToken>() + first,
                         std::min<int64_t>(kSliceTokens, tokens - first), width};
-      const int64_t pieces = ceil_div(slice.count, kPieceTokens);
-      for_each_index(pieces, width / N, AddPieces<T, N>{slice, dy.data<T>() + first * width});
-      for_each_index(pieces, width / N, AddCarries<N>{slice});
+      const int64_t chunks = ceil_div(slice.count, kChunkTokens);
+      for_each_index(chunks, width / N, AddChunks<T, N>{slice, dy.data<T>() + first * width});
+      for_each_index(chunks, width / N, AddCarries<N>{slice});
     }
   });
 }

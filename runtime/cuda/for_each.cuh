@@ -64,7 +64,7 @@ void for_each(const Functor& functor, const LoopPlan& plan) {
   launch_for_each(functor, plan, std::make_index_sequence<Operands>{});
 }
 
-// Without the bound of 1 block, ptxas spills a few registers to fit more blocks on a multiprocessor.
+// Without the launch bound of 1, ptxas spills a few registers to fit more thread blocks on a multiprocessor.
 template <class Functor>
 __global__ void __launch_bounds__(kBlockThreads, 1) for_each_index_kernel(int64_t rows, int64_t cols, Functor functor) {
   const int64_t col = grid_thread();
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) for_each_index_kernel(int64_
   }
 }
 
-// Blocks are as wide as a row needs and as tall as that leaves, so no thread divides.
+// A thread block is as wide as a row needs, and spans several rows if it can. So no thread has to divide an index.
 template <class Functor>
 void for_each_index(int64_t rows, int64_t cols, const Functor& functor) {
   unsigned width = 1;

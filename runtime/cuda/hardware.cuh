@@ -1,5 +1,5 @@
-// All that only nvcc can compile: starting a kernel, dynamic shared memory and inline PTX.
-// The tests' host build has a twin of each function, in tests/emulator/device_code.h.
+// The code that only nvcc can compile: starting a kernel, dynamic shared memory and inline PTX. The tests' emulator has
+// its own version of each function, in tests/emulator/device_code.h.
 #pragma once
 
 #ifndef LATHE_CUDA_ON_HOST

@@ -11,9 +11,9 @@
 
 namespace lathe::cuda {
 
-inline constexpr int kBlockThreads = 256;  // the usual block
+inline constexpr int kBlockThreads = 256;  // the usual size of a thread block
 
-// A grid with a place for each of `items`, when a block takes `per_block` of them.
+// A grid that covers `items`, when each thread block takes `per_block` of them.
 inline dim3 grid_for(int64_t items, int64_t per_block = kBlockThreads) { return grid_of(ceil_div(items, per_block)); }
 
 // Queues kernel(args...), unless the grid is empty. The kernel must be defined in the calling file or in a header that
@@ -38,7 +38,7 @@ __device__ T smaller(T a, T b) {
 
 // This thread's number along x, over the whole grid.
 __device__ inline int64_t grid_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
-// This thread's number along x within its block, and their count, as signed numbers.
+// This thread's index along x in its thread block, and the number of threads along x, as signed numbers.
 __device__ inline int block_thread() { return static_cast<int>(threadIdx.x); }
 __device__ inline int block_threads() { return static_cast<int>(blockDim.x); }
 

@@ -22,7 +22,7 @@ namespace {
 
 const Solver& solver() { return imported<Solver>(); }
 
-// One for each branch, since a handle has a workspace. Deterministic results are its default mode.
+// Each branch has its own handle, because a handle owns a workspace. cuSOLVER is deterministic by default.
 cusolverDnHandle_t solver_handle(int branch) {
   static std::array<cusolverDnHandle_t, Branches::kMost> handles{};
   cusolverDnHandle_t& handle = handles.at(branch);
@@ -71,15 +71,15 @@ void check_sizing(cusolverStatus_t status, int k) {
   check(status, "sizing a factorization");
 }
 
-// A hard matrix can fail the call itself, and not only set its `info`.
+// Returns false if the call failed on this matrix. An ill-conditioned matrix can do that, besides setting its `info`.
 bool ran(cusolverStatus_t status, const char* what) {
   if (status == CUSOLVER_STATUS_EXECUTION_FAILED || status == CUSOLVER_STATUS_INTERNAL_ERROR) return false;
   check(status, what);
   return true;
 }
 
-// How one matrix fared, in device memory. All zeros mean success.
-struct Trouble {
+// The errors in one matrix's factorization, in device memory. All zeros mean success.
+struct Errors {
   int info[2];  // of up to two library calls
   int non_finite;
 
@@ -144,20 +144,19 @@ struct OrthogonalFactor {
   }
 };
 
-// The library's copy of a batch: column-major, with every matrix aligned alike. The functors below take a line, which
-// is a row or column counted over all matrices, and a place in it. Many threads may raise a flag, but to the same
-// value.
+// The library's copy of a batch: column-major, with every matrix aligned alike. The functors below take a `line` (a row
+// or column, counted over all matrices) and an index in it. Threads may race to set a flag, but they all write 1.
 template <class T>
 struct LibraryBatch {
   T* matrices;
-  Trouble* troubles;
+  Errors* errors;
   int64_t k;
   int64_t stride;
 
   __device__ T& at(int64_t line, int64_t place) const { return matrices[line / k * stride + line % k * k + place]; }
 };
 
-// With zeros for values that are not finite: what the library does with those is undefined.
+// Replaces values that are not finite by zeros, because the library's behaviour on them is undefined.
 template <class T>
 struct CopyIn : LibraryBatch<T> {
   const float* a;
@@ -165,7 +164,7 @@ struct CopyIn : LibraryBatch<T> {
   __device__ void operator()(int64_t line, int64_t row) const {
     const int64_t matrix = line / this->k;
     const float value = a[(matrix * this->k + row) * this->k + line % this->k];
-    if (!std::isfinite(value)) this->troubles[matrix].non_finite = 1;
+    if (!std::isfinite(value)) this->errors[matrix].non_finite = 1;
     this->at(line, row) = std::isfinite(value) ? value : 0;
   }
 };
@@ -173,18 +172,18 @@ struct CopyIn : LibraryBatch<T> {
 template <class T>
 struct FindNonFinite : LibraryBatch<T> {
   __device__ void operator()(int64_t line, int64_t row) const {
-    if (!std::isfinite(this->at(line, row))) this->troubles[line / this->k].non_finite = 1;
+    if (!std::isfinite(this->at(line, row))) this->errors[line / this->k].non_finite = 1;
   }
 };
 
 template <class T>
-struct PublishUnlessTrouble : LibraryBatch<T> {
+struct CopyOutIfNoError : LibraryBatch<T> {
   float* q;
   bool reversed;
 
   __device__ void operator()(int64_t line, int64_t col) const {
     const int64_t size = this->k;
-    if (this->troubles[line / size].any()) return;
+    if (this->errors[line / size].any()) return;
     const int64_t source = line / size * size + (reversed ? size - 1 - col : col);
     q[line * size + col] = static_cast<float>(this->at(source, line % size));
   }
@@ -203,49 +202,49 @@ std::vector<int64_t> one_by_one(const LibraryBatch<T>& batch, int64_t count, int
   std::vector<int64_t> given_up;
   const Branches side_by_side(branches);
   for (int64_t i = 0; i < count; ++i) {
-    if (!Method::run(spaces[i % branches], batch.matrices + i * batch.stride, batch.troubles[i].info)) {
+    if (!Method::run(spaces[i % branches], batch.matrices + i * batch.stride, batch.errors[i].info)) {
       given_up.push_back(i);
     }
   }
   return given_up;
 }
 
-// Factorizes a batch in precision T with `factorize_all`, and reads back how each matrix fared. The library's copies
-// start at multiples of `alignment` elements.
+// Factorizes a batch in precision T with `factorize_all`, and returns each matrix's errors. The library's copies start
+// at multiples of `alignment` elements.
 template <class Method, class T, class FactorizeAll>
-std::vector<Trouble> attempt(const Tensor& q, const Tensor& a, int64_t alignment, const FactorizeAll& factorize_all) {
+std::vector<Errors> attempt(const Tensor& q, const Tensor& a, int64_t alignment, const FactorizeAll& factorize_all) {
   Device& device = q.device();
   const int64_t count = a.size(0);
   const int64_t k = a.size(-1);
   const int64_t stride = round_up(k * k, alignment);
   const Tensor matrices = scratch<T>(device, count * stride);
-  const Tensor troubles = scratch<Trouble>(device, count);
-  const LibraryBatch<T> batch{matrices.data<T>(), troubles.data<Trouble>(), k, stride};
+  const Tensor errors = scratch<Errors>(device, count);
+  const LibraryBatch<T> batch{matrices.data<T>(), errors.data<Errors>(), k, stride};
 
-  device.zero(troubles.raw(), troubles.bytes());
+  device.zero(errors.raw(), errors.bytes());
   for_each_index(count * k, k, CopyIn<T>{batch, a.data<float>()});
-  const Trouble failure{.info = {1, 1}, .non_finite = 0};
-  for (const int64_t i : factorize_all(batch)) device.upload(batch.troubles + i, &failure, sizeof failure);
+  const Errors failure{.info = {1, 1}, .non_finite = 0};
+  for (const int64_t i : factorize_all(batch)) device.upload(batch.errors + i, &failure, sizeof failure);
   for_each_index(count * k, k, FindNonFinite<T>{batch});
-  for_each_index(count * k, k, PublishUnlessTrouble<T>{batch, q.data<float>(), Method::kReversed});
-  std::vector<Trouble> on_host(count);
-  device.download(on_host.data(), troubles.raw(), troubles.bytes());
+  for_each_index(count * k, k, CopyOutIfNoError<T>{batch, q.data<float>(), Method::kReversed});
+  std::vector<Errors> on_host(count);
+  device.download(on_host.data(), errors.raw(), errors.bytes());
   return on_host;
 }
 
 template <class Method, class T>
-std::vector<Trouble> attempt_each(const Tensor& q, const Tensor& a, int branches) {
+std::vector<Errors> attempt_each(const Tensor& q, const Tensor& a, int branches) {
   return attempt<Method, T>(
       q, a, 64, [&](const LibraryBatch<T>& batch) { return one_by_one<Method>(batch, a.size(0), branches); });
 }
 
-// Tries again in fp64 where fp32 had trouble.
+// Factorizes again in fp64 the matrices that failed in fp32.
 template <class Method>
-std::vector<Factorized> retried(const Tensor& q, const Tensor& a, const std::vector<Trouble>& troubles) {
-  std::vector<Factorized> outcomes(troubles.size(), Factorized::in_fp32);
+std::vector<Factorized> retried(const Tensor& q, const Tensor& a, const std::vector<Errors>& errors) {
+  std::vector<Factorized> outcomes(errors.size(), Factorized::in_fp32);
   for (int64_t i = 0; i < a.size(0); ++i) {
-    if (!troubles[i].any()) continue;
-    const Trouble again = attempt_each<Method, double>(q.sliced(0, i, i + 1), a.sliced(0, i, i + 1), 1)[0];
+    if (!errors[i].any()) continue;
+    const Errors again = attempt_each<Method, double>(q.sliced(0, i, i + 1), a.sliced(0, i, i + 1), 1)[0];
     outcomes[i] = again.any() ? Factorized::failed : Factorized::in_fp64;
   }
   return outcomes;
@@ -268,7 +267,7 @@ std::vector<int64_t> all_at_once(const LibraryBatch<float>& batch, int64_t count
                                                   values.raw(), CUDA_R_32F, &device_bytes, &host_bytes, count),
         "sizing a batch of eigenproblems");
   const Tensor work = scratch<char>(device, static_cast<int64_t>(device_bytes));
-  device.zero(work.raw(), work.bytes());  // cuSOLVER 11.7.1 is reported to go wrong on what a workspace held before
+  device.zero(work.raw(), work.bytes());  // cuSOLVER 11.7.1 is reported to fail on a workspace that is not zeroed
   std::vector<char> host_work(host_bytes);
   const bool has_run = ran(
       library.cusolverDnXsyevBatched(solver_handle(0), params, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, k,
@@ -322,15 +321,15 @@ std::vector<Factorized> CudaDevice::eigenvectors(const Tensor& q, const Tensor& 
   if (std::min(count, at_once) < 2 || batch_invariant_ || !may_use(FastPath::batched_eigenvectors)) {
     return retried<Eigenvectors>(q, s, attempt_each<Eigenvectors, float>(q, s, 1));
   }
-  std::vector<Trouble> troubles;
+  std::vector<Errors> errors;
   for (int64_t first = 0; first < count; first += at_once) {
     const int64_t end = std::min(first + at_once, count);
-    const std::vector<Trouble> some =
+    const std::vector<Errors> some =
         attempt<Eigenvectors, float>(q.sliced(0, first, end), s.sliced(0, first, end), 1,
                                      [&](const LibraryBatch<float>& batch) { return all_at_once(batch, end - first); });
-    troubles.insert(troubles.end(), some.begin(), some.end());
+    errors.insert(errors.end(), some.begin(), some.end());
   }
-  return retried<Eigenvectors>(q, s, troubles);
+  return retried<Eigenvectors>(q, s, errors);
 }
 
 // cuSOLVER has no batched QR, and one matrix keeps few multiprocessors busy.

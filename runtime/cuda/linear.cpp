@@ -1,5 +1,5 @@
-// Products that do a neighbouring pass in cuBLASLt's epilogue, which saves its trip to memory. cuBLASLt has none for
-// SwiGLU.
+// Matmuls that do GELU, or its gradient, in cuBLASLt's epilogue. That saves a pass over memory. cuBLASLt has no
+// epilogue for SwiGLU.
 #include <algorithm>
 #include <initializer_list>
 
@@ -12,8 +12,8 @@
 namespace lathe::cuda {
 namespace {
 
-// Rows must be aligned to 16 bytes, and a single one has no transposed layout. fp32 is left out, as the library's GELU
-// is good only to about bf16.
+// Rows must be aligned to 16 bytes, and there must be several, because a single row has no transposed layout. fp32 is
+// excluded, because the library's GELU has only about bf16's accuracy.
 bool suit_epilogues(std::initializer_list<const Tensor*> operands) {
   const Tensor& first = **operands.begin();
   return first.dtype() == DType::bf16 && first.size(0) > 1 && std::ranges::all_of(operands, [](const Tensor* x) {
@@ -23,26 +23,26 @@ bool suit_epilogues(std::initializer_list<const Tensor*> operands) {
 
 }  // namespace
 
-// None of these is used on a batch-invariant GPU, where the choice must not depend on where a shard puts the weights.
+// A batch-invariant GPU uses no epilogue, because the choice would depend on how a parameter shard aligns the weights.
 
 void CudaDevice::activated_linear(const ActivatedLinear& args) {
-  const auto apart = [&] { Device::activated_linear(args); };
+  const auto unfused = [&] { Device::activated_linear(args); };
   if (args.activation != Activation::gelu || batch_invariant_ ||
       !suit_epilogues({&args.x, &args.weight, &args.bias, &args.y, &args.h})) {
-    return apart();
+    return unfused();
   }
   const auto fused = [&] {
-    return fused_gemm(args.y, args.x, args.weight.transposed(), {.bias = args.bias}, {FastPath::gelu_epilogue, args.h});
+    return fused_gemm(args.y, args.x, args.weight.transposed(), {.bias = args.bias}, FastPath::gelu_epilogue, args.h);
   };
   fuse_if_faster(FastPath::gelu_epilogue, {args.bias ? 1 : 0}, args.y, args.x, args.bias ? "bias and GELU" : "GELU",
-                 fused, apart);
+                 fused, unfused);
 }
 
-// GELU's gradient goes to scratch, and h stays as it is. The epilogue may not write over its input, and timing repeats.
+// GELU's gradient goes to scratch, not to h: the epilogue cannot overwrite its input, and timing repeats the call.
 SummedGradient CudaDevice::activated_linear_backward(const ActivatedLinearBackward& args) {
   if (args.activation != Activation::gelu) return Device::activated_linear_backward(args);
   SummedGradient dh{args.scratch};
-  const auto apart = [&] {
+  const auto unfused = [&] {
     matmul(dh.values, args.dy, args.next_weight, {});
     if (args.wants_partial_sums) {
       dh.partial_sums = gelu_gradient_and_sums(dh.values, args.h);
@@ -50,17 +50,17 @@ SummedGradient CudaDevice::activated_linear_backward(const ActivatedLinearBackwa
       activation_backward(dh.values, dh.values, args.h, Activation::gelu);
     }
   };
-  // The sums take a pass of their own here, which the clock must see.
+  // With the epilogue the sums need a pass of their own, which the timing must include.
   const auto fused = [&] {
-    if (!fused_gemm(dh.values, args.dy, args.next_weight, {}, {FastPath::gelu_gradient_epilogue, args.h})) return false;
+    if (!fused_gemm(dh.values, args.dy, args.next_weight, {}, FastPath::gelu_gradient_epilogue, args.h)) return false;
     if (args.wants_partial_sums) dh.partial_sums = reduced(dh.values, Reduction::sum, 0);
     return true;
   };
   if (batch_invariant_ || !suit_epilogues({&args.dy, &args.next_weight, &args.h, &args.scratch})) {
-    apart();
+    unfused();
   } else {
     fuse_if_faster(FastPath::gelu_gradient_epilogue, {}, dh.values, args.dy,
-                   args.wants_partial_sums ? "GELU's gradient and its sums" : "GELU's gradient", fused, apart);
+                   args.wants_partial_sums ? "GELU's gradient and its sums" : "GELU's gradient", fused, unfused);
   }
   return dh;
 }

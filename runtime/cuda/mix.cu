@@ -1,4 +1,4 @@
-// A token's weighted sum of its experts' rows, and the gradient. Each output has one writer, so nothing is atomic.
+// Sums each token's expert outputs by the router's weights, and the gradient. Each output has one writer: no atomics.
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/cuda/for_each.cuh"
 #include "runtime/cuda/warp.cuh"
@@ -39,9 +39,9 @@ struct MixToken {
   }
 };
 
-// A warp takes one of the R choices.
+// A warp takes one of the R pairs of a token and an expert.
 template <class T, int N>
-__global__ void __launch_bounds__(kBlockThreads, 4)  // more blocks than this would spill registers
+__global__ void __launch_bounds__(kBlockThreads, 4)  // more thread blocks than this would spill registers
     unmix_kernel(T* drows, float* dweights, const T* dy, Mix<T> mix, int64_t choices) {
   const int64_t choice = grid_warp();
   if (choice >= choices) return;

@@ -162,7 +162,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   store_vector(dbias + share.chunk * rows.width + share.col, sum_dy);
 }
 
-// Rows::offset of one row after another, without its division.
+// Computes Rows::offset for consecutive rows, without dividing.
 struct RowWalk {
   int64_t offset;
   int64_t inner;
@@ -177,13 +177,13 @@ struct RowWalk {
   }
 };
 
-// As many threads of the next kernel as a multiprocessor has registers for.
+// The most threads of norm_one_pass_kernel that a multiprocessor has registers for.
 constexpr int kMostRowLanes = 768;
 
-// The work of both kernels above, reading dy and x once. A group of lanes goes down a chunk of rows, and each lane
-// keeps to one vector of columns, whose sums stay in its registers. A group is part of a warp, or the whole block.
-// With SumsDx, dx_sums gets the chunks' sums of dx too. No registers are left for those, so each lane keeps its own in
-// shared memory.
+// Does the work of norm_dx_kernel and norm_dweight_kernel, and reads dy and x only once. A group of lanes (part of a
+// warp, or the whole thread block) walks down a chunk of rows. Each lane handles one vector of columns, and keeps their
+// sums in registers. With SumsDx, dx_sums also gets each chunk's sums of dx. No registers are left for those, so each
+// lane keeps them in shared memory.
 template <class T, int N, bool SumsDx>
 __global__ void __launch_bounds__(kMostRowLanes)
     norm_one_pass_kernel(T* dx, float* dweight, float* dbias, float* dx_sums, const T* dy, const T* dsum, const T* x,
@@ -271,7 +271,7 @@ ChunkSums backward_in_two_passes(const NormBackward& args, const Rows& rows, boo
 
 ChunkSums backward_in_one_pass(const NormBackward& args, const Rows& rows, int64_t vectors) {
   const int lanes = vectors > kWarpSize ? static_cast<int>(round_up(vectors, kWarpSize)) : lanes_for(vectors);
-  // All groups run at once: a few that were left over would take as long again.
+  // All groups must fit on the GPU at once: a few left over would double the time.
   const int64_t groups = int64_t{properties().multiProcessorCount} * (kMostRowLanes / lanes);
   const int64_t chunk_rows = std::max(kOnePassNormRows, ceil_div(rows.count, groups));
   const int64_t chunks = ceil_div(rows.count, chunk_rows);

@@ -1,5 +1,5 @@
-// Reductions over a warp or a block, in a fixed order. Every thread must call them, and every thread gets the
-// result. Blocks are one-dimensional and made of whole warps.
+// Reductions over a warp or a thread block, in a fixed order. Every thread must call them, and every thread gets the
+// result. The thread block must be one-dimensional and made of whole warps.
 #pragma once
 
 #include <cstdint>
@@ -37,7 +37,7 @@ struct Max {
   __device__ float operator()(float a, float b) const { return max_or_nan(a, b); }
 };
 
-// Over each aligned group of `lanes` lanes, a power of two. combine must be commutative.
+// Reduces each aligned group of `lanes` lanes, a power of two. combine must be commutative.
 template <class T, class Combine>
 __device__ T warp_reduce(T value, Combine combine, int lanes = kWarpSize) {
   for (int distance = lanes / 2; distance > 0; distance /= 2) {

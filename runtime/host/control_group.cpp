@@ -26,7 +26,7 @@ std::vector<fs::path> groups_of(const fs::path& root, const std::string& control
   return groups;
 }
 
-// The one at that place in the file. 0 if there is none, as for "max".
+// Reads the number at index `place` in the file. Returns 0 if there is none, as for "max".
 int64_t read_number(const fs::path& path, int place = 0) {
   std::ifstream file(path);
   int64_t number = 0;

@@ -10,7 +10,7 @@ namespace lathe {
 
 std::optional<int64_t> memory_limit_bytes(const std::filesystem::path& root = "/");
 
-// The cores' worth of time that the group may use, rounded up.
+// The CPU time that the group may use, in cores, rounded up.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
 }  // namespace lathe

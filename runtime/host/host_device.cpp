@@ -20,14 +20,14 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
 
 void* allocate_host(int64_t bytes) {
   const bool huge = bytes >= kHugePage;
-  void* block = nullptr;
-  if (posix_memalign(&block, huge ? kHugePage : 256, bytes) != 0) return nullptr;
-  // Fewer TLB misses in products. Only whole huge pages, so that the tail does not swell the process.
-  if (huge) madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return block;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, huge ? kHugePage : 256, bytes) != 0) return nullptr;
+  // Huge pages save TLB misses in matmuls. We ask only for whole ones, so that the tail wastes no memory.
+  if (huge) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return memory;
 }
 
-// The kibibytes that follow `label` in a text file, in bytes.
+// Reads the number of KiB that follows `label` in a text file, and returns it in bytes.
 std::optional<int64_t> read_bytes(const char* path, const char* label) {
   std::ifstream file(path);
   for (std::string word; file >> word && word != label;) {
@@ -41,7 +41,7 @@ int64_t own_bytes(const char* label) { return read_bytes("/proc/self/status", la
 }  // namespace
 
 HostDevice::HostDevice(DeviceKind kind)
-    : Device(kind, {"host", allocate_host, [](void* block, int64_t /*bytes*/) { std::free(block); }}) {
+    : Device(kind, {"host", allocate_host, [](void* memory, int64_t /*bytes*/) { std::free(memory); }}) {
   openblas_set_num_threads(1);  // its own threading would change the bits
 }
 

@@ -3,6 +3,7 @@
 #include <lapacke.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "runtime/base/error.h"
@@ -16,9 +17,11 @@ namespace lathe {
 namespace {
 
 template <class T>
-constexpr bool kIsFloat = std::is_same_v<T, float>;
+auto by_precision(auto in_fp32, auto in_fp64) {
+  return std::get<std::is_same_v<T, double>>(std::pair(in_fp32, in_fp64));
+}
 
-// A lack of memory must not pass for a hard matrix, whose old factor would be kept.
+// Running out of memory must throw. If it counted as a failed factorization, the old factor would be kept.
 bool succeeded(lapack_int status) {
   if (status == LAPACK_WORK_MEMORY_ERROR) {
     throw OutOfMemory("out of host memory in a factorization; lower train.threads, or use a smaller model");
@@ -26,18 +29,16 @@ bool succeeded(lapack_int status) {
   return status == 0;
 }
 
-// In place on a column-major k x k matrix with columns `pitch` apart. Each returns whether LAPACK reported success.
+// Each `run` factorizes a column-major k x k matrix in place, and returns whether LAPACK reported success. The columns
+// lie `pitch` elements apart.
 struct SymmetricEigen {
   static constexpr bool kReverseColumns = true;  // LAPACK's eigenvalues ascend
 
   template <class T>
   static bool run(T* a, lapack_int k, lapack_int pitch) {
     std::vector<T> values(k);
-    if constexpr (kIsFloat<T>) {
-      return succeeded(LAPACKE_ssyevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()));
-    } else {
-      return succeeded(LAPACKE_dsyevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()));
-    }
+    const auto syevd = by_precision<T>(LAPACKE_ssyevd, LAPACKE_dsyevd);
+    return succeeded(syevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()));
   }
 };
 
@@ -47,13 +48,10 @@ struct HouseholderQr {
   template <class T>
   static bool run(T* a, lapack_int k, lapack_int pitch) {
     std::vector<T> tau(k);
-    if constexpr (kIsFloat<T>) {
-      return succeeded(LAPACKE_sgeqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data())) &&
-             succeeded(LAPACKE_sorgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()));
-    } else {
-      return succeeded(LAPACKE_dgeqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data())) &&
-             succeeded(LAPACKE_dorgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()));
-    }
+    const auto geqrf = by_precision<T>(LAPACKE_sgeqrf, LAPACKE_dgeqrf);
+    const auto orgqr = by_precision<T>(LAPACKE_sorgqr, LAPACKE_dorgqr);
+    return succeeded(geqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data())) &&
+           succeeded(orgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()));
   }
 };
 
@@ -78,8 +76,8 @@ bool all_finite(const std::vector<T>& values) {
   return zero == 0;
 }
 
-// Works on a copy in type T, and writes `out` only on success. Columns a power of two apart would share cache sets,
-// and take a third longer.
+// Works on a copy in type T, and writes `out` only on success. The copy's columns are padded: if they lay a power of
+// two apart, they would share cache sets and take a third longer.
 template <class Factorization, class T>
 bool attempt(float* out, const float* in, int64_t k) {
   const int64_t pitch = cpu::spread_pitch(k);

@@ -26,7 +26,7 @@ int& threads() {
   return count;
 }
 
-// A forked child has none of the helpers, so it starts a team of its own.
+// A forked child does not inherit the helper threads, so it starts a new team.
 Team& team() {
   static Team* current = [] {
     pthread_atfork(nullptr, nullptr, [] { current = new Team; });
@@ -44,8 +44,8 @@ void set_thread_count(int count) {
   threads() = count;
 }
 
-// Each thread starts on a share of its own, and then helps with the others'. So the same rows tend to meet the same
-// core in one kernel after another, and are found in its caches.
+// Each thread starts on its own share of the tasks, and then steals from the others. So in consecutive kernels a core
+// tends to get the same rows, which are still in its caches.
 void parallel_for(int64_t tasks, FunctionRef<void(int64_t task, int thread)> body) {
   struct alignas(64) Share {
     std::atomic<int64_t> taken{0};
@@ -56,7 +56,7 @@ void parallel_for(int64_t tasks, FunctionRef<void(int64_t task, int thread)> bod
   std::exception_ptr failure;
   team().run(size, [&](int thread) {
     const int library_threads = omp_get_max_threads();
-    omp_set_num_threads(1);  // what libraries see that are called from this thread
+    omp_set_num_threads(1);  // so that libraries called from this thread start no threads
     try {
       for (int i = 0; i < size; ++i) {
         const int owner = (thread + i) % size;

@@ -1,6 +1,6 @@
-// Vectorises a scalar loop body for the processor found at run time. Highway needs each kernel's file to include
-// itself once per instruction set, which a template that takes anyone's functor cannot arrange; function attributes
-// can. With -ffp-contract=off every instruction set gives the same bits.
+// Vectorises a scalar loop body for the processor found at run time. It uses function attributes and not Highway, which
+// needs each kernel's file to include itself and so cannot take a user's functor. With -ffp-contract=off every
+// instruction set gives the same bits.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The reducing counterpart of simd_loop.
+// Like simd_loop, but sums the results.
 #pragma once
 
 #include <cstdint>

@@ -12,7 +12,8 @@
 namespace lathe {
 namespace {
 
-// Longer than most gaps between two kernels, and short beside the milliseconds for which a thread loses its core.
+// How long a thread spins before it sleeps. This is longer than most gaps between two kernels, and much shorter than a
+// time slice of the operating system.
 constexpr std::chrono::microseconds kSpin{100};
 
 void relax() {
@@ -21,9 +22,9 @@ void relax() {
 #endif
 }
 
-// With OMP_PROC_BIND, OpenMP has bound the first thread to one place, which new threads would inherit. They are spread
-// over all places instead.
-void give_place(std::thread& helper, int thread, int team_size) {
+// With OMP_PROC_BIND, OpenMP binds the first thread to one place (a set of cores), and new threads would inherit that.
+// We spread them over all places instead.
+void bind_to_place(std::thread& helper, int thread, int team_size) {
   if (omp_get_proc_bind() == omp_proc_bind_false || omp_get_num_places() == 0) return;
   const int place = thread * omp_get_num_places() / team_size;
   std::vector<int> cores(omp_get_place_num_procs(place));
@@ -49,17 +50,17 @@ void Team::Signal::wait_until(FunctionRef<bool()> condition) {
 void Team::Signal::notify() {
   if (sleepers_ == 0) return;
   {
-    const std::scoped_lock lock(mutex_);  // a sleeper has then either not yet looked, or is asleep
+    const std::scoped_lock lock(mutex_);  // now each waiter is asleep, or has yet to test its condition
   }
   changed_.notify_all();
 }
 
-// With fewer helpers than were asked for, as under a limit on threads or memory, the results are the same.
-void Team::hire(int threads) {
+// A limit on threads or memory may leave us fewer helpers than we asked for. The results are the same.
+void Team::start_helpers(int threads) {
   try {
     for (; size_ < threads; ++size_) {
       std::thread helper(&Team::help, this, size_);
-      give_place(helper, size_, threads);
+      bind_to_place(helper, size_, threads);
       helper.detach();
     }
   } catch (const std::system_error&) {
@@ -79,7 +80,7 @@ void Team::help(int thread) {
 
 void Team::run(int threads, Job job) {
   if (threads == 1 || is_busy_.exchange(true)) return job(0);
-  hire(threads);
+  start_helpers(threads);
   wanted_ = threads;
   job_ = &job;
   ++jobs_;

@@ -1,8 +1,8 @@
-// Threads that help the caller with one job after another.
+// A thread pool, whose helper threads join the caller in one job after another.
 //
-// The caller never waits for a helper to arrive, only for those that have joined in to finish. And a thread that waits
-// spins for a moment and then sleeps. So on a quiet machine a job starts at once, and on a busy one a thread that has
-// lost its core holds up little, while the others give theirs away. OpenMP's barrier has only one of these at a time.
+// The caller never waits for a helper to start, only for the started ones to finish. A waiting thread spins briefly and
+// then sleeps. So a job starts at once on a quiet machine, and on a busy one a preempted thread delays little while the
+// others free their cores. OpenMP's barrier can do only one of the two.
 #pragma once
 
 #include <atomic>
@@ -24,7 +24,7 @@ class Team {
   void run(int threads, Job job);
 
  private:
-  // Where threads wait for a change of atomic variables.
+  // Lets threads wait until a condition on atomic variables holds.
   class Signal {
    public:
     void wait_until(FunctionRef<bool()> condition);
@@ -36,7 +36,7 @@ class Team {
     std::condition_variable changed_;
   };
 
-  void hire(int threads);
+  void start_helpers(int threads);
   [[noreturn]] void help(int thread);
 
   std::atomic<bool> is_busy_{false};

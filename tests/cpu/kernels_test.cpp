@@ -69,7 +69,7 @@ TEST(CpuKernels, VectorsRoundToBf16AsScalarsDo) {
   const auto count = static_cast<int64_t>(values.size());
   on_every_target([&] {
     const Tensor rounded = Tensor::zeros(fast(), {count}, DType::bf16);
-    copy_block({Values(rounded), count}, {values.data(), count}, 1, count);
+    copy_matrix({Values(rounded), count}, {values.data(), count}, 1, count);
     for (int64_t i = 0; i < count; ++i) EXPECT_EQ(rounded.data<BFloat16>()[i].bits, to_bf16(values[i]).bits) << i;
   });
 }

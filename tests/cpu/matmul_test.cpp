@@ -1,4 +1,4 @@
-// The tiled matrix product at sizes that cross its tiles, with each library.
+// The tiled matmul at sizes that cross its tiles, with each library.
 #include <gtest/gtest.h>
 
 #include <array>
@@ -24,7 +24,7 @@ constexpr Size kSizes[] = {{530, 401, 5}, {101, 99, 270}, {19, 21, 1555}, {97, 2
 
 enum class Extra : uint8_t { none, accumulate, addend_and_bias };
 
-struct Product {
+struct Matmul {
   Size size;
   bool a_transposed = false;
   bool b_transposed = false;
@@ -55,8 +55,8 @@ struct Product {
 Device& reference() { return open_device(DeviceKind::reference); }
 double tolerance(DType type) { return type == DType::f32 ? 1e-5 : 4e-3; }
 
-// Gram matrices G = X X' of a batch, then G G - 2 G: the two symmetric products of a Newton-Schulz step.
-std::vector<float> symmetric_products(const Tensor& x) {
+// Gram matrices G = X X' of a batch, then G G - 2 G: the two symmetric matmuls of a Newton-Schulz step.
+std::vector<float> symmetric_matmuls(const Tensor& x) {
   const Tensor gram = product(x, x.transposed(), {.alpha = 0.01f, .symmetric = true});
   const Tensor result = product(gram, gram, {.beta = -2, .addend = gram, .symmetric = true});
   EXPECT_TRUE(same_bits(cloned(result.transposed()).to_floats(), result.to_floats()));
@@ -83,7 +83,7 @@ class CpuMatmul : public testing::TestWithParam<GemmLibrary> {
     }
   }
 
-  void expect_match(const Product& p) {
+  void expect_match(const Matmul& p) {
     EXPECT_TRUE(is_close(p.on(device), p.on(reference()), tolerance(p.out)))
         << p.size.m << " x " << p.size.n << " x " << p.size.k << ", transposed " << p.a_transposed << p.b_transposed
         << ", extra " << static_cast<int>(p.extra) << ", " << name_of(p.in) << " into " << name_of(p.out);
@@ -112,14 +112,14 @@ TEST_P(CpuMatmul, AddsItsOtherTermsOnceInEveryType) {
 TEST_P(CpuMatmul, MirrorsSymmetricResults) {
   for (const DType type : {DType::f32, DType::bf16}) {
     for (const Shape& shape : {Shape{5, 200, 9}, Shape{1, 203, 40}, Shape{3, 50, 300}, Shape{2, 1, 3}}) {
-      const auto on = [&](Device& where) { return symmetric_products(random_tensor(where, shape, 1, type)); };
+      const auto on = [&](Device& where) { return symmetric_matmuls(random_tensor(where, shape, 1, type)); };
       EXPECT_TRUE(is_close(on(device), on(reference()), 2 * tolerance(type))) << to_string(shape);
     }
   }
 }
 
 TEST_P(CpuMatmul, SkipsOnlyTheZerosOfTriangularFactors) {
-  constexpr int64_t kSide = 403;  // two blocks of depth
+  constexpr int64_t kSide = 403;  // two chunks of the depth
   for (const Triangle a_triangle : {Triangle::both, Triangle::upper, Triangle::lower}) {
     for (const Triangle b_triangle : {Triangle::both, Triangle::upper, Triangle::lower}) {
       const Tensor a = triangular(device, kSide, a_triangle, b_triangle == Triangle::upper, 1);
@@ -156,9 +156,9 @@ TEST_P(CpuMatmul, FusesTheActivationIntoEveryTile) {
 
 TEST_P(CpuMatmul, GivesTheSameBitsOnAnyThreads) {
   for (const Size size : {Size{530, 401, 300}, Size{130, 140, 2100}}) {
-    expect_same_bits_on_any_threads([&] { return Product{size, true, false, Extra::accumulate}.on(device); });
+    expect_same_bits_on_any_threads([&] { return Matmul{size, true, false, Extra::accumulate}.on(device); });
   }
-  expect_same_bits_on_any_threads([&] { return symmetric_products(random_tensor(device, {2, 400, 300}, 1)); });
+  expect_same_bits_on_any_threads([&] { return symmetric_matmuls(random_tensor(device, {2, 400, 300}, 1)); });
 }
 
 TEST_P(CpuMatmul, GivesAMatrixTheSameBitsInAnyBatch) {
@@ -175,14 +175,14 @@ INSTANTIATE_TEST_SUITE_P(, CpuMatmul,
                            return kLibraryNames.at(library.index);
                          });
 
-// Without the processor's bf16 the tests above find it refused, and widened. In fp32 it runs the same code of ours.
+// On a processor without bf16 instructions the tests above never reach the primitive. In fp32 it runs everywhere,
+// through the same code of ours.
 TEST(OneDnnPrimitive, TakesTransposedFactorsWithAPitch) {
   if (!has_onednn()) GTEST_SKIP() << "this build has no oneDNN";
   std::array<float, 6> a{1, 2, NAN, 3, 4, NAN};
   std::array<float, 4> sums{};
-  const TileProduct product{
-      .a = {{a.data(), 3}, true}, .b = {{a.data(), 3}}, .tile = {{0, 2}, {0, 2}}, .depth = {0, 2}};
-  ASSERT_TRUE(multiply_with_primitive(product, {sums.data(), 2}));
+  const MatmulTile tile{.a = {{a.data(), 3}, true}, .b = {{a.data(), 3}}, .tile = {{0, 2}, {0, 2}}, .depth = {0, 2}};
+  ASSERT_TRUE(multiply_with_primitive(tile, {sums.data(), 2}));
   EXPECT_EQ(sums, (std::array<float, 4>{10, 14, 14, 20}));
 }
 
@@ -196,20 +196,20 @@ TEST(DefaultGemmLibrary, IsCblasOnlyWhereOurKernelIsUnmeasuredAndOneDnnIsAbsent)
   EXPECT_EQ(default_gemm_library("NEON", false), GemmLibrary::cblas);
 }
 
-TEST(PackedProduct, IsRightOnEveryInstructionSetAndForEveryLastRow) {
+TEST(PackedMatmul, IsRightOnEveryInstructionSetAndForEveryLastRow) {
   CpuDevice device(GemmLibrary::builtin);
   device.allocator().disable_caching();
   on_every_target([&] {
-    for (int64_t rows = 97; rows < 97 + kRowUnit; ++rows) {
+    for (int64_t rows = 97; rows < 97 + kKernelRows; ++rows) {
       for (const bool transposed : {false, true}) {
-        const Product p{{rows, 45, 390}, transposed, rows % 2 == 0, Extra::addend_and_bias};
+        const Matmul p{{rows, 45, 390}, transposed, rows % 2 == 0, Extra::addend_and_bias};
         EXPECT_TRUE(is_close(p.on(device), p.on(reference()), 1e-5)) << rows << " rows, transposed " << transposed;
       }
     }
   });
 }
 
-TEST(PackedProduct, CutsTheDepthByShapeAlone) {
+TEST(PackedMatmul, CutsTheDepthByShapeAlone) {
   for (const auto [m, n, k] : {Size{256, 768, 50304}, Size{128, 128, 2048}, Size{2048, 384, 1024}}) {
     const Tiling alone = plan_packed_tiling({m, n, k, 1, false, false}, 1);
     const Tiling shared = plan_packed_tiling({m, n, k, 7, false, false}, 64);

@@ -13,7 +13,7 @@
 
 namespace lathe::cpu {
 
-// Each instruction set that this processor can run.
+// Runs the check on each instruction set that this processor has.
 inline void on_every_target(const std::function<void()>& check) {
   struct Restore {
     ~Restore() { hwy::SetSupportedTargetsForTest(0); }

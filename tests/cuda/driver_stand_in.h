@@ -6,7 +6,7 @@
 
 namespace lathe {
 
-// The names since the last call.
+// The names of the kernels that were loaded since the last call.
 std::vector<std::string> take_loaded_kernels();
 
 }  // namespace lathe

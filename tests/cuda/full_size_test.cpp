@@ -1,4 +1,4 @@
-// Sizes that only a real card can run. They fill the GPU, so they also expose races between blocks.
+// Sizes that only a real card can run. They fill the GPU, so they also expose races between thread blocks.
 #include <cmath>
 
 #include "runtime/cuda/fast_paths/fast_paths.h"
@@ -58,7 +58,7 @@ TEST_P(FullSize, NoFastPathIsWrongAndOnHopperNvidiasRun) {
 }
 
 // The sizes of moe-1b, with an uneven load that leaves some experts idle.
-TEST_P(FullSize, GroupedProductsMatchOneProductForEachExpert) {
+TEST_P(FullSize, GroupedMatmulsMatchOneMatmulForEachExpert) {
   Device& gpu = device();
   std::vector<int32_t> starts{0};
   for (int e = 0; e < 40; ++e) starts.push_back(starts.back() + e % 5 * (37 * e + 1));
@@ -153,7 +153,7 @@ TEST_P(FullSize, MoreRowsThanAGridIsTall) {
   EXPECT_TRUE(same_bits(last_row(kRows), last_row(1)));
 }
 
-TEST_P(FullSize, SymmetricPanelsMatchTheWholeProduct) {
+TEST_P(FullSize, SymmetricPanelsMatchTheWholeMatmul) {
   const Tensor x = random_tensor(device(), {24, 768, 3072}, 1, DType::bf16);
   EXPECT_TRUE(is_close(product(x, x.transposed(), {.symmetric = true}).to_floats(),
                        product(x, x.transposed()).to_floats(), 4e-3));

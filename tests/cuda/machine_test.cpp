@@ -22,9 +22,10 @@ class Machine : public testing::Test {
 
   void TearDown() override { visible_before_ ? setenv(kVisible, visible_before_->c_str(), 1) : unsetenv(kVisible); }
 
-  void add_pci_device(const std::string& slot, const char* vendor, const char* type, const std::string& driver) const {
-    root.write("sys/bus/pci/devices/" + slot + "/vendor", vendor);
-    const auto folder = root.write("sys/bus/pci/devices/" + slot + "/class", type).parent_path();
+  void add_pci_device(const std::string& address, const char* vendor, const char* type,
+                      const std::string& driver) const {
+    root.write("sys/bus/pci/devices/" + address + "/vendor", vendor);
+    const auto folder = root.write("sys/bus/pci/devices/" + address + "/class", type).parent_path();
     if (!driver.empty()) std::filesystem::create_symlink("../../drivers/" + driver, folder / "driver");
   }
 

@@ -40,7 +40,7 @@ struct Trainee {
   Transformer model;
 };
 
-TEST_F(BackEnd, AMicroBatchNeverWaitsForTheGpuAndPlansEachProductOnce) {
+TEST_F(BackEnd, AMicroBatchNeverWaitsForTheGpuAndPlansEachMatmulOnce) {
   ModelConfig gpt2 = small_model(1);
   gpt2.norm = NormKind::layer;
   gpt2.positions = Positions::learned;
@@ -48,11 +48,11 @@ TEST_F(BackEnd, AMicroBatchNeverWaitsForTheGpuAndPlansEachProductOnce) {
   gpt2.bias = gpt2.tie_embeddings = true;
   ModelConfig qwen3 = small_model(1);
   qwen3.qk_norm = true;
-  ModelConfig mixture = small_model(1);
-  mixture.moe = {.experts = 4, .z_loss = 0.1f, .bias_rate = 0.1f};
-  for (const auto& [config, type] : {std::pair{gpt2, DType::bf16}, {qwen3, DType::f32}, {mixture, DType::bf16}}) {
+  ModelConfig moe = small_model(1);
+  moe.moe = {.experts = 4, .z_loss = 0.1f, .bias_rate = 0.1f};
+  for (const auto& [config, type] : {std::pair{gpt2, DType::bf16}, {qwen3, DType::f32}, {moe, DType::bf16}}) {
     const Trainee trainee(gpu, config, type);
-    trainee.run_micro_batch();  // the first tries the fast paths
+    trainee.run_micro_batch();  // the first runs the self-tests
     EXPECT_EQ(count(&Counters::host_syncs, [&] { trainee.run_micro_batch(); }), 0);
     EXPECT_EQ(count(&Counters::heuristic_queries, [&] { trainee.run_micro_batch(); }), 0);
   }
@@ -86,7 +86,7 @@ TEST_F(BackEnd, APassOverNoParametersIsNoError) {
 }
 
 TEST_F(BackEnd, UploadsWaitOnlyWhenTheRingIsFull) {
-  constexpr int64_t kRingInts = cuda::StagingRing::kSegments * cuda::StagingRing::kSegmentBytes / 4;
+  constexpr int64_t kRingInts = cuda::StagingRing::kChunks * cuda::StagingRing::kChunkBytes / 4;
   std::vector<int32_t> values(kRingInts + 1000);
   std::iota(values.begin(), values.end(), 0);
   Tensor whole;
@@ -113,12 +113,12 @@ TEST_F(BackEnd, ABiasIsAddedSeparatelyOnlyIfTheLibraryDeclinesIt) {
   }
 }
 
-TEST_F(BackEnd, ALargeSymmetricProductSkipsMostOfOneTriangle) {
+TEST_F(BackEnd, ALargeSymmetricMatmulSkipsMostOfOneTriangle) {
   ASSERT_TRUE(cuda::may_use(cuda::FastPath::symmetric_panels, {4}));
   const Tensor x = random_tensor(gpu, {768, 2}, 1);
   const int64_t work = count(&Counters::multiply_adds, [&] { product(x, x.transposed(), {.symmetric = true}); });
-  EXPECT_EQ(work, 768 * 768 * 2 * 2 / 3);  // 6 of 9 blocks
-  // On the tensor cores, one so shallow is cheaper than the mirror.
+  EXPECT_EQ(work, 768 * 768 * 2 * 2 / 3);  // 6 of 9 tiles
+  // On the tensor cores, so shallow a matmul costs less than the mirroring.
   const Tensor y = contiguous(x, DType::bf16);
   EXPECT_EQ(count(&Counters::launches, [&] { product(y, y.transposed(), {.symmetric = true}); }), 1);
 }
@@ -131,7 +131,7 @@ TEST_F(BackEnd, AFailedFactorizationIsRetriedInFp64AndNeverPublished) {
       const Tensor q = Tensor::zeros(gpu, s.shape());
       settings().failing_factorizations = failures;
       EXPECT_EQ((gpu.*factorize)(q, s), expected);
-      multiply_into(q, q, q);  // signs are free
+      multiply_into(q, q, q);  // the columns' signs are arbitrary
       return q.to_floats();
     };
     std::vector<float> expected = squared_result(0, {Factorized::in_fp32, Factorized::in_fp32});

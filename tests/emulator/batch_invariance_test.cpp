@@ -52,7 +52,7 @@ class BatchInvariance : public EmulatorTest {
   }
 };
 
-TEST_F(BatchInvariance, OfProducts) {
+TEST_F(BatchInvariance, OfMatmuls) {
   expect_invariant_only_on_request([](const Tensor& x) { return product(x, x.transposed(), {.symmetric = true}); });
   expect_invariant_only_on_request([](const Tensor& x) { return product(x, x, {.alpha = 2, .beta = 3, .addend = x}); });
   expect_invariant_only_on_request([](const Tensor& x) {
@@ -60,7 +60,7 @@ TEST_F(BatchInvariance, OfProducts) {
     matmul_into(out, x.sliced(-1, 1, 4), x.sliced(-2, 2, 5), {.beta = 1});
     return out;
   });
-  // As the model's layers do it, with weights that lie wherever a shard puts them.
+  // As in the model's layers, where a parameter shard decides the weights' alignment.
   expect_invariant_only_on_request([](const Tensor& x) {
     Tensor out = empty_like(x);
     for (int64_t i = 0; i < x.size(0); ++i) matmul_into(out.at(i), x.at(i), x.at(i), {.bias = x.at(i).at(1)});

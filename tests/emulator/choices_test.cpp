@@ -1,5 +1,5 @@
-// Choosing kernels by the clock. The emulated algorithm n multiplies its result by 1 + n / 2^20, which tells them
-// apart.
+// Choosing kernels by timing them. The emulated algorithm n multiplies its result by 1 + n / 2^20, so a result shows
+// which one ran.
 #include "runtime/cuda/fast_paths/choices.h"
 
 #include <fstream>
@@ -32,7 +32,7 @@ class Choices : public FastPathTest {
     return Tensor::from_floats(gpu, shape, std::vector<float>(shape.numel(), value));
   }
 
-  // In a new process, on a card where `fastest` is the fastest.
+  // The algorithm that a new process takes, on a card where algorithm `fastest` is the fastest.
   int algorithm_taken(const cuda::ChoiceSettings& choices, int fastest, int64_t depth = kSide) {
     cuda::set_choice_settings(choices);
     settings().fastest_algorithm = fastest;
@@ -50,7 +50,7 @@ class Choices : public FastPathTest {
   TempDir dir;
 };
 
-TEST_F(Choices, TheFastestAlgorithmIsFoundOnceAndOnlyForALargeProduct) {
+TEST_F(Choices, TheFastestAlgorithmIsFoundOnceAndOnlyForALargeMatmul) {
   EXPECT_EQ(algorithm_taken({}, 2), 0);
   EXPECT_EQ(algorithm_taken({.may_time = true}, 2, kSide / 2), 0);
   EXPECT_EQ(algorithm_taken({.may_time = true}, 2), 2);
@@ -97,7 +97,7 @@ TEST_F(Choices, ABadCacheIsPassedOverButADamagedRecordIsAnError) {
   }
 }
 
-// As when two ranks time the same product at once.
+// As when two ranks time the same matmul at once.
 TEST_F(Choices, TheFirstToWriteDecidesForAllOnThatCard) {
   const auto choice = [](int chosen) { return cuda::Choice{"work", 1, {"one", "other"}, {1, 2}, chosen}; };
   const cuda::ChoiceFolder folder(dir / "run", "a card");
@@ -108,7 +108,7 @@ TEST_F(Choices, TheFirstToWriteDecidesForAllOnThatCard) {
   EXPECT_FALSE(folder.find({"work", 1, {"other", "one"}}));
 }
 
-TEST_F(Choices, TimingAProductThatAddsInPlaceAddsItOnce) {
+TEST_F(Choices, TimingAMatmulThatAddsInPlaceAddsItOnce) {
   cuda::set_choice_settings({.may_time = true});
   const Tensor x = filled({kSide, kSide}, 1);
   const Tensor sum = filled({kSide, kSide}, 3);
@@ -125,11 +125,11 @@ TEST_F(Choices, ExpertsOnThePlainPathAreNotTimed) {
   EXPECT_TRUE(cuda::choices_in_use().empty());
 }
 
-// The product is deep, so that the emulated passes over its result are short.
+// The matmul is deep, so that the emulated passes over its result are short.
 TEST_F(Choices, AnEpilogueIsUsedOnlyIfItIsFasterAndEitherWayIsRight) {
   const auto mlp = [](Device& on) {
     const Tensor x = random_tensor(on, {256, 2048}, 1, DType::bf16, 0.03f);
-    const Tensor weight = narrow(on, {256, 2048}, 2);
+    const Tensor weight = random_bf16(on, {256, 2048}, 2);
     const Tensor h = Tensor::empty(on, {256, 256}, DType::bf16);
     const Tensor y = empty_like(h);
     on.activated_linear({y, h, x, weight});

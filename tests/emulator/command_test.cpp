@@ -15,7 +15,7 @@ class EmulatedCommand : public Workspace {
         .program = "lathe_emulated"};
   }
 
-  // The head's products are just large enough to be timed.
+  // The head's matmuls are just large enough to be timed.
   const Words timed{"device=cuda", "model={vocab_size: 2048, dim: 256, heads: 8, tie_embeddings: true}",
                     "train={steps: 2, seq_len: 16, batch_size: 16}", "data.val=null", "optimizer={name: sgd, lr: 0.1}"};
 };

@@ -1,4 +1,4 @@
-// A stand-in for cuBLASLt: column-major products by CBLAS, behind the argument rules of NVIDIA's manual.
+// A stand-in for cuBLASLt: column-major matmuls by CBLAS, behind the argument rules of NVIDIA's manual.
 #include <cblas.h>
 #include <cublasLt.h>
 
@@ -45,7 +45,7 @@ struct Preference {
   uint32_t alignments[4] = {256, 256, 256, 256};  // of A, B, C and D
 };
 
-// The chosen algorithm relies on all that it was promised.
+// The chosen algorithm requires the alignments that the heuristic was given.
 struct Algorithm {
   Preference promised;
   uintptr_t bias_alignment;
@@ -90,7 +90,7 @@ uintptr_t alignment_of(const void* address) {
 }
 
 // d = epilogue(alpha op(a) op(b) + beta c)
-struct Product {
+struct Matmul {
   Operation operation;
   Layout a, b, c, d;
 
@@ -105,7 +105,7 @@ struct Product {
   Layout aux() const { return {d.type, d.rows, d.cols, operation.aux_pitch}; }
   int64_t depth() const { return a_is_transposed() ? a.rows : a.cols; }
 
-  // nullptr if there is none.
+  // The rule of the manual that this call breaks, or nullptr.
   const char* broken_rule() const {
     for (const Layout& matrix : {a, b, c, d}) {
       if (matrix.rows < 1 || matrix.cols < 1 || matrix.batch < 1) return "cuBLASLt: an empty matrix";
@@ -147,7 +147,7 @@ std::vector<float> gather(const void* data, const Layout& layout, int64_t matrix
 }
 
 // The tensor cores drop the bits that TF32 lacks.
-std::vector<float> gather_factor(const Product& p, const void* data, const Layout& layout, int64_t matrix) {
+std::vector<float> gather_factor(const Matmul& p, const void* data, const Layout& layout, int64_t matrix) {
   std::vector<float> dense = gather(data, layout, matrix);
   const int dropped = !p.operation.in_tf32 ? 0 : (planted().tf32_has_5_bits ? 18 : 13);
   for (float& x : dense) x = float_from_bits(bits_of(x) >> dropped << dropped);
@@ -162,9 +162,9 @@ double gelu_slope(double x) {
   return (1 + t) / 2 + x / 2 * (1 - t * t) * std::sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x);
 }
 
-float planted_factor(const Product& p) { return p.operation.epilogue == planted().wrong_epilogue ? 1.1f : 1; }
+float planted_factor(const Matmul& p) { return p.operation.epilogue == planted().wrong_epilogue ? 1.1f : 1; }
 
-void store_element(const Product& p, void* d, int64_t matrix, int64_t row, int64_t col, float x) {
+void store_element(const Matmul& p, void* d, int64_t matrix, int64_t row, int64_t col, float x) {
   const DType type = p.d.dtype();
   if (p.has_bias()) x += load_as_float(p.operation.bias, type, row);
   if (p.has_gelu()) {
@@ -176,7 +176,7 @@ void store_element(const Product& p, void* d, int64_t matrix, int64_t row, int64
   store_from_float(d, type, p.d.at(matrix, row, col), x * planted_factor(p));
 }
 
-void compute(const Product& p, float alpha, const void* a, const void* b, float beta, const void* c, void* d) {
+void compute(const Matmul& p, float alpha, const void* a, const void* b, float beta, const void* c, void* d) {
   const DeviceAccess access;
   ++counters().launches;
   counters().multiply_adds += p.d.batch * p.d.rows * p.d.cols * p.depth();
@@ -265,14 +265,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t results[], int* found) {
-  const Product product{open(operation), open(a), open(b), open(c), open(d)};
+  const Matmul matmul{open(operation), open(a), open(b), open(c), open(d)};
   if (handle == nullptr || wanted < 1) return invalid("cuBLASLt: no handle, or no result wanted");
-  if (const char* rule = product.broken_rule()) return invalid(rule);
+  if (const char* rule = matmul.broken_rule()) return invalid(rule);
   ++counters().heuristic_queries;
-  *found = product.has_bias() && !settings().has_bias_epilogue ? 0 : std::min(wanted, 4);
+  *found = matmul.has_bias() && !settings().has_bias_epilogue ? 0 : std::min(wanted, 4);
   for (int number = 0; number < *found; ++number) {
-    const Algorithm algorithm{open(preference), alignment_of(product.operation.bias),
-                              alignment_of(product.operation.aux), number};
+    const Algorithm algorithm{open(preference), alignment_of(matmul.operation.bias), alignment_of(matmul.operation.aux),
+                              number};
     results[number] = {};
     std::memcpy(&results[number].algo, &algorithm, sizeof algorithm);
   }
@@ -293,7 +293,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               const void* beta, const void* c, cublasLtMatrixLayout_t c_layout, void* d,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* chosen, void* workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
-  const Product p{open(operation), open(a_layout), open(b_layout), open(c_layout), open(d_layout)};
+  const Matmul p{open(operation), open(a_layout), open(b_layout), open(c_layout), open(d_layout)};
   if (handle == nullptr || !is_own_stream(stream)) return invalid("cuBLASLt: no handle, or the wrong stream");
   if (const char* rule = p.broken_rule()) return invalid(rule);
   if (is_device_memory(alpha, 1) || is_device_memory(beta, 1)) return invalid("cuBLASLt: alpha or beta on the device");

@@ -1,5 +1,5 @@
-// A stand-in for runtime/cuda/attention/cudnn_attention.cpp, by the reference loops. It shows when cuDNN is chosen and
-// what follows if it fails, and nothing of how it is called.
+// A stand-in for runtime/cuda/attention/cudnn_attention.cpp that uses the reference loops. It tests when cuDNN is
+// chosen and what follows if it fails, but not how we call it.
 #include <cstring>
 
 #include "runtime/base/error.h"
@@ -17,7 +17,7 @@ using emulator::planted;
 
 Device& reference() { return open_device(DeviceKind::reference); }
 
-// The same view of a copy. All from the view's first element to its last is copied.
+// Returns the same view of a copy, which holds everything from the view's first element to its last.
 Tensor on_host(const Tensor& x) {
   int64_t count = 1;
   for (int dim = 0; dim < x.dims(); ++dim) count += (x.size(dim) - 1) * x.stride(dim);
@@ -45,7 +45,7 @@ void count_launch() {
   ++emulator::counters().cudnn_calls;
 }
 
-int calls = 0;  // whose last bits vary
+int calls = 0;  // counts the calls whose last bits vary
 
 }  // namespace
 

@@ -1,5 +1,5 @@
-// A stand-in for CUTLASS's grouped kernels, by plain loops over the arrays that our kernel has filled. It holds them to
-// CUTLASS's rules, and shows nothing of how the templates are called.
+// A stand-in for CUTLASS's grouped kernels: plain loops over the arrays that our kernel has filled. It checks the
+// arrays against CUTLASS's rules, but cannot test how we call the templates.
 #include "runtime/cuda/matmul/cutlass.h"
 #include "runtime/base/error.h"
 #include "tests/emulator/gpu.h"

@@ -1,4 +1,4 @@
-// What nvcc gives to kernel code, for the host compiler: the built-ins that our kernels use, and a twin of each
+// What nvcc gives to kernel code, for the host compiler: the built-ins that our kernels use, and a host version of each
 // function in runtime/cuda/hardware.cuh. The build puts this file in front of every source that holds kernels.
 #pragma once
 
@@ -16,7 +16,7 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these names are CUDA's.
 #undef __shared__
-#define __shared__ static  // blocks run one at a time
+#define __shared__ static  // thread blocks run one at a time
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 

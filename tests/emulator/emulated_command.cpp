@@ -1,5 +1,5 @@
 // With this file, the lathe command runs on an emulated sm_90 that has all libraries. LATHE_FASTEST_ALGORITHM says
-// which of cuBLASLt's the clock finds fastest.
+// which of cuBLASLt's algorithms is timed fastest.
 #include <cstdlib>
 
 #include "tests/emulator/gpu.h"

@@ -16,7 +16,7 @@ namespace lathe::emulator {
 
 using Work = std::function<Tensor(Device&)>;
 
-inline Tensor narrow(Device& on, const Shape& shape, uint64_t seed) {
+inline Tensor random_bf16(Device& on, const Shape& shape, uint64_t seed) {
   return random_tensor(on, shape, seed, DType::bf16);
 }
 
@@ -24,23 +24,23 @@ inline Tensor narrow(Device& on, const Shape& shape, uint64_t seed) {
 inline Work attention(int64_t time, int64_t head_dim = 32) {
   return [time, head_dim](Device& on) {
     const HeadLayout layout{1, 1, head_dim};
-    const Tensor qkv = narrow(on, {1, time, layout.width()}, 1);
+    const Tensor qkv = random_bf16(on, {1, time, layout.width()}, 1);
     Tensor dqkv = empty_like(qkv);
     const AttentionArgs args = packed_attention_args(qkv, layout);
     on.attention_forward(args);
-    on.attention_backward(args, packed_attention_gradients(dqkv, layout, narrow(on, args.out.shape(), 2)));
+    on.attention_backward(args, packed_attention_gradients(dqkv, layout, random_bf16(on, args.out.shape(), 2)));
     return dqkv;
   };
 }
 
-inline Tensor grouped_product(Device& on) {
+inline Tensor grouped_matmul(Device& on) {
   Tensor y = Tensor::empty(on, {9, 8}, DType::bf16);
-  on.grouped_matmul(y, narrow(on, {9, 16}, 1), narrow(on, {2, 16, 8}, 2),
+  on.grouped_matmul(y, random_bf16(on, {9, 16}, 1), random_bf16(on, {2, 16, 8}, 2),
                     Tensor::from_ints(on, {3}, std::vector<int32_t>{0, 1, 9}), false);
   return y;
 }
 
-// A test on a card on which no fast path has been tried yet.
+// A test on a card where no self-test has run yet.
 class FastPathTest : public EmulatorTest {
  protected:
   void SetUp() override {
@@ -57,7 +57,7 @@ class FastPathTest : public EmulatorTest {
     reopen();
   }
 
-  // As a new process would find the GPU, with these paths disabled.
+  // Resets the GPU to how a new process would find it, with these paths disabled.
   void reopen(const std::string& disabled = "") {
     warnings.clear();
     std::string all = planted().cudnn == Cudnn::turned_off ? "cudnn_attention," : "";
@@ -66,7 +66,7 @@ class FastPathTest : public EmulatorTest {
     cuda::reset_fast_paths();
   }
 
-  // Of the action's second run, when its fast paths have been tried.
+  // Counts the launches of the action's second run, which has no self-tests.
   template <class Action>
   static int64_t launches_of(const Action& action) {
     action();
@@ -77,7 +77,7 @@ class FastPathTest : public EmulatorTest {
     EXPECT_TRUE(is_close(work(gpu).to_floats(), work(open_device(DeviceKind::reference)).to_floats(), tolerance));
   }
 
-  // The right result, with the bits that it has when the path is turned off, and one warning.
+  // Expects the right result, with the same bits as when the path is turned off, and one warning.
   void expect_fall_back(const char* path, const Planted& faults, const Work& work, const char* announcement) {
     SCOPED_TRACE(path);
     planted() = faults;

@@ -1,4 +1,4 @@
-// A fast path is used if it passes its trial. If not, that is announced, and the results are the plain path's.
+// A fast path is used if it passes its self-test. If not, a warning says so, and the results are the plain path's.
 #include <cublasLt.h>
 
 #include "runtime/tensor_math.h"
@@ -13,22 +13,24 @@ namespace {
 
 using cuda::Verdict;
 
-Tensor biased_product(Device& on) {
+Tensor biased_matmul(Device& on) {
   return product(random_tensor(on, {3, 8}, 1), random_tensor(on, {8, 8}, 2), {.bias = random_tensor(on, {8}, 3)});
 }
 
 Tensor gelu_layer(Device& on) {
   Tensor y = Tensor::empty(on, {5, 16}, DType::bf16);
-  on.activated_linear({y, empty_like(y), narrow(on, {5, 8}, 1), narrow(on, {16, 8}, 2), narrow(on, {16}, 3)});
+  on.activated_linear(
+      {y, empty_like(y), random_bf16(on, {5, 8}, 1), random_bf16(on, {16, 8}, 2), random_bf16(on, {16}, 3)});
   return y;
 }
 
 Tensor gelu_gradient(Device& on) {
-  const Tensor h = narrow(on, {5, 16}, 1);
-  return on.activated_linear_backward({h, empty_like(h), narrow(on, {5, 8}, 2), narrow(on, {8, 16}, 3)}).values;
+  const Tensor h = random_bf16(on, {5, 16}, 1);
+  return on.activated_linear_backward({h, empty_like(h), random_bf16(on, {5, 8}, 2), random_bf16(on, {8, 16}, 3)})
+      .values;
 }
 
-Tensor tf32_product(Device& on) {
+Tensor tf32_matmul(Device& on) {
   return product(random_tensor(on, {9, 8}, 1), random_tensor(on, {8, 8}, 2), {.allow_tf32 = true});
 }
 
@@ -55,7 +57,7 @@ Tensor orthogonal_factors(Device& on) {
   return q;
 }
 
-// Squared, since signs are free.
+// The result is squared, because an eigenvector's sign is arbitrary.
 Tensor eigenvectors(Device& on) {
   const Tensor x = random_tensor(on, {3, 5, 5}, 1, DType::f32, 0.2f);
   Tensor q = empty_like(x);
@@ -74,7 +76,7 @@ class FastPaths : public FastPathTest {
   }
 };
 
-TEST_F(FastPaths, AllPassOnASoundGpuAndAreTriedOnce) {
+TEST_F(FastPaths, AllPassOnASoundGpuAndAreSelfTestedOnce) {
   planted() = {.cudnn = Cudnn::working, .cutlass = Cutlass::working};
   reopen();
   for (const auto& [name, verdict, detail] : cuda::check_fast_paths()) {
@@ -88,7 +90,7 @@ TEST_F(FastPaths, AllPassOnASoundGpuAndAreTriedOnce) {
 TEST_F(FastPaths, ThoseThatWorkTookAreListedAndCanBeSuspended) {
   planted().cudnn = Cudnn::working;
   reopen();
-  attention(9)(gpu);  // whose trial runs flash_attention
+  attention(9)(gpu);  // whose self-test runs flash_attention
   gelu_gradient(gpu);
   EXPECT_EQ(cuda::fast_paths_taken(), (std::vector<std::string>{"cudnn_attention", "gelu_gradient_epilogue"}));
   const auto work = [&] { attention(9)(gpu); };
@@ -108,26 +110,26 @@ TEST_F(FastPaths, ABatchOfEigenproblemsTakesOneCallUnlessThatIsWrongOrBitsMustRe
 
 TEST_F(FastPaths, AWrongKernelOfOursIsNotUsed) {
   expect_fall_back("flash_attention", {.mma_swaps_its_halves = true}, attention(9), "IS WRONG");
-  expect_fall_back("grouped_products", {.mma_swaps_its_halves = true}, grouped_product, "IS WRONG");
+  expect_fall_back("grouped_products", {.mma_swaps_its_halves = true}, grouped_matmul, "IS WRONG");
   expect_fall_back("one_pass_norm_gradient", {.skipped_block_threads = 64}, norm_gradient, "IS WRONG");
 }
 
 TEST_F(FastPaths, NorIsWhatALibraryGetsWrong) {
-  expect_fall_back("bias_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_BIAS}, biased_product, "IS WRONG");
+  expect_fall_back("bias_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_BIAS}, biased_matmul, "IS WRONG");
   expect_fall_back("gelu_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_GELU_AUX_BIAS}, gelu_layer, "IS WRONG");
   expect_fall_back("gelu_gradient_epilogue", {.wrong_epilogue = CUBLASLT_EPILOGUE_DGELU}, gelu_gradient, "IS WRONG");
-  expect_fall_back("tf32", {.tf32_has_5_bits = true}, tf32_product, "IS WRONG");
+  expect_fall_back("tf32", {.tf32_has_5_bits = true}, tf32_matmul, "IS WRONG");
   expect_fall_back("symmetric_panels", {.skips_part_of_a_matrix = true}, gram_matrix, "IS WRONG");
   expect_fall_back("concurrent_qr", {.branches_skip_orgqr = true}, orthogonal_factors, "IS WRONG");
 }
 
 TEST_F(FastPaths, NorWhatALibraryDeclines) {
-  expect_fall_back("bias_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_BIAS}, biased_product, "no algorithm");
+  expect_fall_back("bias_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_BIAS}, biased_matmul, "no algorithm");
   expect_fall_back("gelu_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_GELU_AUX_BIAS}, gelu_layer, "CANNOT RUN");
-  expect_fall_back("tf32", {.declines_tf32 = true}, tf32_product, "CANNOT RUN");
+  expect_fall_back("tf32", {.declines_tf32 = true}, tf32_matmul, "CANNOT RUN");
 }
 
-TEST_F(FastPaths, AShapeThatIsDeclinedAfterTheTrialIsAnnouncedOnce) {
+TEST_F(FastPaths, AShapeThatIsDeclinedAfterTheSelfTestIsAnnouncedOnce) {
   const int64_t fused = launches_of([&] { expect_right(gelu_gradient); });
   planted().declined_epilogue = CUBLASLT_EPILOGUE_DGELU;
   EXPECT_EQ(launches_of([&] { expect_right(gelu_gradient); }), fused + 1);

@@ -1,4 +1,4 @@
-// The emulator is worth only what it catches. Each test plants a fault that a GPU would punish.
+// Each test plants a bug that would break on a GPU, and expects the emulator to catch it.
 #include <cublasLt.h>
 
 #include <cmath>
@@ -58,7 +58,7 @@ TEST_F(PlantedFault, DivergentBarrierOrShuffle) {
   const auto shuffle = [](float* x) {
     if (threadIdx.x < 16) x[0] = warp_sum(1.0f);
   };
-  EXPECT_DEATH(run(barrier), "part of a block");
+  EXPECT_DEATH(run(barrier), "part of a thread block");
   EXPECT_DEATH(run(shuffle), "part of a warp");
 }
 

@@ -10,7 +10,7 @@
 
 namespace lathe::emulator {
 
-// In which order blocks, warps and lanes take their turns. `alternating` turns around with every block and launch.
+// The order in which thread blocks, warps and lanes run. `alternating` reverses it at every thread block and launch.
 enum class Order : uint8_t { alternating, forward, reversed };
 
 struct Settings {
@@ -46,7 +46,7 @@ inline constexpr int kMaxSharedBytes = 99 << 10;
 inline constexpr int kMultiprocessors = 4;
 inline constexpr int64_t kMemoryBytes = int64_t{1} << 30;
 
-// Ends the process over something that on a GPU would be undefined.
+// Ends the process, for something that a GPU leaves undefined.
 [[noreturn]] void fault(const char* what);
 
 // Whether this is the stream that the program created, and not the default one.
@@ -54,12 +54,12 @@ bool is_own_stream(cudaStream_t stream);
 
 // A factor for a library's result: 1, or with `fickle_rounding` a little more, by batch size and by any misalignment.
 inline float rounding_of(int batch, std::initializer_list<const void*> operands) {
-  int units = batch - 1;
+  int ulps = batch - 1;
   for (const void* operand : operands) {
     const uintptr_t offset = reinterpret_cast<uintptr_t>(operand) % 256;
-    if (offset != 0) units += 8 - std::countr_zero(offset);
+    if (offset != 0) ulps += 8 - std::countr_zero(offset);
   }
-  return settings().fickle_rounding ? 1 + 0x1p-23f * static_cast<float>(units) : 1;
+  return settings().fickle_rounding ? 1 + 0x1p-23f * static_cast<float>(ulps) : 1;
 }
 
 // Prints the broken rule and returns `status`, as a library with its log turned on would.

@@ -1,4 +1,4 @@
-// Twins of the shuffle, ldmatrix, mma and cp.async instructions, after the layouts in the PTX manual.
+// Emulates the shuffle, ldmatrix, mma and cp.async instructions, with the layouts in the PTX manual.
 #include <cstring>
 #include <utility>
 

@@ -18,37 +18,38 @@ namespace {
 
 constexpr size_t kGuardedBytes = 64 << 10;
 
-class Blocks {
+class Allocations {
  public:
   void* allocate(size_t bytes) {
-    void* block = nullptr;
-    if (posix_memalign(&block, bytes < kPageBytes ? 256 : kPageBytes, bytes) != 0) fault("the host is out of memory");
-    std::memset(block, 0xff, bytes);
-    sizes_[static_cast<char*>(block)] = bytes;
+    void* allocation = nullptr;
+    if (posix_memalign(&allocation, bytes < kPageBytes ? 256 : kPageBytes, bytes) != 0)
+      fault("the host is out of memory");
+    std::memset(allocation, 0xff, bytes);
+    sizes_[static_cast<char*>(allocation)] = bytes;
     total_ += bytes;
-    return block;
+    return allocation;
   }
 
-  void release(void* block) {
-    const auto found = sizes_.find(static_cast<char*>(block));
+  void release(void* allocation) {
+    const auto found = sizes_.find(static_cast<char*>(allocation));
     if (found == sizes_.end()) fault("freeing what was not allocated");
     total_ -= found->second;
     sizes_.erase(found);
-    std::free(block);
+    std::free(allocation);
   }
 
   bool contain(const void* address, size_t bytes) const {
     const auto* first = static_cast<const char*>(address);
-    auto block = sizes_.upper_bound(first);
-    if (block == sizes_.begin()) return false;
-    --block;
-    return first + bytes <= block->first + block->second;
+    auto allocation = sizes_.upper_bound(first);
+    if (allocation == sizes_.begin()) return false;
+    --allocation;
+    return first + bytes <= allocation->first + allocation->second;
   }
 
   void guard(void (*mark)(const volatile void*, size_t), void (*protect)(const volatile void*, size_t)) const {
-    for (const auto& [block, bytes] : sizes_) {
-      mark(block, std::min(bytes, kGuardedBytes));
-      protect(block, bytes);
+    for (const auto& [allocation, bytes] : sizes_) {
+      mark(allocation, std::min(bytes, kGuardedBytes));
+      protect(allocation, bytes);
     }
   }
 
@@ -66,8 +67,8 @@ struct Upload {
 };
 
 struct Memory {
-  Blocks device;
-  Blocks pinned;
+  Allocations device;
+  Allocations pinned;
   std::vector<Upload> pending;
   int64_t uploads_done = 0;
 };
@@ -99,25 +100,20 @@ DeviceAccess::~DeviceAccess() { memory().device.guard(__asan_poison_memory_regio
 using namespace lathe::emulator;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-cudaError_t cudaMalloc(void** block, size_t bytes) {
+cudaError_t cudaMalloc(void** allocation, size_t bytes) {
   if (bytes > kMemoryBytes - memory().device.total()) return cudaErrorMemoryAllocation;
-  *block = memory().device.allocate(bytes);
-  __asan_poison_memory_region(*block, std::min(bytes, kGuardedBytes));
+  *allocation = memory().device.allocate(bytes);
+  __asan_poison_memory_region(*allocation, std::min(bytes, kGuardedBytes));
   return cudaSuccess;
 }
 
-cudaError_t cudaFree(void* block) {
-  memory().device.release(block);
+cudaError_t cudaFree(void* allocation) {
+  memory().device.release(allocation);
   return cudaSuccess;
 }
 
-cudaError_t cudaMallocHost(void** block, size_t bytes) {
-  *block = memory().pinned.allocate(bytes);
-  return cudaSuccess;
-}
-
-cudaError_t cudaFreeHost(void* block) {
-  memory().pinned.release(block);
+cudaError_t cudaMallocHost(void** allocation, size_t bytes) {
+  *allocation = memory().pinned.allocate(bytes);
   return cudaSuccess;
 }
 

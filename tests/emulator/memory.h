@@ -1,5 +1,5 @@
-// Device memory. Each allocation is a heap block of its exact size, filled with NaN, so AddressSanitizer sees overruns
-// and the tests see reads of what was never written.
+// Device memory. Each allocation comes from the heap with its exact size, and is filled with NaN. So AddressSanitizer
+// sees overruns, and the tests see reads of what was never written.
 #pragma once
 
 #include <cstdint>

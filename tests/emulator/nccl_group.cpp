@@ -150,7 +150,7 @@ void wait_for_news() {
       if (!wire.is_closed()) sockets.push_back({wire.socket(), events, 0});
     }
   }
-  poll(sockets.data(), sockets.size(), 10);  // briefly, as another thread may take the news first
+  poll(sockets.data(), sockets.size(), 10);  // briefly, as another thread may read the message first
 }
 
 }  // namespace lathe::emulator

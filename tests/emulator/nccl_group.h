@@ -35,7 +35,7 @@ struct NcclCall {
 // process if two sides disagree, or if its memory has been written or freed by the time it lands.
 std::unique_ptr<SideWork> make_group(const std::vector<NcclCall>& calls);
 
-// Waits a little for any wire to bring news.
+// Waits briefly for a message on any wire.
 void wait_for_news();
 
 }  // namespace lathe::emulator

@@ -1,4 +1,4 @@
-// Faults that a test plants in the stand-ins, for the fast paths' trials to find.
+// Faults that a test plants in the stand-ins, for the fast paths' self-tests to find.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct Planted {
   bool tf32_has_5_bits = false;
   bool skips_part_of_a_matrix = false;  // a result with gaps between its columns is not written
   bool mma_swaps_its_halves = false;
-  unsigned skipped_block_threads = 0;  // kernels with blocks of this size do not run
+  unsigned skipped_block_threads = 0;  // kernels with thread blocks of this size do not run
   bool branches_skip_orgqr = false;
   bool batched_solver_skips_one = false;
   Cudnn cudnn = Cudnn::turned_off;

@@ -13,7 +13,7 @@
 namespace lathe::emulator {
 namespace {
 
-// Emulated kernels are slow, so the model is the smallest that has blocks to gather ahead and uneven shards.
+// Emulated kernels are slow. This is the smallest model with blocks to gather ahead and uneven parameter shards.
 ShardedRun small_run(const char* optimizer, DType type, int64_t micro_batches) {
   return {.model = "{arch: llama, vocab_size: 67, layers: 2, dim: 10, heads: 1, head_dim: 6, hidden: 13}",
           .optimizer = optimizer,
@@ -79,7 +79,7 @@ TEST_F(ShardedGpus, ReproducibleModeHasOneGpusBitsAtEveryStage) {
   }
 }
 
-TEST_F(ShardedGpus, SoDoesAMixtureOfExperts) {
+TEST_F(ShardedGpus, SoDoesAnMoeModel) {
   for (const DType type : {DType::f32, DType::bf16}) {
     ShardedRun run = small_run("{name: muon}", type, 3);
     run.model = "{vocab_size: 67, layers: 1, dim: 8, heads: 1, hidden: 8, moe: {experts: 5, bias_rate: 0.01}}";

@@ -58,10 +58,10 @@ void resume(Thread& thread) {
   if (thread.state == State::done) scheduler.idle_fibers.push_back(std::exchange(thread.fiber, nullptr));
 }
 
-// The turn-th of `count` to run.
+// Which of `count` runs at this turn.
 size_t in_order(size_t turn, size_t count, bool reversed) { return reversed ? count - 1 - turn : turn; }
 
-// Until each lane has ended or waits at a barrier.
+// Runs a warp until each lane has ended or waits at a barrier.
 void run_warp(std::span<Thread> lanes, bool reversed) {
   for (;;) {
     size_t waiting = 0;
@@ -93,7 +93,7 @@ void run_block(std::span<Thread> threads, bool reversed) {
     for (const Thread& thread : threads) {
       if (thread.state != first.state ||
           (first.state == State::at_barrier && thread.barrier_line != first.barrier_line)) {
-        fault("only part of a block came to a barrier");
+        fault("only part of a thread block came to a barrier");
       }
     }
   } while (threads[0].state == State::at_barrier);
@@ -106,15 +106,16 @@ uint3 coordinates(uint64_t index, dim3 size) {
           static_cast<unsigned>(index / size.x / size.y)};
 }
 
-// nullptr if there is none.
+// The hardware limit that this launch breaks, or nullptr.
 const char* broken_limit(const void* kernel, const cudaLaunchConfig_t& config) {
   const dim3 grid = config.gridDim;
   const auto asked = scheduler.allowed_shared_bytes.find(kernel);
   const size_t allowed = asked == scheduler.allowed_shared_bytes.end() ? kDefaultSharedBytes : asked->second;
   if (!is_own_stream(config.stream)) return "launch: wrong stream";
-  if (volume(grid) == 0 || volume(config.blockDim) == 0) return "launch: an empty grid or block";
+  if (volume(grid) == 0 || volume(config.blockDim) == 0) return "launch: an empty grid or thread block";
   if (grid.x > 0x7fffffff || grid.y > 0xffff || grid.z > 0xffff) return "launch: the grid is too large";
-  if (volume(config.blockDim) > kMaxBlockThreads || config.blockDim.z > 64) return "launch: the block is too large";
+  if (volume(config.blockDim) > kMaxBlockThreads || config.blockDim.z > 64)
+    return "launch: the thread block is too large";
   if (config.dynamicSmemBytes > allowed) return "launch: more shared memory than the kernel has asked for";
   return nullptr;
 }
@@ -134,7 +135,7 @@ cudaError_t run_grid(const void* kernel, const cudaLaunchConfig_t& config, Funct
   gridDim = config.gridDim;
   blockDim = config.blockDim;
   scheduler.kernel = &thread;
-  scheduler.shared = std::vector<char>(config.dynamicSmemBytes);  // a new block of the exact size
+  scheduler.shared = std::vector<char>(config.dynamicSmemBytes);  // a new allocation of the exact size
   const std::span<Thread> threads(scheduler.threads, volume(blockDim));
   for (size_t i = 0; i < threads.size(); ++i) {
     threads[i].index = coordinates(i, blockDim);

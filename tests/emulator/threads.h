@@ -1,4 +1,4 @@
-// Runs a grid on the calling thread, a block at a time, with a fiber for each CUDA thread.
+// Runs a grid on the calling thread, a thread block at a time, with a fiber for each CUDA thread.
 //
 // A warp runs on alone until it reaches a barrier, and a lane until it needs its warp. That is as far apart as
 // threads may drift on a GPU, so a missing barrier gives a wrong result.
@@ -31,7 +31,7 @@ int current_lane();
 void* dynamic_shared_memory();
 bool is_dynamic_shared_memory(const void* address, int64_t bytes);
 
-// Every thread of the block must come to the barrier on this line.
+// Every thread of the thread block must come to the barrier on this line.
 void block_barrier(uint32_t line);
 
 // Waits until all lanes of the warp have called this with the same operation, which then runs once for them all.

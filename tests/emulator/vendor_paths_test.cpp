@@ -36,15 +36,14 @@ TEST_F(VendorPaths, CudnnTakesAnyLengthAndAnyHeadSizeThatIsAMultipleOf8) {
 TEST_F(VendorPaths, APromptGetsNoPlanOfItsOwn) {
   const Work prompt = [](Device& on) {
     AttentionCache cache;
-    return cached_attention(narrow(on, {1, 7, 96}, 1), {1, 1, 32}, cache);
+    return cached_attention(random_bf16(on, {1, 7, 96}, 1), {1, 1, 32}, cache);
   };
   EXPECT_EQ(cudnn_calls_of(prompt), 0);
 }
 
 TEST_F(VendorPaths, ACudnnThatIsMissingWrongOrFickleIsNotUsed) {
   expect_fall_back("cudnn_attention", {.cudnn = Cudnn::not_installed}, attention(9), "libcudnn.so.9");
-  for (const auto& [fault, cause] :
-       {std::pair{Cudnn::ignores_the_gradient, "differs"}, {Cudnn::fickle, "other bits"}}) {
+  for (const auto& [fault, cause] : {std::pair{Cudnn::ignores_the_gradient, "differs"}, {Cudnn::fickle, "bits"}}) {
     planted().cudnn = fault;
     reopen();
     EXPECT_EQ(cudnn_calls_of(attention(9)), 1);  // the forward pass is sound
@@ -71,12 +70,12 @@ TEST_F(VendorPaths, TheWorkspaceCountsOnlyIfCudnnMayRun) {
 }
 
 TEST_F(VendorPaths, ACutlassThatIsMissingOrWrongIsNotUsed) {
-  expect_fall_back("cutlass_products", {.cutlass = Cutlass::not_built}, grouped_product, "lacks CUTLASS");
-  expect_fall_back("cutlass_products", {.cutlass = Cutlass::skips_single_rows}, grouped_product, "IS WRONG");
+  expect_fall_back("cutlass_products", {.cutlass = Cutlass::not_built}, grouped_matmul, "lacks CUTLASS");
+  expect_fall_back("cutlass_products", {.cutlass = Cutlass::skips_single_rows}, grouped_matmul, "IS WRONG");
 }
 
-// Operands are slices, as for SwiGLU's two halves. There are more groups than a block has threads, most of them empty.
-TEST_F(VendorPaths, CutlassIsGivenEveryGroupsProductWithoutAWait) {
+// Operands are slices, as for SwiGLU's halves. There are more groups than a thread block has threads; most are empty.
+TEST_F(VendorPaths, CutlassIsGivenEveryGroupsMatmulWithoutAWait) {
   constexpr int64_t kGroups = 260;
   std::vector<int32_t> starts{0};
   for (int e = 0; e < kGroups; ++e) starts.push_back(starts.back() + (e % 3 == 1 ? e % 7 : 0));
@@ -84,10 +83,10 @@ TEST_F(VendorPaths, CutlassIsGivenEveryGroupsProductWithoutAWait) {
   for (const bool accumulate : {false, true}) {
     const auto results = [&](Device& on) {
       const Tensor offsets = Tensor::from_ints(on, {kGroups + 1}, starts);
-      const Tensor weights = narrow(on, {2 * kGroups, 8, 16}, 1).sliced(0, kGroups, 2 * kGroups);
-      const Tensor x = narrow(on, {rows, 16}, 2);
-      const Tensor dy = narrow(on, {rows, 24}, 3).sliced(1, 8, 16);
-      const std::vector all{narrow(on, {rows, 24}, 4), narrow(on, {rows, 16}, 5),
+      const Tensor weights = random_bf16(on, {2 * kGroups, 8, 16}, 1).sliced(0, kGroups, 2 * kGroups);
+      const Tensor x = random_bf16(on, {rows, 16}, 2);
+      const Tensor dy = random_bf16(on, {rows, 24}, 3).sliced(1, 8, 16);
+      const std::vector all{random_bf16(on, {rows, 24}, 4), random_bf16(on, {rows, 16}, 5),
                             random_tensor(on, weights.shape(), 6)};
       if (!accumulate) fill(all[2], NAN);
       on.grouped_matmul(all[0].sliced(1, 16, 24), x, weights.transposed(), offsets, accumulate);

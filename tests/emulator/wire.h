@@ -21,7 +21,7 @@ struct Signature {
   bool operator==(const Signature&) const = default;
 };
 
-// One rank's word to another that it has reached a call, with the data that the other needs.
+// A message that one rank has reached a call, with the data that the other rank needs.
 struct Notice {
   Signature call;
   std::string data;

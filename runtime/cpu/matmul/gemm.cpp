@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "runtime/base/error.h"
 #include "runtime/base/require.h"
 #include "runtime/cpu/processor.h"
 
@@ -44,19 +45,20 @@ GemmLibrary best_gemm_library() {
          has_onednn() ? ", onednn" : "");
 }
 
-bool run_gemm([[maybe_unused]] GemmLibrary library, const Gemm& gemm) {
+void run_gemm([[maybe_unused]] GemmLibrary library, const Gemm& gemm) {
   const auto& [m, n, k, alpha, a, b, beta, c, c_pitch] = gemm;
 #ifdef LATHE_WITH_ONEDNN
   if (library == GemmLibrary::onednn || library == GemmLibrary::onednn_primitive) {
-    return dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, alpha, a.data, a.pitch, b.data,
-                      b.pitch, beta, c, c_pitch) == dnnl_success;
+    const dnnl_status_t status = dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, alpha, a.data,
+                                            a.pitch, b.data, b.pitch, beta, c, c_pitch);
+    if (status != dnnl_success) throw OutOfMemory("oneDNN ran out of host memory; lower train.micro_batch_size");
+    return;
   }
 #endif
   const auto size = [](int64_t x) { return static_cast<blasint>(x); };
   const auto form = [](const GemmInput& x) { return x.transposed ? CblasTrans : CblasNoTrans; };
   cblas_sgemm(CblasRowMajor, form(a), form(b), size(m), size(n), size(k), alpha, a.data, size(a.pitch), b.data,
               size(b.pitch), beta, c, size(c_pitch));
-  return true;
 }
 
 }  // namespace lathe::cpu

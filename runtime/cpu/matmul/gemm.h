@@ -1,4 +1,4 @@
-// The one door to the library's matrix product.
+// Chooses the library for fp32 matmuls, and calls it.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +11,12 @@ enum class GemmLibrary : uint8_t {
   onednn,
   cblas,
   builtin,           // our own kernel
-  onednn_primitive,  // oneDNN's matmul, which has the processor's bf16 instructions
+  onednn_primitive,  // oneDNN's matmul primitive, which uses the processor's bf16 instructions
 };
 
-// The fastest on an instruction_set(), by the figures in docs/performance.md.
+// The fastest library for an instruction_set(), by the measurements in docs/performance.md.
 GemmLibrary default_gemm_library(std::string_view instructions, bool with_onednn);
-// For fp32: what LATHE_CPU_GEMM names, or else the default for this processor and build.
+// The library that LATHE_CPU_GEMM names, or else the default for this processor and build.
 GemmLibrary best_gemm_library();
 bool has_onednn();
 std::string onednn_version();
@@ -40,8 +40,8 @@ struct Gemm {
   int64_t c_pitch;
 };
 
-// By oneDNN or CBLAS. Call inside a task of parallel_for, which keeps the library on the calling thread: with threads
-// of its own it would give other bits. Returns false if the library ran out of memory.
-[[nodiscard]] bool run_gemm(GemmLibrary library, const Gemm& gemm);
+// Calls oneDNN or CBLAS. Call it inside a task of parallel_for, which keeps the library on the calling thread: the
+// library's own threads would change the bits. Throws OutOfMemory if the library does not get its working memory.
+void run_gemm(GemmLibrary library, const Gemm& gemm);
 
 }  // namespace lathe::cpu

@@ -9,14 +9,14 @@
 
 namespace lathe::cpu {
 
-// Brings a block into the L2 cache a few lines at a time, so that all are there after a given number of turns.
+// Prefetches a matrix into the L2 cache, a few cache lines at a time, over `turns` calls of take_turn().
 class Lookahead {
  public:
   Lookahead() = default;
-  Lookahead(Block block, int64_t rows, int64_t cols, int64_t turns)
-      : first_(block.first.bytes()),
-        pitch_(block.row(1).bytes() - first_),
-        row_bytes_(round_up((block.first + cols).bytes() - first_, kLineBytes)),
+  Lookahead(MatrixView matrix, int64_t rows, int64_t cols, int64_t turns)
+      : first_(matrix.first.bytes()),
+        pitch_(matrix.row(1).bytes() - first_),
+        row_bytes_(round_up((matrix.first + cols).bytes() - first_, kLineBytes)),
         rows_(rows),
         bytes_a_turn_(round_up(ceil_div(rows * row_bytes_, turns), kLineBytes)) {}
 

@@ -1,4 +1,4 @@
-// Matrix products: one, a batch, or one for each group of rows.
+// The CPU's matmuls: a single one, a batch, or one for each group of rows.
 #include <algorithm>
 #include <vector>
 
@@ -9,38 +9,37 @@
 namespace lathe::cpu {
 namespace {
 
-// The products of one grouped call. The threads share the tiles of all of them, and so meet at one barrier.
-// bf16 is always widened here: oneDNN would compile a new kernel for each count of rows, at every step.
-class ProductGroup {
+// The matmuls of one grouped call. The threads share the tiles of all of them, so they wait for each other only once.
+// bf16 is always converted to fp32 here, because oneDNN would compile a new kernel for each row count, at every step.
+class MatmulGroup {
  public:
-  ProductGroup(GemmLibrary library, const Tensor& out, const Tensor& offsets, bool accumulate)
+  MatmulGroup(GemmLibrary library, const Tensor& out, const Tensor& offsets, bool accumulate)
       : workspace_(library, out, kTileRows, kTileCols), groups_(offsets.numel() - 1), beta_(accumulate ? 1 : 0) {}
 
   void add(const Tensor& out, const Tensor& a, const Tensor& b) {
     const Tiling tiling = plan_group_tiling(out.size(0), out.size(1), a.size(1), groups_);
-    const TiledProduct& product = products_.emplace_back(workspace_, tiling, out, a, b, MatmulOptions{.beta = beta_});
+    const TiledMatmul& tiled = matmuls_.emplace_back(workspace_, tiling, out, a, b, MatmulOptions{.beta = beta_});
     const int64_t work = tiling.rows.step * tiling.cols.step * a.size(1);
-    for (int64_t tile = 0; tile < product.tile_count(); ++tile) tasks_.push_back({products_.size() - 1, tile, work});
+    for (int64_t tile = 0; tile < tiled.tile_count(); ++tile) tasks_.push_back({matmuls_.size() - 1, tile, work});
   }
 
   void run() {
     std::ranges::sort(tasks_, std::greater(), &Task::work);
     parallel_for(std::ssize(tasks_),
-                 [&](int64_t i, int thread) { products_[tasks_[i].product].run_tile(tasks_[i].tile, thread); });
-    workspace_.report();
+                 [&](int64_t i, int thread) { matmuls_[tasks_[i].matmul].run_tile(tasks_[i].tile, thread); });
   }
 
  private:
   struct Task {
-    size_t product;
+    size_t matmul;
     int64_t tile;
     int64_t work;
   };
 
-  ProductWorkspace workspace_;
+  MatmulWorkspace workspace_;
   int64_t groups_;
   float beta_;
-  std::vector<TiledProduct> products_;
+  std::vector<TiledMatmul> matmuls_;
   std::vector<Task> tasks_;
 };
 
@@ -53,33 +52,32 @@ Tensor rows_of_group(const Tensor& x, const Tensor& offsets, int64_t group) {
 void CpuDevice::matmul(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   const GemmLibrary library = library_for(a.dtype());
   const Tiling tiling = tiling_for(library, a, b, options.symmetric);
-  ProductWorkspace workspace(library, out, tiling.rows.step, tiling.cols.step);
-  TiledProduct(workspace, tiling, out, a, b, options).run();
-  workspace.report();
+  const MatmulWorkspace workspace(library, out, tiling.rows.step, tiling.cols.step);
+  TiledMatmul(workspace, tiling, out, a, b, options).run();
 }
 
 void CpuDevice::grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
                                bool accumulate) {
-  ProductGroup products(gemm_library_, out, offsets, accumulate);
+  MatmulGroup matmuls(gemm_library_, out, offsets, accumulate);
   for (int64_t e = 0; e < b.size(0); ++e) {
     const Tensor rows = rows_of_group(a, offsets, e);
-    if (rows.size(0) > 0) products.add(rows_of_group(out, offsets, e), rows, b.at(e));
+    if (rows.size(0) > 0) matmuls.add(rows_of_group(out, offsets, e), rows, b.at(e));
   }
-  products.run();
+  matmuls.run();
 }
 
 void CpuDevice::grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b,
                                       const Tensor& offsets) {
-  ProductGroup products(gemm_library_, out.tensor, offsets, out.accumulate);
+  MatmulGroup matmuls(gemm_library_, out.tensor, offsets, out.accumulate);
   for (int64_t e = 0; e < out.tensor.size(0); ++e) {
     const Tensor rows = rows_of_group(a, offsets, e);
     if (rows.size(0) > 0) {
-      products.add(out.tensor.at(e), rows.transposed(), rows_of_group(b, offsets, e));
+      matmuls.add(out.tensor.at(e), rows.transposed(), rows_of_group(b, offsets, e));
     } else if (!out.accumulate) {
       fill(out.tensor.at(e), 0);
     }
   }
-  products.run();
+  matmuls.run();
 }
 
 }  // namespace lathe::cpu

@@ -1,11 +1,11 @@
-// Our own fp32 matrix product, after Goto and van de Geijn (2008). Each level of memory holds one thing:
+// Our own fp32 matmul, after Goto and van de Geijn (2008). Each level of memory holds one thing:
 //
 //   registers   6 x kStrip sums
 //   L1 cache    6 rows of a, kDepth long
-//   L2 cache    a block of b, kDepth x kWidth, copied into strips that are read from end to end
+//   L2 cache    a chunk of b, kDepth x kWidth, copied into strips that are read from end to end
 //
-// Training multiplies thin matrices that come from main memory, so it gains from what a library's call cannot do: a is
-// read where it lies, tiles share one copy of b, and the next block is fetched while this one is multiplied.
+// Training multiplies thin matrices that come from main memory. So, unlike a library call, we read a in place, share
+// one copy of b between tiles, and prefetch the next chunk while we multiply this one.
 #include <algorithm>
 
 #include "runtime/cpu/matmul/lookahead.h"
@@ -25,9 +25,9 @@ namespace lathe::cpu::HWY_NAMESPACE {
 
 constexpr int64_t kDepth = 384;
 constexpr int64_t kWidth = 128;
-static_assert(kColumnUnit % kStrip == 0 && kWidth % kColumnUnit == 0);
+static_assert(kKernelCols % kStrip == 0 && kWidth % kKernelCols == 0);
 
-// What becomes of the sums: out = alpha sums + beta addend + bias.
+// The last stage of a matmul: out = alpha sums + beta addend + bias.
 struct Epilogue {
   Strip out;
   float alpha;
@@ -41,7 +41,7 @@ struct Epilogue {
   }
 };
 
-// Up to kRowUnit rows of a, and strips of b that lie end to end.
+// Up to kKernelRows rows of a, and strips of b that lie end to end.
 struct Operands {
   Scalars a;
   float* b;
@@ -60,8 +60,8 @@ HWY_NOINLINE void finish_rows(const Epilogue& all, const Operands& in, int64_t f
     sum = splat(0);
     if (lane == 0) __builtin_prefetch(to.out.data + r * to.out.pitch, 1);
   });
-  sums.add_product(kFromPanel ? Scalars{a, 1, kPanelPitch} : Scalars{a, in.a.row_stride, 1},
-                   {in.b + strip * kStrip * in.depth, kStrip}, in.depth);
+  sums.add_matmul(kFromPanel ? Scalars{a, 1, kPanelPitch} : Scalars{a, in.a.row_stride, 1},
+                  {in.b + strip * kStrip * in.depth, kStrip}, in.depth);
   if (to.alpha != 1)
     sums.for_each([&](int /*r*/, int64_t /*lane*/, Floats& sum) LATHE_LANES { sum *= splat(to.alpha); });
   if (to.beta != 0) {
@@ -75,19 +75,19 @@ HWY_NOINLINE void finish_rows(const Epilogue& all, const Operands& in, int64_t f
                     LATHE_LANES { store(to.out.data, r * to.out.pitch + lane, sum); });
 }
 
-// What will be multiplied next.
-struct Coming {
+// Prefetches the chunks that will be multiplied next.
+struct Upcoming {
   Lookahead a;
   Lookahead b;
 };
 
 template <bool kFromPanel>
-HWY_NOINLINE void finish_strips(const Epilogue& to, const Operands& in, Coming& coming) {
+HWY_NOINLINE void finish_strips(const Epilogue& to, const Operands& in, Upcoming& upcoming) {
   for (int64_t strip = 0; strip < in.strips; ++strip) {
-    coming.a.take_turn();
-    coming.b.take_turn();
-    if (HWY_LIKELY(in.rows == kRowUnit)) {
-      finish_rows<kRowUnit, kFromPanel>(to, in, 0, strip);
+    upcoming.a.take_turn();
+    upcoming.b.take_turn();
+    if (HWY_LIKELY(in.rows == kKernelRows)) {
+      finish_rows<kKernelRows, kFromPanel>(to, in, 0, strip);
       continue;
     }
     if (in.rows >= 4) finish_rows<4, kFromPanel>(to, in, 0, strip);
@@ -96,140 +96,141 @@ HWY_NOINLINE void finish_strips(const Epilogue& to, const Operands& in, Coming& 
   }
 }
 
-using StripKernel = void (*)(const Epilogue&, const Operands&, Coming&);
+using StripKernel = void (*)(const Epilogue&, const Operands&, Upcoming&);
 
 // The last columns do not fill a strip, so they go through a copy.
 void finish_part_of_strip(StripKernel kernel, const Epilogue& to, const Operands& in, int64_t cols) {
-  Coming nothing;
-  float sums[kRowUnit * kStrip] = {};
+  Upcoming nothing;
+  float sums[kKernelRows * kStrip] = {};
   float bias[kStrip] = {};
-  if (to.beta != 0) copy_block({sums, kStrip}, {to.addend.data, to.addend.pitch}, in.rows, cols);
+  if (to.beta != 0) copy_matrix({sums, kStrip}, {to.addend.data, to.addend.pitch}, in.rows, cols);
   if (to.bias != nullptr) std::copy_n(to.bias, cols, bias);
   kernel({{sums, kStrip}, to.alpha, to.beta, {sums, kStrip}, to.bias == nullptr ? nullptr : bias}, in, nothing);
-  copy_block({to.out.data, to.out.pitch}, {sums, kStrip}, in.rows, cols);
+  copy_matrix({to.out.data, to.out.pitch}, {sums, kStrip}, in.rows, cols);
 }
 
-Cut depth_blocks(int64_t depth) { return even_cut(depth, kDepth, kCacheLineFloats); }
+Cut depth_chunks(int64_t depth) { return even_cut(depth, kDepth, kCacheLineFloats); }
 
-// A whole factor is packed as pack_strips would pack each block of its depth, with all its columns.
+// Where a chunk starts in a packed b. Each chunk of the depth has pack_strips' layout, over all columns.
 float* strips_of(PackedFactor b, Range depth, Range cols) {
-  return b.data + depth.first * round_up(b.cols, kColumnUnit) + cols.first * depth.size;
+  return b.data + depth.first * round_up(b.cols, kKernelCols) + cols.first * depth.size;
 }
 
 void pack_factor(PackedFactor to, const Factor& b, int64_t depth) {
-  const Cut depths = depth_blocks(depth);
+  const Cut depths = depth_chunks(depth);
   const Cut widths{to.cols, kWidth};
   parallel_for(depths.count() * widths.count(), [&](int64_t task, int /*thread*/) {
-    const Range block = depths[task / widths.count()];
+    const Range chunk = depths[task / widths.count()];
     const Range cols = widths[task % widths.count()];
-    pack_strips(strips_of(to, block, cols), b, block, cols);
+    pack_strips(strips_of(to, chunk, cols), b, chunk, cols);
   });
 }
 
-class PackedProduct {
+class PackedMatmul {
  public:
-  PackedProduct(const TileProduct& product, float* scratch)
-      : product_(product),
-        rows_(product.tile.rows),
-        depths_(depth_blocks(product.depth.size)),
-        widths_(even_cut(product.tile.cols.size, kWidth, kStrip)),
+  PackedMatmul(const MatmulTile& matmul, float* scratch)
+      : matmul_(matmul),
+        rows_(matmul.tile.rows),
+        depths_(depth_chunks(matmul.depth.size)),
+        widths_(even_cut(matmul.tile.cols.size, kWidth, kStrip)),
         b_copy_(scratch),
         a_copy_(scratch + kDepth * kWidth) {}
 
   void run() {
     for (int64_t d = 0; d < depths_.count(); ++d) {
-      const Block a = prepare_a(d);
-      for (int64_t w = 0; w < widths_.count(); ++w) multiply_block(a, prepare_b(d, w), depth_at(d), cols_at(w));
+      const MatrixView a = prepare_a(d);
+      for (int64_t w = 0; w < widths_.count(); ++w) multiply_chunk(a, prepare_b(d, w), depth_at(d), cols_at(w));
     }
   }
 
  private:
-  Range depth_at(int64_t d) const { return {product_.depth.first + depths_[d].first, depths_[d].size}; }
-  Range cols_at(int64_t w) const { return {product_.tile.cols.first + widths_[w].first, widths_[w].size}; }
+  Range depth_at(int64_t d) const { return {matmul_.depth.first + depths_[d].first, depths_[d].size}; }
+  Range cols_at(int64_t w) const { return {matmul_.tile.cols.first + widths_[w].first, widths_[w].size}; }
 
-  // Of x[rows, cols], while the tile's rows are multiplied by `width` columns.
+  // Prefetches x[rows, cols] in the time that it takes to multiply the tile's rows by `width` columns.
   Lookahead lookahead(const Factor& x, Range rows, Range cols, int64_t width) const {
-    const Block block = x.from(rows.first, cols.first);
-    const int64_t turns = ceil_div(rows_.size, kRowUnit) * ceil_div(width, kStrip);
-    return x.transposed ? Lookahead(block, cols.size, rows.size, turns) : Lookahead(block, rows.size, cols.size, turns);
+    const MatrixView matrix = x.from(rows.first, cols.first);
+    const int64_t turns = ceil_div(rows_.size, kKernelRows) * ceil_div(width, kStrip);
+    return x.transposed ? Lookahead(matrix, cols.size, rows.size, turns)
+                        : Lookahead(matrix, rows.size, cols.size, turns);
   }
 
-  // In fp32. For a transposed a, each row of the result is a whole panel.
-  Block prepare_a(int64_t d) {
+  // Returns chunk d of a, in fp32. If a is transposed, each row of the result is a whole panel.
+  MatrixView prepare_a(int64_t d) {
     const Range depth = depth_at(d);
-    const Block stored = product_.a.from(rows_.first, depth.first);
-    if (!product_.a.transposed && stored.first.is_fp32()) return stored;
-    if (d + 1 < depths_.count()) coming_.a = lookahead(product_.a, rows_, depth_at(d + 1), product_.tile.cols.size);
-    if (product_.a.transposed) {
+    const MatrixView stored = matmul_.a.from(rows_.first, depth.first);
+    if (!matmul_.a.transposed && stored.first.is_fp32()) return stored;
+    if (d + 1 < depths_.count()) upcoming_.a = lookahead(matmul_.a, rows_, depth_at(d + 1), matmul_.tile.cols.size);
+    if (matmul_.a.transposed) {
       pack_panels(a_copy_, stored, depth.size, rows_.size);
       return {a_copy_, depth.size * kPanelPitch};
     }
-    const Block copy{a_copy_, spread_pitch(depth.size)};
-    copy_block(copy, stored, rows_.size, depth.size);
+    const MatrixView copy{a_copy_, spread_pitch(depth.size)};
+    copy_matrix(copy, stored, rows_.size, depth.size);
     return copy;
   }
 
   float* prepare_b(int64_t d, int64_t w) {
-    if (product_.packed_b.data != nullptr) return strips_of(product_.packed_b, depth_at(d), cols_at(w));
-    pack_strips(b_copy_, product_.b, depth_at(d), cols_at(w));
+    if (matmul_.packed_b.data != nullptr) return strips_of(matmul_.packed_b, depth_at(d), cols_at(w));
+    pack_strips(b_copy_, matmul_.b, depth_at(d), cols_at(w));
     const int64_t next_w = (w + 1) % widths_.count();
     const int64_t next_d = next_w == 0 ? d + 1 : d;
-    if (next_d < depths_.count()) coming_.b = lookahead(product_.b, depth_at(next_d), cols_at(next_w), cols_at(w).size);
+    if (next_d < depths_.count())
+      upcoming_.b = lookahead(matmul_.b, depth_at(next_d), cols_at(next_w), cols_at(w).size);
     return b_copy_;
   }
 
-  // The first block of the depth brings in the other terms, and later ones add to the output.
+  // The first chunk of the depth adds the addend and the bias. Later chunks add to the output.
   Epilogue epilogue(bool is_first) const {
-    const auto strip = [](Block x) { return Strip{x.first.fp32(), x.pitch}; };
-    const Strip out = strip(product_.out);
-    if (!is_first) return {out, product_.alpha, 1, out, nullptr};
-    return {out, product_.alpha, product_.beta, product_.beta != 0 ? strip(product_.addend) : out,
-            product_.bias.fp32()};
+    const auto strip = [](MatrixView x) { return Strip{x.first.fp32(), x.pitch}; };
+    const Strip out = strip(matmul_.out);
+    if (!is_first) return {out, matmul_.alpha, 1, out, nullptr};
+    return {out, matmul_.alpha, matmul_.beta, matmul_.beta != 0 ? strip(matmul_.addend) : out, matmul_.bias.fp32()};
   }
 
-  void multiply_block(Block a, float* strips, Range depth, Range cols) {
-    const bool is_first = depth.first == product_.depth.first;
-    const bool is_dense = product_.a.triangle == Triangle::both && product_.b.triangle == Triangle::both;
-    const bool in_panels = product_.a.transposed;
+  void multiply_chunk(MatrixView a, float* strips, Range depth, Range cols) {
+    const bool is_first = depth.first == matmul_.depth.first;
+    const bool is_dense = matmul_.a.triangle == Triangle::both && matmul_.b.triangle == Triangle::both;
+    const bool in_panels = matmul_.a.transposed;
     const StripKernel kernel = in_panels ? finish_strips<true> : finish_strips<false>;
-    const Epilogue block = epilogue(is_first).from(0, cols.first - product_.tile.cols.first);
-    for (int64_t r = 0; r < rows_.size; r += kRowUnit) {
-      const Range rows{rows_.first + r, std::min(kRowUnit, rows_.size - r)};
+    const Epilogue to = epilogue(is_first).from(0, cols.first - matmul_.tile.cols.first);
+    for (int64_t r = 0; r < rows_.size; r += kKernelRows) {
+      const Range rows{rows_.first + r, std::min(kKernelRows, rows_.size - r)};
       const Scalars from =
-          in_panels ? Scalars{a.row(r / kRowUnit).fp32(), 1, kPanelPitch} : Scalars{a.row(r).fp32(), a.pitch, 1};
-      const int64_t width = product_.lower_only ? std::min(cols.size, rows.end() - cols.first) : cols.size;
+          in_panels ? Scalars{a.row(r / kKernelRows).fp32(), 1, kPanelPitch} : Scalars{a.row(r).fp32(), a.pitch, 1};
+      const int64_t width = matmul_.lower_only ? std::min(cols.size, rows.end() - cols.first) : cols.size;
       // With a triangular factor each strip has a depth of its own.
       const int64_t whole_strips =
           is_dense ? std::min(cols.size / kStrip, ceil_div(std::max<int64_t>(0, width), kStrip)) : 0;
-      kernel(block.from(r, 0), {from, strips, rows.size, depth.size, whole_strips}, coming_);
+      kernel(to.from(r, 0), {from, strips, rows.size, depth.size, whole_strips}, upcoming_);
       for (int64_t c = whole_strips * kStrip; c < width; c += kStrip) {
         const Range strip{cols.first + c, std::min(kStrip, cols.size - c)};
-        const Range used = product_.nonzero_depth(depth, rows, strip);
+        const Range used = matmul_.nonzero_depth(depth, rows, strip);
         if (used.size == 0 && !is_first) continue;
         const int64_t skipped = used.first - depth.first;
         const Operands in{{from.data + skipped * from.col_stride, from.row_stride, from.col_stride},
                           strips + c * depth.size + skipped * kStrip,
                           rows.size,
                           used.size};
-        strip.size == kStrip ? kernel(block.from(r, c), in, coming_)
-                             : finish_part_of_strip(kernel, block.from(r, c), in, strip.size);
+        strip.size == kStrip ? kernel(to.from(r, c), in, upcoming_)
+                             : finish_part_of_strip(kernel, to.from(r, c), in, strip.size);
       }
     }
   }
 
-  const TileProduct& product_;
+  const MatmulTile& matmul_;
   Range rows_;
   Cut depths_;
   Cut widths_;
   float* b_copy_;
   float* a_copy_;
-  Coming coming_;
+  Upcoming upcoming_;
 };
 
-void multiply_packed(const TileProduct& product, float* scratch) { PackedProduct(product, scratch).run(); }
+void multiply_packed(const MatmulTile& matmul, float* scratch) { PackedMatmul(matmul, scratch).run(); }
 
-int64_t packed_product_floats(int64_t rows) {
-  return kDepth * kWidth + ceil_div(rows, kRowUnit) * kPanelPitch * spread_pitch(kDepth);
+int64_t packed_scratch_floats(int64_t rows) {
+  return kDepth * kWidth + ceil_div(rows, kKernelRows) * kPanelPitch * spread_pitch(kDepth);
 }
 
 }  // namespace lathe::cpu::HWY_NAMESPACE
@@ -240,15 +241,15 @@ namespace lathe::cpu {
 
 HWY_EXPORT(multiply_packed);
 HWY_EXPORT(pack_factor);
-HWY_EXPORT(packed_product_floats);
+HWY_EXPORT(packed_scratch_floats);
 
-void multiply_packed(const TileProduct& product, float* scratch) {
-  HWY_DYNAMIC_DISPATCH(multiply_packed)(product, scratch);
+void multiply_packed(const MatmulTile& matmul, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(multiply_packed)(matmul, scratch);
 }
 
 void pack_factor(PackedFactor to, const Factor& b, int64_t depth) { HWY_DYNAMIC_DISPATCH(pack_factor)(to, b, depth); }
 
-int64_t packed_product_floats(int64_t rows) { return HWY_DYNAMIC_DISPATCH(packed_product_floats)(rows); }
+int64_t packed_scratch_floats(int64_t rows) { return HWY_DYNAMIC_DISPATCH(packed_scratch_floats)(rows); }
 
 }  // namespace lathe::cpu
 #endif

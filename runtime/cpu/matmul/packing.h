@@ -1,19 +1,19 @@
-// Copies of a product's factors, in fp32 and in the order that our kernel reads them. Include after strip.h.
+// Copies of a matmul's factors, in fp32 and in the order that our kernel reads them. Include after strip.h.
 
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kPanelPitch = 8;  // kRowUnit, rounded up so that a panel is filled by whole vectors
+inline constexpr int64_t kPanelPitch = 8;  // kKernelRows, rounded up so that a panel is filled by whole vectors
 
 // strips[c / kStrip][i][c % kStrip] = b[i, c], with zeros past the last column.
 inline void pack_strips(float* strips, const Factor& b, Range depth, Range cols) {
-  const Block from = b.from(depth.first, cols.first);
-  const auto strip = [&](int64_t c) { return Block{strips + c * depth.size, kStrip}; };
+  const MatrixView from = b.from(depth.first, cols.first);
+  const auto strip = [&](int64_t c) { return MatrixView{strips + c * depth.size, kStrip}; };
   const int64_t whole = cols.size / kStrip * kStrip;
   if (whole < cols.size) std::fill_n(strip(whole).first.fp32(), kStrip * depth.size, 0.0f);
   if (b.transposed) {
     for (int64_t c = 0; c < cols.size; c += kStrip) {
-      transpose_block(strip(c), from.from(c, 0), std::min(kStrip, cols.size - c), depth.size);
+      transpose_matrix(strip(c), from.from(c, 0), std::min(kStrip, cols.size - c), depth.size);
     }
     return;
   }
@@ -31,29 +31,29 @@ inline void pack_strips(float* strips, const Factor& b, Range depth, Range cols)
     }
   }
   for (int64_t c = quick; c < cols.size; c += kStrip)
-    copy_block(strip(c), from.from(0, c), depth.size, std::min(kStrip, cols.size - c));
+    copy_matrix(strip(c), from.from(0, c), depth.size, std::min(kStrip, cols.size - c));
 }
 
-// panels[r / kRowUnit][i][r % kRowUnit] = a[r, i], for an a that is stored transposed.
-inline void pack_panels(float* panels, Block from, int64_t depth, int64_t rows) {
+// panels[r / kKernelRows][i][r % kKernelRows] = a[r, i], for an a that is stored transposed.
+inline void pack_panels(float* panels, MatrixView from, int64_t depth, int64_t rows) {
   constexpr int64_t kBand = 8;
-  constexpr int64_t kWidenedPitch = round_up(kTileRows, kRowUnit);
+  constexpr int64_t kWidenedPitch = round_up(kTileRows, kKernelRows);
   const hn::CappedTag<float, kPanelPitch> part;
   float widened[kBand * kWidenedPitch];
   for (int64_t top = 0; top < depth; top += kBand) {
     const int64_t count = std::min(kBand, depth - top);
-    Block band = from.from(top, 0);
+    MatrixView band = from.from(top, 0);
     if (!band.first.is_fp32()) {
-      copy_block({widened, kWidenedPitch}, band, count, rows);
+      copy_matrix({widened, kWidenedPitch}, band, count, rows);
       band = {widened, kWidenedPitch};
     }
-    for (int64_t r = 0; r < rows; r += kRowUnit) {
-      float* to = panels + (r / kRowUnit * depth + top) * kPanelPitch;
+    for (int64_t r = 0; r < rows; r += kKernelRows) {
+      float* to = panels + (r / kKernelRows * depth + top) * kPanelPitch;
       const float* source = band.first.fp32() + r;
       if (HWY_UNLIKELY(r + kPanelPitch > rows || count < kBand)) {
         for (int64_t i = 0; i < count; ++i) {
 #pragma GCC unroll 6
-          for (int64_t j = 0; j < kRowUnit; ++j)
+          for (int64_t j = 0; j < kKernelRows; ++j)
             to[i * kPanelPitch + j] = r + j < rows ? source[i * band.pitch + j] : 0;
         }
         continue;

@@ -1,4 +1,4 @@
-// Products whose result is two vectors wide. Include after simd.h; it too is compiled once per instruction set.
+// Matmuls whose result is two vectors wide. Include after simd.h; it too is compiled once per instruction set.
 
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
@@ -34,9 +34,9 @@ struct StripSums {
     }
   }
 
-  // Adds a[kRows, depth] b[depth, kStrip]. A core that runs two threads has time for few instructions besides these
-  // loads and multiply-adds, so the loop is unrolled, and callers pass strides that are constants where they can.
-  HWY_INLINE void add_product(Scalars a, Strip b, int64_t depth) {
+  // Adds a[kRows, depth] b[depth, kStrip]. On a core with two threads, any instruction besides these loads and
+  // multiply-adds costs time. So the loop is unrolled, and callers pass constant strides where they can.
+  HWY_INLINE void add_matmul(Scalars a, Strip b, int64_t depth) {
     const float* rows_of_a[kRows];
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) rows_of_a[r] = a.data + r * a.row_stride;
@@ -61,7 +61,7 @@ HWY_INLINE void multiply_rows(Strip out, Scalars a, Strip b, int64_t first_row, 
   StripSums<kRows> sums;
   sums.for_each([&](int r, int64_t lane, Floats& sum)
                     LATHE_LANES { sum = accumulate ? load(target, r * out.pitch + lane) : splat(0); });
-  sums.add_product({a.data + first_row * a.row_stride, a.row_stride, a.col_stride}, b, depth);
+  sums.add_matmul({a.data + first_row * a.row_stride, a.row_stride, a.col_stride}, b, depth);
   sums.for_each([&](int r, int64_t lane, Floats& sum) LATHE_LANES { store(target, r * out.pitch + lane, sum); });
 }
 

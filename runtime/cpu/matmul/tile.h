@@ -1,4 +1,4 @@
-// One thread's part of a matrix product, and the ways to compute it.
+// One tile of a matmul, and the three ways to compute it.
 #pragma once
 
 #include <algorithm>
@@ -13,33 +13,33 @@ namespace lathe::cpu {
 
 // A matrix with a unit stride along its rows, or down its columns if `transposed`.
 struct Factor {
-  Block stored{};
+  MatrixView stored{};
   bool transposed = false;
   Triangle triangle = Triangle::both;
 
   // The stored elements from the factor's [row, col] on.
-  Block from(int64_t row, int64_t col) const { return transposed ? stored.from(col, row) : stored.from(row, col); }
+  MatrixView from(int64_t row, int64_t col) const { return transposed ? stored.from(col, row) : stored.from(row, col); }
 };
 
-// All of a factor b [depth, cols], in the order that our kernel reads it.
+// A whole factor b [depth, cols], in the order in which our kernel reads it.
 struct PackedFactor {
   float* data = nullptr;
   int64_t cols = 0;
 };
 
-// out = alpha a[rows, depth] b[depth, cols] + beta addend + bias. All but the factors are fp32, and start at the tile.
-struct TileProduct {
+// out = alpha a[rows, depth] b[depth, cols] + beta addend + bias. All but a and b are fp32, and start at the tile.
+struct MatmulTile {
   Factor a{};
   Factor b{};
   PackedFactor packed_b{};  // optional
   Tile tile{};
   Range depth{};
   float alpha = 1;
-  Block out{};
+  MatrixView out{};
   float beta = 0;
-  Block addend{};           // read only if beta is not 0. It may be `out`
+  MatrixView addend{};      // read only if beta is not 0. It may be `out`
   Values bias{};            // optional
-  bool lower_only = false;  // what lies above the whole product's diagonal may be left with any values
+  bool lower_only = false;  // elements above the whole result's diagonal may get any value
 
   // The part of `range` that can add to these rows and columns, given the factors' zeros. It may be empty.
   Range nonzero_depth(Range range, Range rows, Range cols) const {
@@ -53,22 +53,21 @@ struct TileProduct {
   }
 };
 
-// With our own kernel (packed_product.cpp). An element's bits do not depend on the tile that it is in.
-int64_t packed_product_floats(int64_t rows);
-void multiply_packed(const TileProduct& product, float* scratch);
-// On all threads. `to` has room for depth x cols, with cols rounded up to kColumnUnit.
+// With our own kernel (packed.cpp). An element's bits do not depend on the tile that it is in.
+int64_t packed_scratch_floats(int64_t rows);
+void multiply_packed(const MatmulTile& matmul, float* scratch);
+// Packs b on all threads. `to` has room for depth x cols floats, with cols rounded up to kKernelCols.
 void pack_factor(PackedFactor to, const Factor& b, int64_t depth);
 
-// With a library's (library_product.cpp).
-enum class LibraryOutcome : uint8_t { done, widened, out_of_memory };  // widened: the primitive refused
-bool library_can_address(Block block, int64_t cols);
-int64_t library_product_floats(int64_t rows, int64_t cols);
-[[nodiscard]] LibraryOutcome multiply_with_library(GemmLibrary library, const TileProduct& product, float* scratch);
+// With oneDNN or CBLAS (blas.cpp).
+bool library_can_address(MatrixView matrix, int64_t cols);
+int64_t library_scratch_floats(int64_t rows, int64_t cols);
+void multiply_with_library(GemmLibrary library, const MatmulTile& matmul, float* scratch);
 
-// oneDNN's matmul primitive, which takes bf16 as it is (onednn_matmul.cpp): sums = a[rows, depth] b[depth, cols], with
-// none of the other terms. Returns false if it has no such product on this processor.
-[[nodiscard]] bool multiply_with_primitive(const TileProduct& product, Block sums);
-// Whether the processor multiplies bf16, and that primitive uses it and gets the right answer. Not for use in a task.
-bool has_bf16_products();
+// With oneDNN's matmul primitive, which reads bf16 directly (onednn.cpp): sums = a[rows, depth] b[depth, cols], without
+// the other terms. Returns false if oneDNN does not support this matmul on this processor.
+[[nodiscard]] bool multiply_with_primitive(const MatmulTile& matmul, MatrixView sums);
+// Whether the primitive passes a self-test with the processor's bf16 instructions. Do not call it inside a task.
+bool has_bf16_matmul();
 
 }  // namespace lathe::cpu

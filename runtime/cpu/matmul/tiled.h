@@ -1,7 +1,6 @@
-// A matrix product as a list of tasks, one for each tile of the output (tiling.h).
+// A matmul as a list of tasks, one for each tile of the output (tiling.h).
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <optional>
 
@@ -10,30 +9,26 @@
 
 namespace lathe::cpu {
 
-// What the threads need for tiles of up to rows x cols.
-struct ProductWorkspace {
-  ProductWorkspace(GemmLibrary gemm_library, const Tensor& out, int64_t rows, int64_t cols);
-  // Throws, or warns, about what happened in the tasks.
-  void report() const;
+// The threads' working memory, for tiles of up to rows x cols.
+struct MatmulWorkspace {
+  MatmulWorkspace(GemmLibrary gemm_library, const Tensor& out, int64_t rows, int64_t cols);
 
   GemmLibrary library;
   Scratch panels;
-  std::optional<Scratch> sums;  // where a tile cannot be summed in the output itself
-  std::atomic<bool> failed = false;
-  std::atomic<bool> widened = false;
+  std::optional<Scratch> sums;  // present if the sums cannot be written straight to the output
 };
 
 // The arguments are those of Kernels::matmul.
-class TiledProduct {
+class TiledMatmul {
  public:
   // Packs b, on all threads, if the tiling shares it.
-  TiledProduct(ProductWorkspace& workspace, const Tiling& tiling, Tensor out, Tensor a, Tensor b,
-               MatmulOptions options);
+  TiledMatmul(const MatmulWorkspace& workspace, const Tiling& tiling, Tensor out, Tensor a, Tensor b,
+              MatmulOptions options);
 
   void run() const;
 
   int64_t tile_count() const { return (out_.dims() == 3 ? out_.size(0) : 1) * tiling_.tile_count(); }
-  // Inside a parallel_for, for a tiling that leaves the depth whole.
+  // Call this inside a parallel_for. The tiling must not cut the depth.
   void run_tile(int64_t index, int thread) const;
 
  private:
@@ -44,16 +39,16 @@ class TiledProduct {
   };
 
   void run_split() const;
-  TileProduct part(const Task& task, Range depth, Block out) const;
-  void multiply(const Task& task, const TileProduct& product) const;
-  void write_sum(const Task& task, Block parts, int64_t part_count) const;
+  MatmulTile part(const Task& task, Range depth, MatrixView out) const;
+  void multiply(const Task& task, const MatmulTile& matmul) const;
+  void write_sum(const Task& task, MatrixView parts, int64_t part_count) const;
   void mirror(const Task& task) const;
   Task task_at(int64_t index, int thread) const;
-  Block addend_of(const Task& task) const;
+  MatrixView addend_of(const Task& task) const;
   int64_t sum_pitch() const { return spread_pitch(tiling_.cols.step); }
   int64_t sum_floats() const { return tiling_.rows.step * sum_pitch(); }
 
-  ProductWorkspace* workspace_;
+  const MatmulWorkspace* workspace_;
   Tiling tiling_;
   Tensor out_;
   Tensor a_;

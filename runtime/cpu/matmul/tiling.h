@@ -1,6 +1,5 @@
-// How a matrix product is cut into tasks. Whatever changes its bits is a function of the product's own shape alone:
-// never of the thread count, nor of the batch that it is part of. For a library that is the whole cut; for our own
-// kernel it is only the cut of the depth.
+// How a matmul is cut into tasks. A cut that affects the bits depends only on the matmul's shape, never on the thread
+// count or the batch. With a library every cut affects the bits; with our own kernel only the depth's cut does.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +10,8 @@ namespace lathe::cpu {
 inline constexpr int64_t kTileRows = 512;
 inline constexpr int64_t kTileCols = 384;
 // Our kernel takes 6 rows and at most this many columns at a time.
-inline constexpr int64_t kRowUnit = 6;
-inline constexpr int64_t kColumnUnit = 32;
+inline constexpr int64_t kKernelRows = 6;
+inline constexpr int64_t kKernelCols = 32;
 
 struct Range {
   int64_t first;
@@ -21,7 +20,7 @@ struct Range {
   int64_t end() const { return first + size; }
 };
 
-// [0, length) in pieces of `step`; the last may be shorter.
+// [0, length) in chunks of `step`; the last may be shorter.
 struct Cut {
   int64_t length;
   int64_t step;
@@ -35,26 +34,26 @@ struct Tile {
   Range cols;
 };
 
-// Of out[m, n] = a[m, k] b[k, n].
+// The cuts of out[m, n] = a[m, k] b[k, n].
 struct Tiling {
   Cut rows;
   Cut cols;
-  Cut depth;       // more than one piece where the output alone makes too few tasks; their sums are added in order
-  bool symmetric;  // only the tiles on and below the diagonal exist
-  bool shares_b = false;  // b is packed once, before any tile, and not by each
+  Cut depth;              // cut only if the output makes too few tasks; the chunks' sums are added in order
+  bool symmetric;         // only the tiles on and below the diagonal exist
+  bool shares_b = false;  // b is packed once for all tiles, and not once by each
 
   int64_t tile_count() const;
   Tile tile(int64_t index) const;
 };
 
-// The fewest near-equal pieces of at most `limit`. Their step is a multiple of `unit`, which must divide `limit`.
-Cut even_cut(int64_t length, int64_t limit, int64_t unit);
+// The fewest near-equal chunks of at most `limit`. Their step is a multiple of `alignment`, which must divide `limit`.
+Cut even_cut(int64_t length, int64_t limit, int64_t alignment);
 
 Tiling plan_tiling(int64_t m, int64_t n, int64_t k, bool symmetric);
-// For one of `groups` products that the threads work on together. Its depth stays whole.
+// For one of `groups` matmuls that the threads work on together. The depth is not cut.
 Tiling plan_group_tiling(int64_t m, int64_t n, int64_t k, int64_t groups);
 
-struct ProductShape {
+struct MatmulShape {
   int64_t m;
   int64_t n;
   int64_t k;
@@ -64,6 +63,6 @@ struct ProductShape {
 };
 
 // For our own kernel.
-Tiling plan_packed_tiling(const ProductShape& shape, int threads);
+Tiling plan_packed_tiling(const MatmulShape& shape, int threads);
 
 }  // namespace lathe::cpu

@@ -1,7 +1,7 @@
 // Attention for any type, head size and mask, and the choice between it, our tensor-core kernels and cuDNN.
 //
-// A warp owns one row of the result and meets 32 rows of the other side at a time. First each lane works out the
-// weight of one of those rows; then the lanes share out the D columns, and add the weighted rows.
+// A warp computes one row of the result, and reads 32 keys (or queries) at a time. First each lane computes the weight
+// of one of those 32 rows. Then the lanes divide the D columns among them, and add the weighted rows.
 #include <utility>
 
 #include "runtime/cuda/attention/attention.h"
@@ -32,7 +32,7 @@ struct Position {
       : b(index / time / heads), head(index / time % heads), t(static_cast<int>(index % time)) {}
 };
 
-// Over vectors first, first + step, ... of two rows.
+// The dot product of two rows, over their vectors first, first + step, ...
 template <int N, class T>
 __device__ float dot(const T* a, const T* b, int64_t size, int first = 0, int step = 1) {
   float sum = 0;
@@ -46,7 +46,7 @@ __device__ float dot(const T* a, const T* b, int64_t size, int first = 0, int st
   return sum;
 }
 
-// A warp's running sum of weighted rows, in shared memory. `before` is the floats that the kernel's other RowSum takes.
+// A warp's running sum of weighted rows, in shared memory. A kernel's second RowSum starts `before` floats in.
 class RowSum {
  public:
   LATHE_HOST_DEVICE static int64_t floats(int64_t size) { return kWarps * (kWarpSize + size); }
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(T* out, float* lse, Q
   if (lane_index() == 0) lse[grid_warp()] = largest + logf(sum);
 }
 
-// A group of `lanes` lanes per query, padding included.
+// Computes each query's QueryStats, padding included, with `lanes` lanes per query.
 template <class T, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     stats_kernel(QueryStats* stats, const T* dout, const T* out, const float* lse, AttentionShape shape, int lanes) {
@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(kThreads, 4)  // more thread blocks than this 
   dv.write(d.v + v_at, 1);
 }
 
-// From about this length these kernels take most of a step.
+// From about this sequence length on, the kernels above take most of a step's time.
 constexpr int64_t kSlowFromTime = 256;
 
 dim3 warp_per_row(const AttentionShape& shape, int64_t heads) {

@@ -3,8 +3,7 @@
 //   delta = rowsum(dout * out)      ds = scale p * (dout v' - delta)
 //   dq = ds k                       dk = ds' q                  dv = p' dout
 //
-// p is recomputed as exp(s - lse). One kernel owns rows of dq and another rows of dk and dv. Each recomputes p, which
-// is the price of having no atomics.
+// One kernel computes dq, and another dk and dv. Both recompute p as exp(s - lse), so that neither needs atomics.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +19,7 @@ struct alignas(8) QueryStats {
   float delta;
 };
 
-// They are stored [B, H, T rounded up to this], with zeros in the padding.
+// QueryStats are stored as [B, H, T rounded up to this], with zeros in the padding.
 inline constexpr int kStatsPadding = 64;
 
 struct AttentionShape {

@@ -56,7 +56,7 @@ struct Nvrtc : SharedLibrary {
 };
 // NOLINTEND(readability-identifier-naming)
 
-// cuDNN and its front end ask for the others by name, which finds those that are already loaded.
+// cuDNN and its front end open NVRTC and the CUDA runtime by name alone, so we load those first.
 void load_libraries() {
   imported<Cudnn>();
   imported<Nvrtc>();
@@ -68,7 +68,7 @@ void check(cudnnStatus_t status, const char* what) {
   throw std::runtime_error(fmt::format("cuDNN error in {}: {}", what, imported<Cudnn>().cudnnGetErrorString(status)));
 }
 
-// The message goes on for every kernel that was considered.
+// The full message lists every kernel that cuDNN considered, so we shorten it.
 void check(fe::error_t status, const char* what) {
   if (status.is_good()) return;
   std::string message = status.get_message().substr(0, 400);
@@ -90,8 +90,8 @@ cudnnHandle_t cudnn_handle() {
 // The operands' numbers in a graph.
 enum Id : int64_t { q = 1, k, v, o, stats, dq, dk, dv, d_o };
 
-// cuDNN's dimensions are always [B, heads, T, D]. The strides find them in our rows. Without a card, the graph is for
-// the GPU in use.
+// cuDNN's dimensions are always [B, heads, T, D], and the strides map them to our layout. If `card` is null, the graph
+// is for the GPU in use.
 std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& layout, float scale, AttentionPass pass,
                                 const DescribedCard* card) {
   auto graph = std::make_unique<Graph>();
@@ -168,7 +168,7 @@ int64_t workspace_bytes(const Graph& graph) {
   return bytes;
 }
 
-// `addresses` has those of the gradients, if any.
+// `addresses` holds the gradients' addresses, for a backward pass.
 void execute(const AttentionArgs& args, AttentionPass pass, std::unordered_map<int64_t, void*> addresses = {}) {
   Graph& graph = prepared_graph(args, pass);
   Tensor workspace;

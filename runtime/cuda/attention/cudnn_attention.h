@@ -1,5 +1,5 @@
-// Attention by cuDNN, whose kernels use what is particular to each card. The library is loaded on first use, and
-// compiles them with NVRTC. All of these throw InputError, with the fix, if this build or the machine lacks a part.
+// Attention by cuDNN, which has tuned kernels for each card. The library is loaded on first use, and compiles its
+// kernels with NVRTC. Every function here throws InputError, with the fix, if this build or the machine lacks a part.
 #pragma once
 
 #include <cstdint>
@@ -14,18 +14,18 @@ std::string cudnn_front_end_version();
 std::string cudnn_version();
 std::string nvrtc_version();
 
-// The second backward pass needs less memory, but adds with atomics, so its last bits vary.
+// unordered_backward needs less memory, but adds with atomics, so its last bits vary.
 enum class AttentionPass : uint8_t { forward, backward, unordered_backward };
 
 inline HeadLayout layout_of(const AttentionArgs& args) { return {args.q.size(2), args.k.size(2), args.q.size(3)}; }
 
-// The kernels of these names, with only the causal mask, for views of a packed bf16 projection that is aligned to 16
-// bytes. The first call for a shape builds a plan, which takes a second or two, and throws if cuDNN has no kernel for
-// it.
+// Kernels::attention_forward and attention_backward, for the causal mask only. q, k and v must be views of one packed
+// bf16 projection that is aligned to 16 bytes. The first call for a shape builds a plan, which takes a second or two,
+// and throws if cuDNN has no kernel for it.
 void cudnn_attention_forward(const AttentionArgs& args);
 void cudnn_attention_backward(const AttentionArgs& args, const AttentionGradients& gradients, AttentionPass pass);
 
-// A card that need not be here.
+// Describes a card that this machine need not have.
 struct DescribedCard {
   int architecture;        // such as 90
   std::string properties;  // in cuDNN's JSON

@@ -1,7 +1,7 @@
-// The frame of the tensor-core attention kernels, after FlashAttention-2 (Dao 2023, arXiv:2307.08691).
+// What the tensor-core attention kernels share, after FlashAttention-2 (Dao 2023, arXiv:2307.08691).
 //
-// Each warp of a block keeps 16 M rows of one side (queries, or keys) in registers, along with its results. The other
-// side streams through shared memory in tiles, and the next tile is fetched while this one is used.
+// Each warp keeps 16 M rows of one side (queries or keys) in registers, along with their results. The other side
+// streams through shared memory in tiles, and the next tile is fetched while this one is used.
 #pragma once
 
 #include <cstdint>
@@ -23,8 +23,8 @@ void dispatch_head_size(int64_t head_dim, const Body& body) {
   return head_dim == 96 ? body.template operator()<96>() : body.template operator()<128>();
 }
 
-// The rows that a block and its warps own. The blocks of one head are neighbours, so they share the cache, and the
-// one with the most work starts first: that is the last one of queries, and the first one of keys.
+// The rows that a thread block and its warps own. The thread blocks of one head are neighbours, so they share the
+// cache. The one with the most work starts first: it has the last queries, or the first keys.
 template <int M>
 struct OwnRows {
   static constexpr int kPerWarp = 16 * M;
@@ -53,7 +53,7 @@ template <int D>
 struct alignas(16) Tile {
   SharedRow<D> rows[kTileRows];
 
-  // The block starts to fetch rows first, first + 1, ... of a matrix, with zeros past its `count` rows.
+  // The thread block starts to copy rows first, first + 1, ... of a matrix. Rows from `count` on become zeros.
   __device__ void fetch(const BFloat16* matrix, int64_t stride, int first, int count) {
     constexpr int kLanes = D % 64 == 0 ? 8 : 4;  // side by side in a row, with 8 elements each
     constexpr int kRowsAtOnce = kFlashThreads / kLanes;
@@ -116,8 +116,8 @@ __device__ void stream_keys(Qkv<BFloat16> in, const AttentionShape& shape, const
 template <int M, int Cols>
 __device__ void hide_future_keys(Sums<M, Cols>& scores, int first_query, int first_key) {
   if (first_key + Cols - 1 <= first_query) return;
-  scores.for_each([&](float& score, int slot, int col) {
-    if (first_key + col > first_query + row_of_slot(slot)) score = -INFINITY;
+  scores.for_each([&](float& score, int lane_row, int col) {
+    if (first_key + col > first_query + fragment_row(lane_row)) score = -INFINITY;
   });
 }
 

@@ -9,7 +9,7 @@ __device__ float probability(float score, float to_log2, QueryStats stats) {
   return fast_exp2(fmaf(score, to_log2, -stats.lse * kLog2E));
 }
 
-// Warps own queries, and meet Cols keys at a time.
+// Each warp owns queries, and reads Cols keys at a time.
 template <int D, int M, int Cols>
 __global__ void __launch_bounds__(kFlashThreads)
     flash_dq_kernel(Qkv<BFloat16> d, const BFloat16* dout, const QueryStats* stats, Qkv<BFloat16> in,
@@ -20,19 +20,20 @@ __global__ void __launch_bounds__(kFlashThreads)
   const float to_log2 = shape.scale * kLog2E;
   QueryStats own_stats[2 * M];
   LATHE_UNROLL
-  for (int slot = 0; slot < 2 * M; ++slot) {
-    own_stats[slot] = stats[shape.stats(own.b, own.head) + smaller(own.first + row_of_slot(slot), shape.time - 1)];
+  for (int lane_row = 0; lane_row < 2 * M; ++lane_row) {
+    own_stats[lane_row] =
+        stats[shape.stats(own.b, own.head) + smaller(own.first + fragment_row(lane_row), shape.time - 1)];
   }
 
   Sums<M, D> dq;
   stream_keys<D, Cols>(in, shape, own, [&](const SharedRow<D>* k, const SharedRow<D>* v, int first_key) {
-    Sums<M, Cols> p = product_with_transposed<Cols>(q, k);
+    Sums<M, Cols> p = matmul_transposed<Cols>(q, k);
     hide_future_keys(p, own.first, first_key);
-    p.for_each([&](float& x, int slot, int) { x = probability(x, to_log2, own_stats[slot]); });
-    Sums<M, Cols> ds = product_with_transposed<Cols>(own_dout, v);
-    ds.for_each([&](float& x, int slot, int) { x -= own_stats[slot].delta; });
+    p.for_each([&](float& x, int lane_row, int) { x = probability(x, to_log2, own_stats[lane_row]); });
+    Sums<M, Cols> ds = matmul_transposed<Cols>(own_dout, v);
+    ds.for_each([&](float& x, int lane_row, int) { x -= own_stats[lane_row].delta; });
     ds.multiply_by(p);
-    add_product(dq, Factor<M, Cols>(ds), k);
+    add_matmul(dq, Factor<M, Cols>(ds), k);
   });
   dq.for_each([&](float& x, int, int) { x *= shape.scale; });
   dq.write(d.q + shape.queries(own.b, own.head), shape.q_pitch, own.first, shape.time);
@@ -45,8 +46,8 @@ struct QueryStage {
   alignas(16) QueryStats stats[kTileRows];
 };
 
-// Warps own 16 keys, and meet Cols queries at a time, from every head of their group. All matrices are transposed:
-// [keys, queries]. A query past the end has zeros for q, dout and its stats, and so adds nothing.
+// Each warp owns 16 keys, and reads Cols queries at a time, from every query head of its group. All matrices are
+// transposed: [keys, queries]. A query past the end has zeros for q, dout and its stats, and so adds nothing.
 template <int D, int Cols>
 __global__ void __launch_bounds__(kFlashThreads)
     flash_dkv_kernel(Qkv<BFloat16> d, const BFloat16* dout, const QueryStats* stats, Qkv<BFloat16> in,
@@ -76,16 +77,18 @@ __global__ void __launch_bounds__(kFlashThreads)
     for (int row = 0; row < kTileRows; row += Cols) {
       const int first_query = tile_first + row;
       if (first_query + Cols <= own.first || first_query >= shape.time || own.first >= shape.time) continue;
-      Sums<1, Cols> p = product_with_transposed<Cols>(k, stage.q.rows + row);
+      Sums<1, Cols> p = matmul_transposed<Cols>(k, stage.q.rows + row);
       p.for_each([&](float& x, int, int col) { x = probability(x, to_log2, stage.stats[row + col]); });
       if (first_query < own.first + OwnRows<1>::kPerWarp) {
-        p.for_each([&](float& x, int slot, int col) { x = first_query + col < own.first + row_of_slot(slot) ? 0 : x; });
+        p.for_each([&](float& x, int lane_row, int col) {
+          x = first_query + col < own.first + fragment_row(lane_row) ? 0 : x;
+        });
       }
-      add_product(dv, Factor<1, Cols>(p), stage.dout.rows + row);
-      Sums<1, Cols> ds = product_with_transposed<Cols>(v, stage.dout.rows + row);
+      add_matmul(dv, Factor<1, Cols>(p), stage.dout.rows + row);
+      Sums<1, Cols> ds = matmul_transposed<Cols>(v, stage.dout.rows + row);
       ds.for_each([&](float& x, int, int col) { x -= stage.stats[row + col].delta; });
       ds.multiply_by(p);
-      add_product(dk, Factor<1, Cols>(ds), stage.q.rows + row);
+      add_matmul(dk, Factor<1, Cols>(ds), stage.q.rows + row);
     }
   };
   stream_tiles<QueryStage<D>>(group * static_cast<int>(ceil_div(shape.time - own.block_first, kTileRows)), fetch, use);

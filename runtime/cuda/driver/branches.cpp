@@ -7,8 +7,8 @@
 namespace lathe::cuda {
 namespace {
 
-// One serves every use, since a wait refers to the record that came last before it.
-cudaEvent_t junction() {
+// One event is enough, because a wait refers to the event's latest record at the time of the call.
+cudaEvent_t shared_event() {
   static cudaEvent_t event = [] {
     cudaEvent_t created = nullptr;
     check(cudaEventCreateWithFlags(&created, cudaEventDisableTiming), "creating an event");
@@ -17,9 +17,9 @@ cudaEvent_t junction() {
   return event;
 }
 
-cudaError_t make_follow(cudaStream_t follower, cudaStream_t leader) {
-  const cudaError_t status = cudaEventRecord(junction(), leader);
-  return status != cudaSuccess ? status : cudaStreamWaitEvent(follower, junction(), 0);
+cudaError_t make_wait(cudaStream_t follower, cudaStream_t leader) {
+  const cudaError_t status = cudaEventRecord(shared_event(), leader);
+  return status != cudaSuccess ? status : cudaStreamWaitEvent(follower, shared_event(), 0);
 }
 
 }  // namespace
@@ -32,12 +32,12 @@ cudaStream_t Branches::stream_of(int branch) {
 }
 
 Branches::Branches(int count) : count_(count) {
-  for (int branch = 1; branch < count_; ++branch) check(make_follow(stream_of(branch), stream()), "starting a branch");
+  for (int branch = 1; branch < count_; ++branch) check(make_wait(stream_of(branch), stream()), "starting a branch");
 }
 
-// It cannot throw. An error here comes from queued work and stays set, so the next checked call reports it.
+// A destructor cannot throw. An error here comes from queued work and stays set, so the next checked call reports it.
 Branches::~Branches() {
-  for (int branch = 1; branch < count_; ++branch) make_follow(stream(), stream_of(branch));
+  for (int branch = 1; branch < count_; ++branch) make_wait(stream(), stream_of(branch));
 }
 
 }  // namespace lathe::cuda

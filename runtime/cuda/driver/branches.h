@@ -4,9 +4,9 @@
 
 namespace lathe::cuda {
 
-// Streams for independent pieces of work that each leave most of the GPU idle. They start after all that is in the main
-// stream, which then waits for them when this object ends. The allocator knows only the main stream, so their memory
-// must be allocated before and freed after. There can be one such object at a time.
+// Extra streams for independent jobs that each leave most of the GPU idle. They start after the main stream's queued
+// work, and the main stream waits for them when this object is destroyed. The allocator knows only the main stream, so
+// the jobs' memory must outlive this object. Only one such object may exist at a time.
 class Branches {
  public:
   static constexpr int kMost = 4;

@@ -40,7 +40,7 @@ std::string version_text(int cuda_version) {
 
 dim3 grid_of(int64_t x, int64_t y, int64_t z) {
   const bool fits = x <= kMaxGridX && y <= kMaxGridYZ && z <= kMaxGridYZ;
-  LATHE_REQUIRE(fits, "a GPU cannot launch {} x {} x {} blocks", x, y, z);
+  LATHE_REQUIRE(fits, "a GPU cannot launch {} x {} x {} thread blocks", x, y, z);
   return {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
 }
 

@@ -27,7 +27,7 @@ std::string version_text(int cuda_version);
 inline constexpr int64_t kMaxGridX = 0x7fffffff;
 inline constexpr int64_t kMaxGridYZ = 0xffff;
 
-// Throws if the hardware cannot launch that many blocks.
+// Throws if the hardware cannot launch that many thread blocks.
 dim3 grid_of(int64_t x, int64_t y = 1, int64_t z = 1);
 
 // Lets a kernel use this much dynamic shared memory, which above 48 KiB it must ask for.

@@ -56,7 +56,7 @@ struct Solver : SharedLibrary {
   LATHE_IMPORT(cusolverDnDorgqr);
 };
 
-// cuSOLVER has this from CUDA 12.6.2 on. It is apart, so that an older library loses nothing else.
+// cuSOLVER has these from CUDA 12.6.2 on. They are imported separately, so that the rest works with an older library.
 #if CUSOLVER_VERSION >= 11701
 #define LATHE_HAS_BATCHED_SOLVER
 struct BatchedSolver : SharedLibrary {

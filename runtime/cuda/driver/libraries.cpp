@@ -46,7 +46,7 @@ void check(cusolverStatus_t status, const char* what) {
   throw std::runtime_error(fmt::format("cuSOLVER error in {}: status {}", what, static_cast<int>(status)));
 }
 
-// Not imported<BlasLt>(), so that the answer is the present one.
+// This loads the library again, because imported<BlasLt>() would keep an earlier success.
 void check_required_libraries() { const BlasLt functions; }
 
 std::string blas_lt_version() { return version_of(&BlasLt::cublasLtGetProperty); }

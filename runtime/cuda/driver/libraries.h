@@ -14,7 +14,7 @@ void check_required_libraries();
 
 std::string blas_lt_version();
 
-// Loads them all, and needs no GPU. The version of one that is missing starts with "not found". Empty without CUDA.
+// Loads every library, and needs no GPU. A missing one's version starts with "not found". Empty without CUDA.
 std::vector<Library> library_versions();
 
 }  // namespace lathe::cuda

@@ -32,7 +32,7 @@ std::string first_word(const fs::path& file) {
   return word;
 }
 
-// A card that has the driver but no node here belongs to another container, and one under vfio to a virtual machine.
+// A card with the driver but no node in /dev belongs to another container, and one under vfio to a virtual machine.
 bool is_gpu_without_driver(const fs::path& device) {
   if (first_word(device / "vendor") != "0x10de" || !first_word(device / "class").starts_with("0x03")) return false;
   std::error_code unbound;

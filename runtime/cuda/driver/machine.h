@@ -18,7 +18,7 @@ enum class GpuSign : uint8_t {
 // Looks in dev/ and sys/ under `root`.
 GpuSign look_for_gpu(const std::string& root = "/");
 
-// The verdict when this program cannot reach a GPU. `obstacle` gives the cause and the fix, should there be one.
+// The status when this program cannot reach a GPU. If the machine has one, `obstacle` gives the cause and the fix.
 GpuStatus without_gpu(GpuSign sign, const std::string& obstacle);
 
 // probe_gpu() on a machine that shows this sign.

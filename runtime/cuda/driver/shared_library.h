@@ -5,8 +5,8 @@
 
 namespace lathe::cuda {
 
-// lib<name>.so.<major>, from the loader's search path or else from beside the headers that the build found. It is never
-// unloaded. A missing file or symbol is an InputError, which says to install `package`: by default, CUDA's libraries.
+// Loads lib<name>.so.<major> from the loader's search path, or else from the folders that the build found, and never
+// unloads it. A missing file or symbol throws an InputError that says to install `package` (by default, CUDA).
 class SharedLibrary {
  public:
   SharedLibrary(const std::string& name, int major, const std::string& package = "");
@@ -21,7 +21,7 @@ class SharedLibrary {
   void* handle_;
 };
 
-// In a subclass: a member with the name and type of a library's function.
+// Declares, in a subclass, a member with the name and type of a library's function.
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define LATHE_IMPORT(function) decltype(&::function) function = reinterpret_cast<decltype(function)>(find(#function))
 

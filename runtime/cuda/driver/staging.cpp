@@ -9,23 +9,17 @@
 namespace lathe::cuda {
 
 StagingRing::StagingRing() {
-  check(cudaMallocHost(&pinned_, kSegments * kSegmentBytes), "allocating pinned memory");
+  check(cudaMallocHost(&pinned_, kChunks * kChunkBytes), "allocating pinned memory");
   for (cudaEvent_t& event : fetched_) {
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
   }
 }
 
-StagingRing::~StagingRing() {
-  cudaStreamSynchronize(stream());
-  for (cudaEvent_t event : fetched_) cudaEventDestroy(event);
-  cudaFreeHost(pinned_);
-}
-
 void StagingRing::upload(void* destination, const void* host_source, int64_t bytes) {
   for (int64_t done = 0; done < bytes;) {
-    if (used_ == kSegmentBytes) enter_next_segment();
-    const int64_t count = std::min(bytes - done, kSegmentBytes - used_);
-    std::byte* staged = static_cast<std::byte*>(pinned_) + segment_ * kSegmentBytes + used_;
+    if (used_ == kChunkBytes) enter_next_chunk();
+    const int64_t count = std::min(bytes - done, kChunkBytes - used_);
+    std::byte* staged = static_cast<std::byte*>(pinned_) + chunk_ * kChunkBytes + used_;
     std::memcpy(staged, static_cast<const std::byte*>(host_source) + done, count);
     check(cudaMemcpyAsync(static_cast<std::byte*>(destination) + done, staged, count, cudaMemcpyHostToDevice, stream()),
           "an upload");
@@ -34,12 +28,12 @@ void StagingRing::upload(void* destination, const void* host_source, int64_t byt
   }
 }
 
-void StagingRing::enter_next_segment() {
-  check(cudaEventRecord(fetched_[segment_], stream()), "recording an event");
-  segment_ = (segment_ + 1) % kSegments;
+void StagingRing::enter_next_chunk() {
+  check(cudaEventRecord(fetched_[chunk_], stream()), "recording an event");
+  chunk_ = (chunk_ + 1) % kChunks;
   used_ = 0;
   // Returns at once for an event that has fired or was never recorded.
-  check(cudaEventSynchronize(fetched_[segment_]), "waiting for an earlier upload");
+  check(cudaEventSynchronize(fetched_[chunk_]), "waiting for an earlier upload");
 }
 
 }  // namespace lathe::cuda

@@ -17,7 +17,7 @@ void TimeMarks::mark() noexcept {
   status_ = cudaEventRecord(events_[used_++], stream());
 }
 
-// CUDA gives an interval in fp32, which would blur one that began long ago. So the short ones are added up.
+// CUDA reports an interval in fp32, which is too coarse for a long one. So we add up the short intervals.
 std::vector<double> TimeMarks::take() {
   std::vector<double> seconds(std::exchange(used_, 0));
   check(std::exchange(status_, cudaSuccess), "marking a time");

@@ -7,8 +7,7 @@
 
 namespace lathe::cuda {
 
-// Device::mark_time and take_time_marks, by events in the stream. They are kept for the next round, and like the
-// device never destroyed.
+// Implements Device::mark_time and take_time_marks with CUDA events. The events are reused and never destroyed.
 class TimeMarks {
  public:
   void mark() noexcept;

@@ -1,5 +1,5 @@
-// Choices on disk. Each is <checksum of the question>/choice.json, and never changes once it is there. A folder cannot
-// be renamed onto one that has a file in it, so among processes that write at once the first wins, without a lock.
+// Stores choices on disk, each as <checksum of the question>/choice.json, which never changes afterwards. Renaming a
+// folder onto a non-empty one fails, so when processes write at once the first wins, without a lock.
 #pragma once
 
 #include <filesystem>
@@ -13,12 +13,12 @@ namespace lathe::cuda {
 
 class ChoiceFolder {
  public:
-  // Sees only the choices that were made on `card`, which also names the library's version. Touches nothing.
+  // Finds only the choices that were made on `card`, which also names the library's version. Creates no folder.
   ChoiceFolder(std::filesystem::path path, std::string card) : path_(std::move(path)), card_(std::move(card)) {}
 
-  // The choice for the same work among the same ways. Throws InputError if it is damaged.
+  // The stored choice with the question's `work` and `ways`. Throws InputError if it is damaged.
   std::optional<Choice> find(const Choice& question) const;
-  // Stores the choice unless the folder has one for this question. Returns the one that it then has.
+  // Stores the choice, unless the folder already has one for this question. Returns the stored one.
   Choice offer(const Choice& choice) const;
 
  private:

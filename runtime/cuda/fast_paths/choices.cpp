@@ -26,29 +26,29 @@ constexpr double kMargin = 0.98;
 ChoiceSettings settings;
 std::map<std::string, Choice> known;  // by work
 
-// The ways take turns, so that a change of the card's clock rate hits all alike. Each gets its median.
+// Takes each way's median time. The ways take turns, so that a change in the card's clock speed affects all alike.
 Choice timed(Choice choice, FunctionRef<bool(int)> run) {
-  std::vector<int> willing;
+  std::vector<int> supported;
   for (int way = 0; way < std::ssize(choice.ways); ++way) {
-    if (run(way)) willing.push_back(way);  // this also loads its kernels, and makes the choices inside it
+    if (run(way)) supported.push_back(way);  // this also loads its kernels, and makes the choices inside it
   }
   static auto* const clock = new TimeMarks;  // lives as long as the device
   clock->mark();
-  for (size_t turn = 0; turn < kRounds * willing.size(); ++turn) {
-    run(willing[turn % willing.size()]);
+  for (size_t turn = 0; turn < kRounds * supported.size(); ++turn) {
+    run(supported[turn % supported.size()]);
     clock->mark();
   }
   const std::vector<double> times = clock->take();
 
   choice.seconds.assign(choice.ways.size(), 0);
-  for (size_t i = 0; i < willing.size(); ++i) {
+  for (size_t i = 0; i < supported.size(); ++i) {
     std::array<double, kRounds> rounds{};
-    for (size_t round = 0, turn = i; round < kRounds; ++round, turn += willing.size()) {
+    for (size_t round = 0, turn = i; round < kRounds; ++round, turn += supported.size()) {
       rounds[round] = times[turn + 1] - times[turn];
     }
     std::ranges::sort(rounds);
-    choice.seconds[willing[i]] = rounds[kRounds / 2];
-    if (i == 0 || rounds[kRounds / 2] < kMargin * choice.seconds[choice.chosen]) choice.chosen = willing[i];
+    choice.seconds[supported[i]] = rounds[kRounds / 2];
+    if (i == 0 || rounds[kRounds / 2] < kMargin * choice.seconds[choice.chosen]) choice.chosen = supported[i];
   }
   return choice;
 }

@@ -1,5 +1,5 @@
-// Which of several ways to compute a large product is the fastest on this card. Each is timed once, and the winner is
-// written down. The ways round differently, so the record is what lets a run repeat its bits.
+// Autotuning: finds the fastest of several ways to compute a large matmul on this card. The ways are timed once, and
+// the winner is recorded. They round differently, so a run needs that record to repeat its bits.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@
 namespace lathe::cuda {
 
 struct Choice {
-  std::string work;  // all that the times depend on, but for the card and the library
+  std::string work;  // describes all that the times depend on, except the card and the library
   double flops = 0;
   std::vector<std::string> ways;
   std::vector<double> seconds{};  // of each way; 0 for one that did not run
@@ -21,28 +21,29 @@ struct Choice {
 };
 
 struct ChoiceSettings {
-  // A run's own record. It is asked first, and gets every choice that the run uses. Ranks that share it agree.
+  // The folder of the run's own choices. It is read first, and receives every choice that the run uses. Ranks that
+  // share it make the same choices.
   std::optional<std::filesystem::path> run{};
-  // That of the run which it branches from, which is only read.
+  // The same folder of the run that this one branches from. It is only read.
   std::optional<std::filesystem::path> parent{};
-  // Whether to go on to the user's cache, and then to the clock.
+  // Whether a choice that neither folder has may come from the user's cache, or else from timing.
   bool may_time = false;
 };
 
 // Forgets the choices so far. Until this is called, the first way is always taken.
 void set_choice_settings(ChoiceSettings settings);
 
-// Those that have been used since.
+// The choices that were used since the last set_choice_settings().
 std::vector<Choice> choices_in_use();
 
-// Smaller work takes the first way.
+// If this is false, the first way is taken.
 bool is_worth_timing(double flops);
 
-// The number of the way to take. If that is not on record, it times run(way), which returns false if the way declines,
-// and which must bear being repeated. That waits for the GPU.
+// Returns the index of the way to take. If none is recorded, this times run(way) and waits for the GPU. `run` must be
+// safe to repeat, and returns false if the way does not support the work.
 int fastest_way(const Choice& question, FunctionRef<bool(int way)> run);
 
-// While one exists the first way is taken, for work whose shapes do not come again.
+// Turns timing off while it exists, so the first way is taken. It is for work whose shapes do not repeat.
 class Untimed {
  public:
   Untimed() { ++depth; }

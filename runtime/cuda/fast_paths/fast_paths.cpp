@@ -32,14 +32,14 @@ struct Outcome {
 };
 
 struct PathState {
-  Trial trial;
+  SelfTest self_test;
   std::map<Variant, Outcome> outcomes{};
-  std::optional<bool> forced{};  // during a trial, what may_use answers
-  bool was_asked = false;        // during a trial
+  std::optional<bool> forced{};  // during a self-test, what may_use answers
+  bool was_asked = false;        // during a self-test
   bool was_taken = false;
   int64_t suspensions = 0;  // by without_fast_paths
   bool has_declined = false;
-  std::set<std::string> announced{};  // causes
+  std::set<std::string> announced{};  // the causes that a warning has named
 };
 
 std::map<FastPath, PathState>& paths() {
@@ -47,7 +47,9 @@ std::map<FastPath, PathState>& paths() {
   return all;
 }
 
-int running_trials = 0;
+bool is_in_self_test() {
+  return std::ranges::any_of(paths(), [](const auto& entry) { return entry.second.forced.has_value(); });
+}
 
 using Results = std::vector<std::vector<float>>;
 
@@ -55,12 +57,12 @@ Results compute(PathState& path, const Variant& variant, bool fast) {
   path.forced = fast;
   path.was_asked = false;
   Results results;
-  for (const Tensor& result : path.trial.compute(open_gpu(), variant)) results.push_back(result.to_floats());
-  if (!path.was_asked) throw std::logic_error("its sample does not reach it");
+  for (const Tensor& result : path.self_test.compute(open_gpu(), variant)) results.push_back(result.to_floats());
+  if (!path.was_asked) throw std::logic_error("the self-test's sample does not use this path");
   return results;
 }
 
-// In the 2-norm, or a quarter of that in the largest element if that is more, so that one wrong element shows.
+// The larger of the relative error in the 2-norm, and a quarter of that in the maximum norm (for one wrong element).
 double relative_error(const std::vector<float>& got, const std::vector<float>& expected) {
   double squared_error = 0;
   double squared_size = 0;
@@ -83,48 +85,35 @@ Outcome compare_with_plain(PathState& path, const Variant& variant) {
   const Results plain = compute(path, variant, false);
   double error = 0;
   for (size_t i = 0; i < plain.size(); ++i) error = std::max(error, relative_error(fast[i], plain[i]));
-  if (error > path.trial.tolerance) {
+  if (error > path.self_test.tolerance) {
     return {Verdict::wrong, fmt::format("it differs from the plain path by {:.1e}, and the limit is {:.0e}", error,
-                                        path.trial.tolerance)};
+                                        path.self_test.tolerance)};
   }
-  const bool may_vary = path.trial.may_vary != nullptr && path.trial.may_vary(variant);
-  if (!may_vary && compute(path, variant, true) != fast) return {Verdict::wrong, "it gives other bits each time"};
+  const bool may_vary = path.self_test.may_vary != nullptr && path.self_test.may_vary(variant);
+  if (!may_vary && compute(path, variant, true) != fast) return {Verdict::wrong, "its bits vary between calls"};
   return {Verdict::passed};
 }
 
 void announce(PathState& path, const std::string& what, const std::string& cause) {
   if (!path.announced.insert(cause).second) return;
   warn(fmt::format("GPU FAST PATH {} {}: {}. The plain path is used instead, which is slower. {}={} skips the attempt",
-                   path.trial.name, what, cause, kSwitch, path.trial.name));
+                   path.self_test.name, what, cause, kSwitch, path.self_test.name));
 }
 
-class RunningTrial {
- public:
-  explicit RunningTrial(PathState& path) : path_(path) { ++running_trials; }
-  ~RunningTrial() {
-    --running_trials;
-    path_.forced.reset();
-  }
-  RunningTrial(const RunningTrial&) = delete;
-  RunningTrial& operator=(const RunningTrial&) = delete;
-
- private:
-  PathState& path_;
-  Untimed untimed_;
-};
-
-Outcome run_trial(PathState& path, const Variant& variant) {
+Outcome run_self_test(PathState& path, const Variant& variant) {
+  const Untimed untimed;
   Outcome outcome{Verdict::refused};
   try {
-    const RunningTrial running(path);
     outcome = compare_with_plain(path, variant);
-  } catch (const OutOfMemory& error) {  // as a verdict, it could differ between ranks and across a resume
-    throw OutOfMemory(fmt::format("{}. That was in the trial of a fast path, which {}={} skips", error.what(), kSwitch,
-                                  path.trial.name));
+  } catch (const OutOfMemory& error) {  // not a verdict: it could differ between ranks or after a resume
+    path.forced.reset();
+    throw OutOfMemory(fmt::format("{}. That was in the self-test of a fast path, which {}={} skips", error.what(),
+                                  kSwitch, path.self_test.name));
   } catch (const std::exception& error) {
-    cudaGetLastError();  // clears it, unless it has broken the GPU for good
+    cudaGetLastError();  // clears the error, unless it is fatal to the GPU
     outcome.detail = error.what();
   }
+  path.forced.reset();
   if (outcome.verdict != Verdict::passed) {
     announce(path, outcome.verdict == Verdict::wrong ? "IS WRONG" : "CANNOT RUN", outcome.detail);
   }
@@ -133,14 +122,14 @@ Outcome run_trial(PathState& path, const Variant& variant) {
 
 const Outcome& outcome_of(PathState& path, const Variant& variant) {
   if (const auto known = path.outcomes.find(variant); known != path.outcomes.end()) return known->second;
-  return path.outcomes.emplace(variant, run_trial(path, variant)).first->second;
+  return path.outcomes.emplace(variant, run_self_test(path, variant)).first->second;
 }
 
 void turn_off(const std::string& name) {
   std::vector<std::string> names{"all"};
   for (auto& [id, path] : paths()) {
-    names.emplace_back(path.trial.name);
-    if (name == "all" || name == path.trial.name) path.trial.obstacle = fmt::format("{} names it", kSwitch);
+    names.emplace_back(path.self_test.name);
+    if (name == "all" || name == path.self_test.name) path.self_test.obstacle = fmt::format("{} names it", kSwitch);
   }
   if (std::ranges::find(names, name) == names.end()) {
     reject("{}: there is no fast path '{}'; use {}, separated by commas", kSwitch, name, join_words(names, "or"));
@@ -150,10 +139,10 @@ void turn_off(const std::string& name) {
 }  // namespace
 
 bool is_turned_off(FastPath path) {
-  return paths().at(path).suspensions > 0 || !paths().at(path).trial.obstacle.empty();
+  return paths().at(path).suspensions > 0 || !paths().at(path).self_test.obstacle.empty();
 }
 
-bool passes_trial(FastPath path, const Variant& variant) {
+bool passes_self_test(FastPath path, const Variant& variant) {
   PathState& state = paths().at(path);
   if (is_turned_off(path)) return false;
   if (!state.forced) return outcome_of(state, variant).verdict == Verdict::passed;
@@ -162,22 +151,23 @@ bool passes_trial(FastPath path, const Variant& variant) {
 }
 
 bool may_use(FastPath path, const Variant& variant) {
-  const bool may = passes_trial(path, variant);
-  paths().at(path).was_taken |= may && running_trials == 0;
+  const bool may = passes_self_test(path, variant);
+  bool& was_taken = paths().at(path).was_taken;
+  was_taken = was_taken || (may && !is_in_self_test());
   return may;
 }
 
 std::vector<std::string> fast_paths_taken() {
   std::vector<std::string> names;
   for (const auto& [id, path] : paths()) {
-    if (path.was_taken) names.emplace_back(path.trial.name);
+    if (path.was_taken) names.emplace_back(path.self_test.name);
   }
   return names;
 }
 
 void without_fast_paths(const std::vector<std::string>& names, FunctionRef<void()> work) {
   const auto suspend = [&](int change) {
-    for (auto& [id, path] : paths()) path.suspensions += change * std::ranges::count(names, path.trial.name);
+    for (auto& [id, path] : paths()) path.suspensions += change * std::ranges::count(names, path.self_test.name);
   };
   suspend(1);
   try {
@@ -197,7 +187,7 @@ void report_refusal(FastPath path, const std::string& reason) {
 
 void reset_fast_paths() {
   paths().clear();
-  for (const Trial& trial : fast_path_trials()) paths().emplace(trial.path, PathState{trial});
+  for (const SelfTest& self_test : self_tests()) paths().emplace(self_test.path, PathState{self_test});
   const char* setting = std::getenv(kSwitch);
   std::istringstream names(setting != nullptr ? setting : "");
   for (std::string name; std::getline(names >> std::ws, name, ',');) turn_off(name);
@@ -206,15 +196,15 @@ void reset_fast_paths() {
 std::vector<FastPathReport> check_fast_paths() {
   std::vector<FastPathReport> reports;
   for (auto& [id, path] : paths()) {
-    Outcome worst{Verdict::off, path.trial.obstacle};
+    Outcome worst{Verdict::off, path.self_test.obstacle};
     if (worst.detail.empty()) {
       worst.verdict = Verdict::passed;
-      for (const Variant& variant : path.trial.usual_variants) {
+      for (const Variant& variant : path.self_test.usual_variants) {
         const Outcome& outcome = outcome_of(path, variant);
         if (outcome.verdict > worst.verdict) worst = outcome;
       }
     }
-    reports.push_back({path.trial.name, worst.verdict, worst.detail});
+    reports.push_back({path.self_test.name, worst.verdict, worst.detail});
   }
   return reports;
 }

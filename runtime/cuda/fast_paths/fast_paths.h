@@ -1,9 +1,9 @@
-// Ways to compute something faster than the plain one, none of which is trusted untried. Before a fast path first
-// runs, it and the plain path each compute a sample. Unless they agree, and the fast one repeats its bits, a warning
-// says so and the plain one is used.
+// A fast path is a faster alternative to a plain kernel. Before its first use it must pass a self-test: it and the
+// plain path each compute a sample, the results must agree, and the fast path must repeat its bits. If it fails, a
+// warning says so and the plain path is used.
 //
-// A verdict is on one variant, such as a head size, and depends on nothing that ran before. So ranks with the same
-// card, libraries and environment decide alike, whatever work they own.
+// A self-test covers one variant, such as a head size, and depends on nothing that ran before. So ranks with the same
+// card, libraries and environment reach the same verdict, whatever work they own.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace lathe::cuda {
 
-// fast_path_trials.cpp says what each is, and what the numbers of its variants mean.
+// self_tests.cpp has a sample for each path, and says what the numbers in its variants mean.
 enum class FastPath : uint8_t {
   flash_attention,
   cudnn_attention,
@@ -32,19 +32,19 @@ enum class FastPath : uint8_t {
 
 using Variant = std::vector<int64_t>;
 
-// Whether to take the fast path, for work that suits it. The first call for a variant waits for the GPU.
+// Whether to take the fast path, for work that suits it. The first call for a variant waits for its self-test.
 bool may_use(FastPath path, const Variant& variant = {});
-// The same, for a caller that may still decide against it.
-bool passes_trial(FastPath path, const Variant& variant);
-// By the user's choice, or because it is not for this toolkit. This needs no trial.
+// The same, but does not count the path as taken. It is for a caller that may still decide against it.
+bool passes_self_test(FastPath path, const Variant& variant);
+// Whether the user turned the path off, or this toolkit lacks it. This runs no self-test.
 bool is_turned_off(FastPath path);
 
-// The names of those that may_use has allowed so far, outside trials.
+// The names of the paths that may_use has allowed so far, outside self-tests.
 std::vector<std::string> fast_paths_taken();
 // Does the work with the paths of these names turned off.
 void without_fast_paths(const std::vector<std::string>& names, FunctionRef<void()> work);
 
-// For a library that declines one piece of work, which the caller then does the plain way. Warns once for each path.
+// Call this when a library refuses one call, and then take the plain path. It warns once for each path.
 void report_refusal(FastPath path, const std::string& reason);
 
 // Forgets all verdicts, and reads which paths LATHE_DISABLE_FAST_PATHS names. Opening the GPU does this.
@@ -53,7 +53,7 @@ void reset_fast_paths();
 
 enum class Verdict : uint8_t {
   passed,
-  off,      // by the user's choice, or not for this toolkit
+  off,      // the user turned it off, or this toolkit lacks it
   refused,  // a library is missing, declined or failed
   wrong,
 };
@@ -64,7 +64,7 @@ struct FastPathReport {
   std::string detail;
 };
 
-// Tries the usual variants of every path on the open GPU, and gives the worst verdict of each.
+// Runs the self-tests of every path's usual variants on the open GPU, and returns each path's worst verdict.
 std::vector<FastPathReport> check_fast_paths();
 
 }  // namespace lathe::cuda

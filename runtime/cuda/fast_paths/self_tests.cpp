@@ -1,5 +1,5 @@
-// The samples that fast paths are tried on. Sizes leave partial tiles. Results start out as noise, so that a kernel
-// which writes nothing does not pass on what an earlier run left in the same memory.
+// The samples that the fast paths' self-tests compute. Their sizes leave partial tiles. Outputs start as noise, so that
+// a kernel which writes nothing cannot pass on an earlier result in the same memory.
 #include "runtime/cuda/fast_paths/self_tests.h"
 
 #include <algorithm>
@@ -17,12 +17,12 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-// Tensors of normal noise, each unlike the last.
+// Makes tensors of normal noise, a different one at each call.
 class Noise {
  public:
   explicit Noise(Device& gpu, DType type = DType::bf16) : gpu_(gpu), type_(type) {}
 
-  // A large one repeats, so that the host draws little. The period has a large prime factor, so rows still differ.
+  // A large tensor repeats a pattern, to save the host's time. The period has a large prime factor, so rows differ.
   Tensor operator()(const Shape& shape, float std = 1) {
     const int64_t count = shape.numel();
     const int64_t period = std::min<int64_t>(count, 8 * 8191);
@@ -48,8 +48,8 @@ DType type_of(int64_t element_bytes) { return element_bytes == 2 ? DType::bf16 :
 
 AttentionPass pass_of(const Variant& variant) { return static_cast<AttentionPass>(variant[5]); }
 
-// {B, T, H, Hkv, D, the AttentionPass}. cuDNN chooses its kernels by the whole shape, so that is what it is tried on.
-// A backward variant is asked about only by a device that is set to it.
+// {B, T, H, Hkv, D, the AttentionPass}. cuDNN chooses its kernels by the whole shape, so the sample has that shape. The
+// device must already be set to the backward pass that the variant names.
 Tensors attention(Device& gpu, const Variant& variant) {
   const int64_t batch = variant[0];
   const int64_t time = variant[1];
@@ -68,7 +68,8 @@ Tensors attention(Device& gpu, const Variant& variant) {
   return results;
 }
 
-// {D}. A third tile of keys takes the place of the first. cuDNN would take the sample itself.
+// {D}. The sample has three tiles of keys, so the third reuses the first's buffer. cuDNN is turned off, or it would
+// compute the sample.
 Tensors flash_attention(Device& gpu, const Variant& variant) {
   Tensors results;
   without_fast_paths({"cudnn_attention"}, [&] {
@@ -77,7 +78,7 @@ Tensors flash_attention(Device& gpu, const Variant& variant) {
   return results;
 }
 
-// Each product once over its result and once in addition to it.
+// Runs each of the experts' matmuls twice: once to overwrite its result, and once to add to it.
 Tensors experts(Device& gpu, const std::vector<int32_t>& starts, int64_t in, int64_t out) {
   Noise noise(gpu);
   const int64_t groups = std::ssize(starts) - 1;
@@ -98,7 +99,7 @@ Tensors experts(Device& gpu, const std::vector<int32_t>& starts, int64_t in, int
   return results;
 }
 
-// One group is empty, and one needs two tiles of rows. CUTLASS would take the sample itself.
+// One group is empty, and one needs two tiles of rows. CUTLASS is turned off, or it would compute the sample.
 Tensors grouped_products(Device& gpu, const Variant& /*variant*/) {
   Tensors results;
   without_fast_paths({"cutlass_products"}, [&] { results = experts(gpu, {0, 9, 9, 140}, 72, 24); });
@@ -147,7 +148,8 @@ Tensors tf32(Device& gpu, const Variant& /*variant*/) {
   return {out};
 }
 
-// {bytes of an element}. Each matrix is large enough for panels, as a batch-invariant GPU takes them one by one.
+// {bytes of an element}. Each matrix is large enough for panels by itself, because a batch-invariant GPU multiplies
+// them one by one.
 Tensors symmetric_panels(Device& gpu, const Variant& variant) {
   const auto side = 128 * static_cast<int64_t>(std::ceil(std::sqrt(least_tiles_for_panels()))) + 8;
   const DType type = type_of(variant[0]);
@@ -168,7 +170,7 @@ Tensors one_pass_norm_gradient(Device& gpu, const Variant& variant) {
   args.dy = noise(rows);
   args.dsum = noise(rows);
   args.x = noise(rows);
-  args.stats = floats({rows[0], 2});  // the formulas hold for any
+  args.stats = floats({rows[0], 2});  // the formulas hold for any statistics
   args.weight = noise({width});
   const Tensor dx_without_sums = args.dx = noise(rows);  // by a kernel of its own
   gpu.norm_backward(args);
@@ -211,7 +213,7 @@ constexpr const char* kObstacleToBatchedSolver = "it needs a build with CUDA 12.
 
 }  // namespace
 
-std::vector<Trial> fast_path_trials() {
+std::vector<SelfTest> self_tests() {
   constexpr double kBf16 = 2e-2;  // two results that each went through a few roundings to 8 bits
   const auto is_unordered = [](const Variant& variant) {
     return pass_of(variant) == AttentionPass::unordered_backward;

@@ -1,4 +1,4 @@
-// What there is to know about each fast path, in order to try it.
+// The self-test of each fast path.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace lathe::cuda {
 
-struct Trial {
+struct SelfTest {
   FastPath path;
   const char* name;
   // Computes a sample that reaches the path, through the device's ordinary interface.
@@ -20,6 +20,6 @@ struct Trial {
   bool (*may_vary)(const Variant& variant) = nullptr;  // whether the user has let this variant's bits vary
 };
 
-std::vector<Trial> fast_path_trials();
+std::vector<SelfTest> self_tests();
 
 }  // namespace lathe::cuda

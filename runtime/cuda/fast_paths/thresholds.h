@@ -7,7 +7,7 @@
 
 namespace lathe::cuda {
 
-// A product is timed from about 15 microseconds on an H100. A shorter one would time its launch.
+// A matmul is timed from about 15 microseconds on an H100. For a shorter one we would only measure the launch.
 inline double least_flops_for_timing() { return 0x1p26 * properties().multiProcessorCount; }
 
 // One call takes the eigenproblems of up to this many elements and matrices. The library's workspace grows with both,
@@ -15,9 +15,9 @@ inline double least_flops_for_timing() { return 0x1p26 * properties().multiProce
 inline constexpr int64_t kMostBatchedEigenElements = 1 << 24;
 inline constexpr int64_t kMostBatchedEigenproblems = 256;
 
-// Each panel of a symmetric product must still have work for the whole GPU, in the library's tiles of about 128 x 128.
+// Each panel of a symmetric matmul must still fill the GPU with the library's tiles, which are about 128 x 128.
 inline int64_t least_tiles_for_panels() { return 4 * int64_t{properties().multiProcessorCount}; }
-// On the tensor cores, a shallower product saves less than mirroring it costs.
+// On the tensor cores, panels save less than the mirroring costs if the depth is below this.
 inline constexpr int64_t kLeastTensorCorePanelDepth = 1024;
 
 // The norm's one-pass gradient gives at least this many rows to each group of threads, and a multiprocessor needs two

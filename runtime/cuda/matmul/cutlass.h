@@ -1,4 +1,4 @@
-// The experts' products by CUTLASS's grouped kernels, which read each product's size and addresses on the device.
+// The experts' matmuls by CUTLASS's grouped kernels, which read each matmul's size and addresses on the device.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace lathe::cuda {
 // "4.2.0, for sm_80 and sm_90a". This and run_cutlass throw InputError in a build without CUTLASS.
 std::string cutlass_version();
 
-// The kernels of these names, for bf16 factors whose rows are aligned to 16 bytes.
+// Kernels::grouped_matmul and grouped_outer_product, for bf16 factors whose rows are aligned to 16 bytes.
 void cutlass_grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
                             bool accumulate);
 void cutlass_grouped_outer_product(const GradientTarget& out, const Tensor& a, const Tensor& b, const Tensor& offsets);
@@ -23,7 +23,7 @@ struct ProblemSize {
   int32_t k;
 };
 
-// One operand of every product. The arrays are in device memory.
+// One operand of every matmul. The arrays are in device memory.
 struct GroupedOperand {
   void** addresses;
   int64_t* pitches;  // in elements

@@ -1,4 +1,4 @@
-// CUTLASS's grouped product on mma.sync, for every card that the kernel of cutlass_sm90.cu is not for.
+// CUTLASS's grouped matmul with mma.sync, for all cards but Hopper (see cutlass_sm90.cu).
 #include "runtime/cuda/matmul/cutlass_kernels.cuh"
 
 #include <cutlass/gemm/device/gemm_grouped.h>
@@ -13,7 +13,7 @@ namespace gemm = cutlass::gemm;
 static_assert(sizeof(gemm::GemmCoord) == sizeof(ProblemSize));
 
 template <class LayoutA, class LayoutB, class Result>
-struct AmpereProduct {
+struct AmpereMatmul {
   using Epilogue = cutlass::epilogue::thread::LinearCombination<Result, kAlignment<Result>, float, float>;
   // Tiles of 128 x 128 in four warps. Four stages take 64 KiB of shared memory, which every card has.
   using Kernel = gemm::kernel::DefaultGemmGrouped<
@@ -33,7 +33,7 @@ struct AmpereProduct {
         typename Epilogue::Params(1.0f, problems.accumulate ? 1.0f : 0.0f),
         reinterpret_cast<Factor**>(problems.a.addresses), reinterpret_cast<Factor**>(problems.b.addresses), out, out,
         problems.a.pitches, problems.b.pitches, problems.out.pitches, problems.out.pitches);
-    check(Gemm()(arguments, nullptr, stream()), "the experts' products");
+    check(Gemm()(arguments, nullptr, stream()), "the experts' matmuls");
   }
 };
 
@@ -51,11 +51,11 @@ std::string cutlass_version() {
 }
 
 void run_cutlass(const GroupedProblems& problems) {
-  cudaGetLastError();  // CUTLASS would take an error that was already dealt with for its own
+  cudaGetLastError();  // or CUTLASS would report an earlier, handled error as its own
   if constexpr (kHasHopperKernel) {
     if (properties().major == 9) return run_cutlass_sm90(problems);
   }
-  run_for_layout<AmpereProduct>(problems);
+  run_for_layout<AmpereMatmul>(problems);
 }
 
 }  // namespace lathe::cuda

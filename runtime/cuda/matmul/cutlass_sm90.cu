@@ -1,4 +1,4 @@
-// CUTLASS's grouped product for Hopper: TMA fetches the tiles, and two warp groups multiply them by wgmma.
+// CUTLASS's grouped matmul for Hopper: TMA fetches the tiles, and two warp groups multiply them by wgmma.
 #include "runtime/cuda/matmul/cutlass_kernels.cuh"
 
 #include <cutlass/epilogue/collective/collective_builder.hpp>
@@ -20,7 +20,7 @@ namespace epilogue = cutlass::epilogue;
 
 using Size = cute::Shape<int, int, int>;
 using Tile = cute::Shape<cute::_128, cute::_256, cute::_64>;
-using Cluster = cute::Shape<cute::_2, cute::_1, cute::_1>;  // two blocks share each tile of b
+using Cluster = cute::Shape<cute::_2, cute::_1, cute::_1>;  // two thread blocks share each tile of b
 
 // The kernel reads our arrays as its own types.
 constexpr Size kSample = std::bit_cast<Size>(ProblemSize{1, 2, 3});
@@ -38,9 +38,9 @@ T** addresses_of(const GroupedOperand& operand) {
   return reinterpret_cast<T**>(reinterpret_cast<uintptr_t>(operand.addresses));
 }
 
-// A layout's pointer type says that each product has strides of its own.
+// A pointer type as the layout tells CUTLASS that each matmul has its own strides.
 template <class LayoutA, class LayoutB, class Result>
-struct HopperProduct {
+struct HopperMatmul {
   using Rows = cutlass::layout::RowMajor;
   using Epilogue =
       epilogue::collective::CollectiveBuilder<cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster,
@@ -55,7 +55,7 @@ struct HopperProduct {
                                                        gemm::KernelPtrArrayTmaWarpSpecializedCooperative>::CollectiveOp;
   using Kernel = gemm::kernel::GemmUniversal<gemm::GroupProblemShape<Size>, MainLoop, Epilogue>;
   using Gemm = gemm::device::GemmUniversalAdapter<Kernel>;
-  static_assert(Kernel::SharedStorageSize <= 227 << 10, "more shared memory than a block can have");
+  static_assert(Kernel::SharedStorageSize <= 227 << 10, "more shared memory than a thread block can have");
 
   static void run(const GroupedProblems& problems) {
     typename Gemm::Arguments arguments{};
@@ -72,15 +72,15 @@ struct HopperProduct {
     arguments.hw_info.device_id = gpu_index();
     arguments.hw_info.sm_count = properties().multiProcessorCount;
 
-    check(Gemm::can_implement(arguments), "describing the experts' products");
+    check(Gemm::can_implement(arguments), "describing the experts' matmuls");
     const auto bytes = static_cast<int64_t>(Gemm::get_workspace_size(arguments));
     const Tensor tensor_maps = Tensor::empty(open_gpu(), {bytes}, DType::u8);
-    check(Gemm().run(arguments, tensor_maps.raw(), stream()), "the experts' products");
+    check(Gemm().run(arguments, tensor_maps.raw(), stream()), "the experts' matmuls");
   }
 };
 
 }  // namespace
 
-void run_cutlass_sm90(const GroupedProblems& problems) { run_for_layout<HopperProduct>(problems); }
+void run_cutlass_sm90(const GroupedProblems& problems) { run_for_layout<HopperMatmul>(problems); }
 
 }  // namespace lathe::cuda

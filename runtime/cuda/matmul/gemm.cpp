@@ -17,11 +17,8 @@
 namespace lathe::cuda {
 namespace {
 
-const BlasLt& lt() { return imported<BlasLt>(); }
-
-Finish finish_of(const Epilogue& epilogue, const Tensor& bias) {
-  const void* operand = epilogue.operand.raw();
-  switch (epilogue.kind) {
+LtEpilogue lt_epilogue_of(FastPath epilogue, const Tensor& bias, const void* operand) {
+  switch (epilogue) {
     case FastPath::gelu_epilogue:
       return {bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX, bias.raw(), operand};
     case FastPath::gelu_gradient_epilogue:
@@ -35,7 +32,7 @@ double flops_of(const Tensor& out, const Tensor& a) {
   return 2 * static_cast<double>(out.numel()) * static_cast<double>(a.size(-1));
 }
 
-// Such a product cannot be repeated.
+// A matmul that adds to its own output cannot be repeated for timing.
 bool adds_in_place(const Tensor& out, const MatmulOptions& options) {
   return options.beta != 0 && (!options.addend || options.addend.raw() == out.raw());
 }
@@ -48,49 +45,49 @@ class Multiplier {
     check(cudaMalloc(&workspace_, workspace_bytes_), "allocating cuBLASLt's workspace");
   }
 
-  // False, with nothing done, if the library has no algorithm for this product.
-  bool multiply(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options, const Finish& finish,
-                cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F) {
+  // Does nothing and returns false if the library has no algorithm for this matmul.
+  bool multiply(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options,
+                const LtEpilogue& epilogue, cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F) {
     const Tensor& addend = options.addend && options.beta != 0 ? options.addend : out;
     const auto batch = static_cast<int32_t>(out.dims() == 3 ? out.size(0) : 1);
     const Planned& planned = plan_for({stored(b), stored(a), stored(addend), stored(out), batch, arithmetic,
-                                       finish.kind, alignment_of(finish.vector), alignment_of(finish.aux)},
-                                      finish, flops_of(out, a));
+                                       epilogue.kind, alignment_of(epilogue.vector), alignment_of(epilogue.aux)},
+                                      epilogue, flops_of(out, a));
     const LtPlan& plan = planned.plan;
     if (plan.algorithms.empty()) return false;
-    point_at(plan.operation, finish);
+    point_at(plan.operation, epilogue);
     const auto run = [&](int way, const Tensor& result) {
       const cublasStatus_t status =
           lt().cublasLtMatmul(handle_, plan.operation.get(), &options.alpha, b.raw(), plan.a.get(), a.raw(),
                               plan.b.get(), &options.beta, addend.raw(), plan.c.get(), result.raw(), plan.d.get(),
                               &plan.algorithms[way], workspace_, workspace_bytes_, stream());
       if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;  // the heuristic does not foresee every refusal
-      check(status, "a matrix product");
+      check(status, "a matmul");
       return true;
     };
     Tensor spare;
-    const auto rehearse = [&](int way) {
+    const auto run_for_timing = [&](int way) {
       if (!spare) spare = adds_in_place(out, options) ? empty_with_strides_of(out) : out;
       return run(way, spare);
     };
-    return run(fastest_way(planned.question, rehearse), out);
+    return run(fastest_way(planned.question, run_for_timing), out);
   }
 
  private:
-  // Generation makes new shapes with every token, and experts in fp32 with every count of their rows.
+  // Generation makes new shapes with every token, and fp32 experts make one for every row count.
   static constexpr size_t kMaxPlans = 32768;
   static constexpr int kTimedAlgorithms = 8;
 
   struct Planned {
     LtPlan plan;
-    Choice question{};  // empty for a small product
+    Choice question{};  // empty for a small matmul
   };
 
-  const Planned& plan_for(const Problem& problem, const Finish& finish, double flops) {
+  const Planned& plan_for(const Problem& problem, const LtEpilogue& epilogue, double flops) {
     if (const auto known = plans_.find(problem); known != plans_.end()) return known->second;
     if (plans_.size() == kMaxPlans) plans_.clear();
     const bool is_large = flops >= least_flops_for_timing();
-    Planned planned{make_lt_plan(handle_, problem, finish, workspace_bytes_, is_large ? kTimedAlgorithms : 1)};
+    Planned planned{make_lt_plan(handle_, problem, epilogue, workspace_bytes_, is_large ? kTimedAlgorithms : 1)};
     if (is_large) {
       planned.question = {describe(problem), flops, {}};
       for (const auto& algorithm : planned.plan.algorithms) planned.question.ways.push_back(describe(algorithm));
@@ -125,34 +122,34 @@ void bare_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Matmul
 }  // namespace
 
 void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
-  const auto apart = [&] {
+  const auto unfused = [&] {
     bare_gemm(out, a, b, options);
     if (options.bias) add_into(out, out, options.bias);
   };
-  if (!options.bias || alignment_of(options.bias.raw()) < 16 || adds_in_place(out, options)) return apart();
-  const auto fused = [&] { return fused_gemm(out, a, b, options, {FastPath::bias_epilogue}); };
+  if (!options.bias || alignment_of(options.bias.raw()) < 16 || adds_in_place(out, options)) return unfused();
+  const auto fused = [&] { return fused_gemm(out, a, b, options, FastPath::bias_epilogue); };
   fuse_if_faster(FastPath::bias_epilogue, {size_of(a.dtype()), size_of(out.dtype())}, out, a,
-                 options.beta != 0 ? "addend and bias" : "bias", fused, apart);
+                 options.beta != 0 ? "addend and bias" : "bias", fused, unfused);
 }
 
-bool fused_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options,
-                const Epilogue& epilogue) {
-  if (multiplier().multiply(out, a, b, options, finish_of(epilogue, options.bias))) return true;
-  report_refusal(epilogue.kind, no_algorithm(out, a, b));
+bool fused_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options, FastPath epilogue,
+                const Tensor& operand) {
+  if (multiplier().multiply(out, a, b, options, lt_epilogue_of(epilogue, options.bias, operand.raw()))) return true;
+  report_refusal(epilogue, no_algorithm(out, a, b));
   return false;
 }
 
 void fuse_if_faster(FastPath path, const Variant& variant, const Tensor& out, const Tensor& a, const char* pass,
-                    FunctionRef<bool()> fused, FunctionRef<void()> apart) {
+                    FunctionRef<bool()> fused, FunctionRef<void()> unfused) {
   const auto is_faster = [&] {
     const double flops = flops_of(out, a);
     if (!is_worth_timing(flops)) return true;
     const std::string work = fmt::format("{} x {} x {}, {} to {}, then {}", out.size(0), a.size(1), out.size(1),
                                          name_of(a.dtype()), name_of(out.dtype()), pass);
-    const auto run = [&](int way) { return way == 0 ? fused() : (apart(), true); };
+    const auto run = [&](int way) { return way == 0 ? fused() : (unfused(), true); };
     return fastest_way({work, flops, {"in the epilogue", "in a pass of its own"}}, run) == 0;
   };
-  if (!(passes_trial(path, variant) && is_faster() && may_use(path, variant) && fused())) apart();
+  if (!(passes_self_test(path, variant) && is_faster() && may_use(path, variant) && fused())) unfused();
 }
 
 }  // namespace lathe::cuda

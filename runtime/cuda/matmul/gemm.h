@@ -1,4 +1,4 @@
-// Matrix products by cuBLASLt.
+// Matmuls by cuBLASLt.
 #pragma once
 
 #include "runtime/cuda/fast_paths/fast_paths.h"
@@ -6,28 +6,24 @@
 
 namespace lathe::cuda {
 
-// Kernels::matmul, for at most 65,535 matrices, without regard to `symmetric` or to triangles.
+// Kernels::matmul, for at most 65,535 matrices. It ignores `symmetric` and the triangles.
 void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options);
 
-// What the library does to the product p, with options.bias added, before it stores it:
+// An epilogue is what the library does to the result before storing it. With p = a b + options.bias:
 //
 //   bias_epilogue            out = p
 //   gelu_epilogue            out = gelu(p), and operand = p
 //   gelu_gradient_epilogue   out = p gelu'(operand)
 //
-// For GELU the operand is laid out like out, in other memory.
-struct Epilogue {
-  FastPath kind;
-  Tensor operand{};
-};
+// For GELU the operand is laid out like out, in other memory. If the library has no algorithm, this calls
+// report_refusal(), computes nothing and returns false.
+bool fused_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options, FastPath epilogue,
+                const Tensor& operand = {});
 
-// If the library declines, this reports that, does nothing and returns false.
-bool fused_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options,
-                const Epilogue& epilogue);
-
-// Does the product of `a` into `out`, and the pass of that name: `fused` if the path is sound and, for a large product,
-// faster by the clock (choices.h); otherwise `apart`. Both must bear being repeated.
+// Computes the matmul of `a` into `out`, followed by the pass that `pass` names. It calls `fused` if the path passes
+// its self-test and, for a large matmul, is timed faster (fast_paths/choices.h). Otherwise it calls `unfused`. Both
+// must be safe to repeat.
 void fuse_if_faster(FastPath path, const Variant& variant, const Tensor& out, const Tensor& a, const char* pass,
-                    FunctionRef<bool()> fused, FunctionRef<void()> apart);
+                    FunctionRef<bool()> fused, FunctionRef<void()> unfused);
 
 }  // namespace lathe::cuda

@@ -1,6 +1,6 @@
-// Products over groups of rows. In bf16 one launch serves all groups, and its blocks read the groups' bounds on the
-// device, so the host never waits. That is CUTLASS's kernel, or else ours. fp32, and sizes that are not multiples of 8,
-// take the loop over cuBLASLt.
+// Matmuls over groups of rows. In bf16, one launch of CUTLASS's kernel or of ours serves all groups. The kernel reads
+// the groups' bounds on the device, so the host never waits. In fp32, or if a size is not a multiple of 8, the host
+// calls cuBLASLt once for each group.
 #include <initializer_list>
 
 #include "runtime/cuda/cuda_device.h"
@@ -39,8 +39,8 @@ bool suits_tensor_cores(const Tensor& out, const Tensor& a, const Tensor& b) {
   return suits;
 }
 
-// The host knows only R, so it launches R / 128 + E rows of tiles. Group e starts at this one, which leaves each group
-// enough; the blocks in the gaps have nothing to do.
+// The host knows only the total R of rows, so it launches R / 128 + E rows of tiles. This returns the first row of
+// tiles of a group, and leaves enough for every group. The thread blocks in the gaps do nothing.
 __device__ inline int first_tile_row(const int32_t* offsets, int group) { return offsets[group] / kTileSide + group; }
 
 __device__ inline int group_of_tile_row(const int32_t* offsets, int groups, int tile_row) {
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
                 accumulate);
 }
 
-// The group that has `rank` others before it, in the order of falling size. The whole block calls this.
+// The group at position `rank` when the groups are sorted by falling size. The whole thread block calls this.
 __device__ inline int group_by_size(const int32_t* offsets, int groups, int rank) {
   int found = 0;
   for (int group = block_thread(); group < groups; group += kBlockThreads) {
@@ -83,7 +83,7 @@ __device__ inline int group_by_size(const int32_t* offsets, int groups, int rank
   return block_sum(found);
 }
 
-// A block's time grows with its group's rows. The busiest groups start first, so that none runs on alone at the end.
+// A thread block's time grows with its group's rows. The largest groups start first, so that none finishes alone.
 __global__ void __launch_bounds__(kBlockThreads, 2)
     grouped_outer_kernel(Matrices out, Matrices a, Matrices b, const int32_t* offsets, int m, int n, bool accumulate) {
   const int top = static_cast<int>(blockIdx.y) * kTileSide;

@@ -20,15 +20,16 @@ struct Source {
   }
 };
 
-// Of a stack [E, ., .], or of rows [R, .] that are sorted into groups.
+// x is a stack [E, ., .], or rows [R, .] that are sorted into groups.
 Source source_of(const Tensor& x) {
   const int64_t pitch = x.stride(x.stride(-1) == 1 ? -2 : -1);
   const int64_t bytes = x.stride(0) * size_of(x.dtype());
   return {x.data<char>(), pitch, x.dims() == 3 ? bytes : 0, x.dims() == 3 ? 0 : bytes};
 }
 
-// A thread per group. Blocks take the products' tiles in turn, and a weight gradient's tile takes time in proportion to
-// its group's rows. So the groups are listed by falling size, which gives all blocks about the same work.
+// One thread describes each group. CUTLASS's thread blocks take the tiles in turn, and a tile of a weight's gradient
+// takes time in proportion to its group's rows. So we list the groups by falling size, which gives all thread blocks
+// about the same work.
 __global__ void __launch_bounds__(kBlockThreads) describe_kernel(GroupedProblems problems, const int32_t* offsets,
                                                                  Source a, Source b, Source out, ProblemSize size) {
   const auto group = static_cast<int>(grid_thread());
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(kBlockThreads) describe_kernel(GroupedProblems
   out.describe(problems.out, place, group, offsets[group]);
 }
 
-// A row of blocks for each group.
+// A row of thread blocks for each group.
 __global__ void __launch_bounds__(kBlockThreads)
     zero_empty_groups_kernel(Source out, const int32_t* offsets, int64_t rows, int64_t cols) {
   const int64_t group = blockIdx.x;
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
-// `size` lacks the side that counts a group's rows.
+// In `size`, the side that is a group's row count is left 0. describe_kernel fills it in.
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets, ProblemSize size,
               Transposed transposed, bool accumulate) {
   const int64_t groups = offsets.numel() - 1;

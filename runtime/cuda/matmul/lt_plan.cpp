@@ -7,15 +7,13 @@
 namespace lathe::cuda {
 namespace {
 
-const BlasLt& lt() { return imported<BlasLt>(); }
-
 using Preference = std::unique_ptr<cublasLtMatmulPreferenceOpaque_t, Destroy>;
 
 // The library checks each attribute's size, so callers name the type.
 template <class T>
 void set(const Operation& object, cublasLtMatmulDescAttributes_t attribute, T value) {
   check(lt().cublasLtMatmulDescSetAttribute(object.get(), attribute, static_cast<const void*>(&value), sizeof(T)),
-        "describing a product");
+        "describing a matmul");
 }
 
 template <class T>
@@ -38,15 +36,15 @@ Layout layout_of(const Stored& matrix, int32_t batch) {
   return layout;
 }
 
-Operation operation_of(const Problem& problem, const Finish& finish) {
+Operation operation_of(const Problem& problem, const LtEpilogue& epilogue) {
   cublasLtMatmulDesc_t created = nullptr;
-  check(lt().cublasLtMatmulDescCreate(&created, problem.arithmetic, CUDA_R_32F), "describing a product");
+  check(lt().cublasLtMatmulDescCreate(&created, problem.arithmetic, CUDA_R_32F), "describing a matmul");
   Operation operation(created);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, problem.a.operation);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, problem.b.operation);
   set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
-  if (finish.aux != nullptr) set<int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.d.pitch);
-  point_at(operation, finish);  // the heuristic reads their alignment
+  if (epilogue.aux != nullptr) set<int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.d.pitch);
+  point_at(operation, epilogue);  // the heuristic reads their alignment
   return operation;
 }
 
@@ -68,8 +66,8 @@ Preference preference_of(const Problem& problem, uint64_t workspace_bytes) {
 
 const char* type_name(const Stored& matrix) { return matrix.type == CUDA_R_32F ? "fp32" : "bf16"; }
 
-// Empty for the usual matrix: dense and fully aligned.
-std::string oddities(const char* name, const Stored& matrix, int32_t batch) {
+// Describes a matrix's strides and alignment. The text is empty if the matrix is dense and fully aligned.
+std::string describe_layout(const char* name, const Stored& matrix, int32_t batch) {
   const bool is_dense = matrix.pitch == matrix.rows && (batch == 1 || matrix.batch_stride == matrix.rows * matrix.cols);
   return (is_dense ? "" : fmt::format(", {} strides {} {}", name, matrix.batch_stride, matrix.pitch)) +
          (matrix.alignment == 256 ? "" : fmt::format(", {} aligned to {}", name, matrix.alignment));
@@ -101,14 +99,14 @@ void Destroy::operator()(cublasLtMatmulDesc_t object) const { lt().cublasLtMatmu
 void Destroy::operator()(cublasLtMatrixLayout_t object) const { lt().cublasLtMatrixLayoutDestroy(object); }
 void Destroy::operator()(cublasLtMatmulPreference_t object) const { lt().cublasLtMatmulPreferenceDestroy(object); }
 
-void point_at(const Operation& operation, const Finish& finish) {
-  if (finish.vector != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, finish.vector);
-  if (finish.aux != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, finish.aux);
+void point_at(const Operation& operation, const LtEpilogue& epilogue) {
+  if (epilogue.vector != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.vector);
+  if (epilogue.aux != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, epilogue.aux);
 }
 
-LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const Finish& finish, uint64_t workspace_bytes,
-                    int most_algorithms) {
-  LtPlan plan{operation_of(problem, finish), layout_of(problem.a, problem.batch), layout_of(problem.b, problem.batch),
+LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const LtEpilogue& epilogue,
+                    uint64_t workspace_bytes, int most_algorithms) {
+  LtPlan plan{operation_of(problem, epilogue), layout_of(problem.a, problem.batch), layout_of(problem.b, problem.batch),
               layout_of(problem.c, problem.batch), layout_of(problem.d, problem.batch)};
   std::vector<cublasLtMatmulHeuristicResult_t> answers(most_algorithms);
   int found = 0;
@@ -139,8 +137,8 @@ std::string describe(const Problem& problem) {
   if (vector_alignment < 256 || aux_alignment < 256) {
     text += fmt::format(" aligned to {} and {}", vector_alignment, aux_alignment);
   }
-  return text + oddities("a", a, batch) + oddities("b", b, batch) + oddities("addend", addend, batch) +
-         oddities("out", out, batch);
+  return text + describe_layout("a", a, batch) + describe_layout("b", b, batch) +
+         describe_layout("addend", addend, batch) + describe_layout("out", out, batch);
 }
 
 std::string describe(const cublasLtMatmulAlgo_t& algorithm) {

@@ -1,4 +1,4 @@
-// A product in cuBLASLt's terms, and the library's algorithms for it.
+// A matmul in cuBLASLt's terms, and the library's algorithms for it.
 #pragma once
 
 #include <compare>
@@ -11,6 +11,8 @@
 #include "runtime/tensor.h"
 
 namespace lathe::cuda {
+
+inline const BlasLt& lt() { return imported<BlasLt>(); }
 
 // A matrix, or a batch of them, as the library sees it in memory: before any transposition.
 struct Stored {
@@ -38,7 +40,7 @@ struct Problem {
 };
 
 // An epilogue in the library's terms.
-struct Finish {
+struct LtEpilogue {
   cublasLtEpilogue_t kind = CUBLASLT_EPILOGUE_DEFAULT;
   const void* vector = nullptr;  // a bias
   const void* aux = nullptr;     // GELU's input, laid out like d
@@ -63,11 +65,11 @@ struct LtPlan {
   std::vector<cublasLtMatmulAlgo_t> algorithms{};  // in the heuristic's order; the library may have none
 };
 
-LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const Finish& finish, uint64_t workspace_bytes,
-                    int most_algorithms);
+LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const LtEpilogue& epilogue,
+                    uint64_t workspace_bytes, int most_algorithms);
 
 // Gives the epilogue its operands.
-void point_at(const Operation& operation, const Finish& finish);
+void point_at(const Operation& operation, const LtEpilogue& epilogue);
 
 // "65536 x 768 x 3072 (NT), bf16 to bf16, bias", with our a and b. Problems that differ have different texts.
 std::string describe(const Problem& problem);

@@ -13,8 +13,8 @@ namespace {
 constexpr int kTile = 32;
 constexpr int kTileRowsAtOnce = kBlockThreads / kTile;
 
-// Copies the lower triangle of each n x n matrix onto its upper one. A block turns one tile around in shared memory,
-// so that both its reads and its writes run along rows.
+// Copies the lower triangle of each n x n matrix onto its upper one. A thread block transposes one tile in shared
+// memory, so that both its reads and its writes run along rows.
 template <class T>
 __global__ void __launch_bounds__(kBlockThreads) mirror_kernel(T* out, int64_t n, int64_t pitch, int64_t batch_stride) {
   __shared__ T tile[kTile][kTile + 1];
@@ -45,7 +45,7 @@ bool worth_panels(const Tensor& out, const Tensor& a, const MatmulOptions& optio
 }
 
 // Computes each of up to eight panels of rows only as far as the diagonal: with p panels, (p + 1) / 2p of the work.
-void symmetric_product(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+void symmetric_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   const int64_t n = out.size(-1);
   const int64_t height = round_up(ceil_div(n, 8), 256);
   for (int64_t top = 0; top < n; top += height) {
@@ -65,7 +65,7 @@ void symmetric_product(const Tensor& out, const Tensor& a, const Tensor& b, cons
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   const bool in_panels =
       options.symmetric && worth_panels(out, a, options) && may_use(FastPath::symmetric_panels, {size_of(out.dtype())});
-  return in_panels ? symmetric_product(out, a, b, options) : gemm(out, a, b, options);
+  return in_panels ? symmetric_matmul(out, a, b, options) : gemm(out, a, b, options);
 }
 
 void multiply_one_by_one(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options) {

@@ -10,12 +10,12 @@
 namespace lathe::cuda {
 
 inline Tensor empty_with_strides_of(const Tensor& x) {
-  int64_t span = 1;
-  for (int dim = 0; dim < x.dims(); ++dim) span += (x.size(dim) - 1) * x.stride(dim);
-  return Tensor::empty(x.device(), {span}, x.dtype()).strided(x.shape(), x.strides());
+  int64_t extent = 1;
+  for (int dim = 0; dim < x.dims(); ++dim) extent += (x.size(dim) - 1) * x.stride(dim);
+  return Tensor::empty(x.device(), {extent}, x.dtype()).strided(x.shape(), x.strides());
 }
 
-// x if it is absent or starts at a multiple of 256 bytes; else a copy that does, with the same strides.
+// Returns x if it is absent or aligned to 256 bytes. Otherwise returns an aligned copy with the same strides.
 inline Tensor realigned(const Tensor& x) {
   if (reinterpret_cast<uintptr_t>(x.raw()) % 256 == 0) return x;
   Tensor copy = empty_with_strides_of(x);

@@ -1,4 +1,4 @@
-// One block's 128 x 128 tile of a bf16 matrix product, on the tensor cores. The operands pass through shared memory
+// One thread block's 128 x 128 tile of a bf16 matmul, on the tensor cores. The operands pass through shared memory
 // in slabs 64 deep; the next slab is copied while this one is multiplied. Each of the 8 warps sums 64 x 32 of the tile.
 #pragma once
 
@@ -13,7 +13,7 @@ inline constexpr int kSlabDepth = 64;
 inline constexpr int kWarpRows = 64;
 inline constexpr int kWarpCols = 32;
 
-// What runs along an operand's rows in memory: the dimension that the product sums over, or the one it keeps.
+// An operand's contiguous dimension: the one that the matmul sums over (depth), or the one that it keeps (side).
 enum class Along : uint8_t { depth, side };
 
 // An operand from the tile's corner on. It is read 16 bytes at a time, so the address, the pitch and the extent along
@@ -71,7 +71,7 @@ __device__ inline int warp_top() { return warp_index() / (kTileSide / kWarpCols)
 __device__ inline int warp_left() { return warp_index() % (kTileSide / kWarpCols) * kWarpCols; }
 
 template <Along A, Along B>
-__device__ void add_slab_product(WarpSums& sums, const TileSlabs<A, B>& slabs, int stage) {
+__device__ void add_slab_matmul(WarpSums& sums, const TileSlabs<A, B>& slabs, int stage) {
   LATHE_UNROLL
   for (int k = 0; k < kSlabDepth; k += 16) {
     uint32_t b[kWarpCols / 16][4];
@@ -93,12 +93,12 @@ __device__ void add_slab_product(WarpSums& sums, const TileSlabs<A, B>& slabs, i
 template <class T, class Visit>
 __device__ void for_each_pair(WarpSums& sums, T* out, int64_t pitch, int rows, int cols, Visit visit) {
   LATHE_UNROLL
-  for (int slot = 0; slot < kWarpRows / 8; ++slot) {
-    const int row = warp_top() + row_of_slot(slot);
+  for (int lane_row = 0; lane_row < kWarpRows / 8; ++lane_row) {
+    const int row = warp_top() + fragment_row(lane_row);
     LATHE_UNROLL
     for (int n = 0; n < kWarpCols / 8; ++n) {
       const int col = warp_left() + 8 * n + first_own_col();
-      if (row < rows && col < cols) visit(&sums.tiles[slot / 2][n][slot % 2 * 2], out + row * pitch + col);
+      if (row < rows && col < cols) visit(&sums.tiles[lane_row / 2][n][lane_row % 2 * 2], out + row * pitch + col);
     }
   }
 }
@@ -138,7 +138,7 @@ __device__ void multiply_tile(T* out, int64_t out_pitch, TileOperand<A> a, TileO
     wait_for_copies();
     __syncthreads();  // this slab has arrived, and all warps have left the other one
     start_copies(stage ^ 1, depth + kSlabDepth);
-    add_slab_product(sums, slabs, stage);
+    add_slab_matmul(sums, slabs, stage);
   }
   for_each_pair(sums, out, out_pitch, a.side, b.side, WritePair{});
 }
