@@ -8,8 +8,8 @@
 
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/matmul/tiling.h"
+#include "runtime/cpu/matrix_copy.h"
 #include "runtime/cpu/scratch.h"
-#include "runtime/cpu/tiles.h"
 #include "runtime/host/parallel.h"
 
 #define HWY_TARGET_INCLUDE "runtime/cpu/attention.cpp"

@@ -1,7 +1,7 @@
 // Embedding look-up, and its gradient.
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/matrix_copy.h"
 #include "runtime/cpu/tasks.h"
-#include "runtime/cpu/tiles.h"
 
 namespace lathe::cpu {
 

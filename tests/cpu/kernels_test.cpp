@@ -5,7 +5,7 @@
 #include <cmath>
 #include <string>
 
-#include "runtime/cpu/tiles.h"
+#include "runtime/cpu/matrix_copy.h"
 #include "runtime/device.h"
 #include "runtime/ops/layers.h"
 #include "runtime/tensor_math.h"

@@ -6,8 +6,8 @@
 
 #include "runtime/base/log.h"
 #include "runtime/cpu/matmul/tile.h"
+#include "runtime/cpu/matrix_copy.h"
 #include "runtime/cpu/scratch.h"
-#include "runtime/cpu/tiles.h"
 
 namespace lathe::cpu {
 namespace {

@@ -10,8 +10,8 @@
 
 #include "runtime/cpu/matmul/lookahead.h"
 #include "runtime/cpu/matmul/tile.h"
+#include "runtime/cpu/matrix_copy.h"
 #include "runtime/cpu/scratch.h"
-#include "runtime/cpu/tiles.h"
 
 #define HWY_TARGET_INCLUDE "runtime/cpu/matmul/packed.cpp"
 #include "runtime/cpu/simd.h"

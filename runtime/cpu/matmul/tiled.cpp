@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/cpu/tiles.h"
+#include "runtime/cpu/matrix_copy.h"
 
 namespace lathe::cpu {
 namespace {

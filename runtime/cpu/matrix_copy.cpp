@@ -1,8 +1,8 @@
-#include "runtime/cpu/tiles.h"
+#include "runtime/cpu/matrix_copy.h"
 
 #include <algorithm>
 
-#define HWY_TARGET_INCLUDE "runtime/cpu/tiles.cpp"
+#define HWY_TARGET_INCLUDE "runtime/cpu/matrix_copy.cpp"
 #include "runtime/cpu/simd.h"
 
 HWY_BEFORE_NAMESPACE();
