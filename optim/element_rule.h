@@ -25,7 +25,7 @@
 
 #include "optim/element/run_pass.h"
 #include "optim/element/sums.h"
-#include "optim/element/updater.h"
+#include "optim/element/setup.h"
 #include "optim/rule.h"
 #include "optim/scalar.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "optim/config.h"
-#include "optim/updater.h"
+#include "optim/state/rule_state.h"
 #include "runtime/weights.h"
 
 namespace lathe {

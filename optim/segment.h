@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "optim/state/codec.h"
-#include "optim/updater.h"
+#include "optim/state/rule_state.h"
 #include "runtime/base/integer.h"
 
 namespace lathe {

@@ -1,4 +1,4 @@
-#include "optim/element/updater.h"
+#include "optim/element/setup.h"
 
 #include <algorithm>
 #include <utility>
