@@ -45,7 +45,7 @@ class ReplayCase {
   double tolerance() const { return tolerance_; }
   bool has_expected_values() const { return has_expected_values_; }
 
-  // Applies the gradients at a constant rate, without clipping. Returns a check for each expected value.
+  // Applies the gradients at a constant learning rate, without clipping. Returns a check for each expected value.
   std::vector<ReplayCheck> run(const OptimizerConfig& config, Device& device, const ReplayOptions& options = {}) const;
 
  private:

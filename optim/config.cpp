@@ -4,14 +4,15 @@
 
 #include <algorithm>
 
+#include "optim/key_schedule.h"
 #include "optim/rule.h"
 #include "runtime/config/yaml.h"
 
 namespace lathe {
 namespace {
 
-// Rates and decays end up in fp32.
-constexpr Range kRate{0, 1e30, true, true};
+// For learning rates and weight decays.
+constexpr Range kFitsFp32{0, 1e30, true, true};
 
 const RuleInfo& read_name(Section& keys) {
   std::vector<std::string> names;
@@ -28,13 +29,54 @@ const RuleInfo& read_name(Section& keys) {
   return *rules[index];
 }
 
-RuleConfig read_rule(Section& keys, const RuleInfo& info, double default_lr, double default_weight_decay) {
-  RuleConfig config{.name = info.name, .lr = default_lr, .weight_decay = default_weight_decay, .rule = {}};
-  keys.read("lr", config.lr, kRate);
-  keys.read("weight_decay", config.weight_decay, kRate);
-  std::unique_ptr<Rule> rule = info.make();
+// Reads weight_decay, and a new rule's own keys, as they are at config.step.
+void read_scheduled_keys(Section& keys, RuleConfig& config, int64_t run_steps) {
+  keys.read_mapping_as_number = [&](const std::string& key, Range range) {
+    const KeySchedule schedule = read_key_schedule(keys, key, range, run_steps);
+    config.schedule_ends[key] = schedule.steps;
+    return schedule.at(config.step);
+  };
+  keys.read("weight_decay", config.weight_decay, kFitsFp32);
+  std::unique_ptr<Rule> rule = config.make();
   rule->read_keys(keys);
   config.rule = std::move(rule);
+  keys.read_mapping_as_number = nullptr;
+}
+
+// Returns the keys in force at that step.
+ConfigNode read_again(RuleConfig& config, int64_t step) {
+  Section keys(config.keys, config.path);
+  config.step = step;
+  read_scheduled_keys(keys, config, 0);
+  return keys.resolved();
+}
+
+// A fallback has a `parent`, whose learning rate and weight decay it inherits.
+RuleConfig read_rule(Section& keys, const RuleInfo& info, const RuleConfig* parent, int64_t run_steps) {
+  RuleConfig config{.name = info.name,
+                    .lr = parent != nullptr ? parent->rule->fallback_lr().value_or(parent->lr) : info.lr,
+                    .weight_decay = parent != nullptr ? parent->weight_decay : info.weight_decay,
+                    .make = info.make,
+                    .path = keys.path_of("")};
+  if (has_schedule(keys, "lr")) keys.reject("lr", "follows the `schedule` section; give its peak here, as one number");
+  keys.read("lr", config.lr, kFitsFp32);
+  read_scheduled_keys(keys, config, run_steps);
+  if (parent != nullptr && !keys.has("weight_decay") && parent->schedule_ends.contains("weight_decay")) {
+    keys.resolve("weight_decay", *parent->keys.find("weight_decay"));
+    config.schedule_ends["weight_decay"] = parent->schedule_ends.at("weight_decay");
+  }
+
+  const ConfigNode at_start = config.keys = keys.resolved();
+  std::erase_if(config.keys.children, [&](const auto& key) { return !keys.has(key.key) && key.key != "weight_decay"; });
+  // Schedules are lines, so keys that fit together where each line ends do so at every step.
+  for (const auto& [scheduled, end] : config.schedule_ends) {
+    RuleConfig later = config;
+    for (const ConfigNode& key : read_again(later, end).children) {
+      // A default that follows a scheduled key, as SOAP's shampoo_beta does, must not be recorded as a constant.
+      const ConfigNode* first = at_start.find(key.key);
+      if (first != nullptr && first->text != key.text) keys.resolve(key.key, {});
+    }
+  }
   return config;
 }
 
@@ -48,13 +90,13 @@ std::vector<Role> read_roles(Section& keys, const std::string& key, const std::v
   return roles;
 }
 
-RuleConfig read_fallback(Section& keys, const RuleConfig& parent) {
+RuleConfig read_fallback(Section& keys, const RuleConfig& parent, int64_t run_steps) {
   const RuleInfo& info = read_name(keys);
   if (info.has_fallback()) {
     keys.reject("name", fmt::format("= {} needs a fallback of its own, so it cannot be one; use a rule such as adamw",
                                     info.name));
   }
-  RuleConfig config = read_rule(keys, info, parent.rule->fallback_lr().value_or(parent.lr), parent.weight_decay);
+  RuleConfig config = read_rule(keys, info, &parent, run_steps);
   keys.finish(fmt::format("for {} as a fallback", info.name));
   return config;
 }
@@ -79,8 +121,8 @@ ParamGroup read_group(Section& keys) {
   group.where = (origin.empty() ? "" : origin + ": ") + keys.path_of("");
   keys.read("match", group.patterns);
   group.roles = read_roles(keys, "roles", {});
-  keys.read("lr_scale", group.lr_scale, kRate);
-  keys.read("weight_decay", group.weight_decay, kRate);
+  keys.read("lr_scale", group.lr_scale, kFitsFp32);
+  keys.read("weight_decay", group.weight_decay, kFitsFp32);
   keys.read("freeze", group.freeze);
   keys.finish();
 
@@ -93,16 +135,22 @@ ParamGroup read_group(Section& keys) {
 
 }  // namespace
 
-OptimizerConfig read_optimizer_config(Section& keys) {
+void RuleConfig::set_step(int64_t t) {
+  int64_t last_change = 1;
+  for (const auto& [key, end] : schedule_ends) last_change = std::max(last_change, std::min(t, end));
+  if (last_change != step) read_again(*this, last_change);
+}
+
+OptimizerConfig read_optimizer_config(Section& keys, int64_t run_steps) {
   OptimizerConfig config;
   const RuleInfo& info = read_name(keys);
-  config.main = read_rule(keys, info, info.lr, info.weight_decay);
+  config.main = read_rule(keys, info, nullptr, run_steps);
   config.matrices_only = info.matrices_only;
   config.no_decay_roles = read_roles(keys, "no_decay_roles", {Role::norm, Role::bias});
   config.fallback_roles = read_roles(keys, "fallback_roles", info.fallback_roles);
   const bool uses_fallback = info.matrices_only || !config.fallback_roles.empty();
   if (uses_fallback) {
-    config.fallback = read_fallback(keys.child("fallback"), config.main);
+    config.fallback = read_fallback(keys.child("fallback"), config.main, run_steps);
   } else {
     keys.resolve("fallback", {});
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,12 +16,21 @@ namespace lathe {
 
 class Rule;
 
-// A rule with its keys filled in.
+// A rule with its keys filled in. Those that follow a schedule have their values for `step`.
 struct RuleConfig {
   std::string name;
   double lr = 0;
   double weight_decay = 0;
-  std::shared_ptr<const Rule> rule;
+  std::shared_ptr<const Rule> rule{};
+  int64_t step = 1;
+
+  std::map<std::string, int64_t> schedule_ends{};  // for each scheduled key, the step at which it stops moving
+  std::function<std::unique_ptr<Rule>()> make{};
+  ConfigNode keys{};   // those that were given, to be read again
+  std::string path{};  // "optimizer" or "optimizer.fallback"
+
+  // Replaces weight_decay and the rule by those of step t. It does nothing unless a schedule has moved.
+  void set_step(int64_t t);
 };
 
 // Changes for the parameters that match both the name patterns and the roles; an empty list matches all.
@@ -33,7 +45,7 @@ struct ParamGroup {
 
 struct OptimizerConfig {
   RuleConfig main;
-  std::optional<RuleConfig> fallback;  // absent when nothing could be routed to one
+  std::optional<RuleConfig> fallback;  // absent when no parameter could go to one
   std::vector<Role> fallback_roles;
   bool matrices_only = false;  // vectors go to the fallback too, whatever their role
   std::vector<Role> no_decay_roles;
@@ -41,8 +53,8 @@ struct OptimizerConfig {
   StateTypes state_types;
 };
 
-// Reads and checks an `optimizer` section.
-OptimizerConfig read_optimizer_config(Section& keys);
+// Reads and checks an `optimizer` section. A schedule may give its length as a fraction only if `run_steps` is known.
+OptimizerConfig read_optimizer_config(Section& keys, int64_t run_steps = 0);
 
 // The same from YAML text, such as "{name: muon, lr: 0.02}".
 OptimizerConfig parse_optimizer_config(const std::string& yaml);

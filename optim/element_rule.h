@@ -4,7 +4,7 @@
 //   static constexpr std::array kSlots{kFirstMoment, kSecondMoment};       state per element
 //   void read_keys(Section& keys);
 //   void begin_step(int64_t t);                                            optional: bias corrections and the like
-//   LATHE_HOST_DEVICE float update(const Element& e, float& m, float& v) const;       returns the new weight
+//   LATHE_HOST_DEVICE float update(const Element& e, float& m, float& v) const;       returns e.step(direction)
 //
 // A rule that needs sums over a unit adds a phase before that one, which changes no per-element state:
 //
@@ -20,12 +20,11 @@
 #pragma once
 
 #include <array>
-#include <memory>
 #include <vector>
 
 #include "optim/element/run_pass.h"
-#include "optim/element/sums.h"
 #include "optim/element/setup.h"
+#include "optim/element/sums.h"
 #include "optim/rule.h"
 #include "optim/scalar.h"
 
@@ -54,7 +53,7 @@ struct FinishGroups {
 
   LATHE_HOST_DEVICE void operator()(int64_t /*row*/, int64_t index) const {
     const Group group{sums[index], sums[segments.groups],
-                      static_cast<double>(segments.find<&Segment::first_group>(index).granule)};
+                      static_cast<double>(segments.find<&Segment::first_group>(index).whole_group_size)};
     if constexpr (HasGroupSlot<Math>) {
       factors[index] = math.finish(group, state[index]);
     } else {
@@ -88,18 +87,26 @@ class ElementRule : public Rule {
     specs.reserve(kSlotCount + 1);
     for (const ElementSlot& slot : Math::kSlots) specs.push_back({slot.name, slot.kind, unit});
     if constexpr (HasGroupSlot<Math>) {
-      specs.push_back(
-          {Math::kGroupSlot, SlotKind::fp32_only, {unit.numel() / granule_size(granularity(param), param)}});
+      specs.push_back({Math::kGroupSlot, SlotKind::fp32_only, {unit.numel() / group_size(granularity(param), param)}});
     }
     return specs;
   }
 
-  std::unique_ptr<Updater> make_updater(const UpdaterSetup& setup) const override {
-    // Sums that ranks share, or that run over all parameters, are taken at once.
-    const bool in_waves =
+  std::vector<RuleState> make_states(const StateSetup& setup) const override {
+    // Sums that ranks share, or that cover all parameters, must be taken in one pass.
+    const bool fit_in_cache =
         HasSums<Math> && setup.device.kind() == DeviceKind::cpu && setup.peers == nullptr && !needs_total(math);
-    return make_element_updater(*this, setup, in_waves,
-                                [this](const ElementState& state, const Step& step) { update(state, step); });
+    return make_element_states(*this, setup, fit_in_cache);
+  }
+
+  void update_weights(const RuleState& state, const Step& step) const override {
+    Math now = math;
+    if constexpr (requires { now.begin_step(step.t); }) now.begin_step(step.t);
+    ElementPass pass = make_pass(state, step, kSlotCount);
+    Tensor factors;
+    if constexpr (HasSums<Math>) factors = group_factors(now, pass, state, step);
+    pass.factors = factors.data<float>();
+    run_apply<kSlotCount>(state.device, now, pass);
   }
 
  private:
@@ -114,20 +121,10 @@ class ElementRule : public Rule {
     }
   }
 
-  void update(const ElementState& state, const Step& step) const {
-    Math now = math;
-    if constexpr (requires { now.begin_step(step.t); }) now.begin_step(step.t);
-    ElementPass pass = state.pass(step, kSlotCount);
-    Tensor factors;
-    if constexpr (HasSums<Math>) factors = group_factors(now, pass, state, step);
-    pass.factors = factors.data<float>();
-    run_apply<kSlotCount>(state.table.device(), now, pass);
-  }
-
-  static Tensor group_factors(const Math& now, ElementPass pass, const ElementState& state, const Step& step) {
-    Device& device = state.table.device();
+  static Tensor group_factors(const Math& now, ElementPass pass, const RuleState& state, const Step& step) {
+    Device& device = state.device;
     const GroupSums sums(state.table);
-    pass.span_sums = sums.span_sums();
+    pass.chunk_sums = sums.span_sums();
     constexpr bool kReadsNoSlots = requires(Element element) { now.measure(element); };
     run_measure<(kReadsNoSlots ? 0 : kSlotCount)>(device, now, pass);
     sums.add_spans(state.peers, needs_total(now));
@@ -139,7 +136,8 @@ class ElementRule : public Rule {
                    FinishGroups<Math>{now, pass.segments, sums.on_device(), group_state, factors.data<float>()});
     if constexpr (requires { Math::kMetric; }) {
       if (step.metrics != nullptr) {
-        state.report(step, Math::kMetric, sums.download(), [&](const Group& group) { return now.metric(group); });
+        report_groups(state.table, step, Math::kMetric, sums.download(),
+                      [&](const Group& group) { return now.metric(group); });
       }
     }
     return factors;

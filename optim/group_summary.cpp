@@ -24,23 +24,26 @@ struct Members {
   std::vector<std::string> roles;
 };
 
+std::string label_of(const ParamSettings& settings) {
+  const bool moves = settings.uses_rule_decay && settings.rule->schedule_ends.contains("weight_decay");
+  return fmt::format("lr {:g}, weight decay {:g}{}: ", settings.lr, settings.weight_decay, moves ? " at first" : "");
+}
+
 // The lines for one rule, or for the frozen parameters if `rule` is null.
 std::string describe_rule(const std::string& title, const RuleConfig* rule, const OptimizerConfig& config,
-                          const Registry& registry, const std::vector<Route>& routes) {
+                          const Registry& registry, const std::vector<ParamSettings>& all) {
   std::vector<std::pair<std::string, Members>> settings;
   std::vector<std::pair<std::string, int64_t>> slots;
-  for (size_t i = 0; i < routes.size(); ++i) {
-    if (routes[i].rule != rule) continue;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (all[i].rule != rule) continue;
     const ParamInfo& param = registry.params()[i];
-    Members& members =
-        entry(settings,
-              rule == nullptr ? "" : fmt::format("lr {:g}, weight decay {:g}: ", routes[i].lr, routes[i].weight_decay));
+    Members& members = entry(settings, rule == nullptr ? "" : label_of(all[i]));
     ++members.tensors;
     members.elements += param.numel();
     if (std::count(members.roles.begin(), members.roles.end(), name_of(param.role)) == 0) {
       members.roles.push_back(name_of(param.role));
     }
-    for (const SlotSpec& slot : routes[i].slots) {
+    for (const SlotSpec& slot : all[i].slots) {
       const StateType type = config.state_types.of(slot);
       entry(slots, slot.name + " " + name_of(type)) += param.units() * slot_bytes(slot, type);
     }
@@ -60,12 +63,12 @@ std::string describe_rule(const std::string& title, const RuleConfig* rule, cons
 
 }  // namespace
 
-std::string describe_routing(const OptimizerConfig& config, const Registry& registry) {
-  const std::vector<Route> routes = route_parameters(config, registry);
-  std::string text = describe_rule(config.main.name, &config.main, config, registry, routes);
+std::string describe_groups(const OptimizerConfig& config, const Registry& registry) {
+  const std::vector<ParamSettings> all = param_settings(config, registry);
+  std::string text = describe_rule(config.main.name, &config.main, config, registry, all);
   if (config.fallback)
-    text += describe_rule(config.fallback->name + " (fallback)", &*config.fallback, config, registry, routes);
-  return text + describe_rule("frozen", nullptr, config, registry, routes);
+    text += describe_rule(config.fallback->name + " (fallback)", &*config.fallback, config, registry, all);
+  return text + describe_rule("frozen", nullptr, config, registry, all);
 }
 
 }  // namespace lathe

@@ -7,6 +7,7 @@
 
 #include "optim/rule.h"
 #include "runtime/base/require.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {
@@ -40,54 +41,78 @@ void check_selects_something(const ParamGroup& group, const std::vector<ParamInf
   }
 }
 
-Route route_of(const OptimizerConfig& config, const ParamInfo& param) {
+ParamSettings settings_of(const OptimizerConfig& config, const ParamInfo& param) {
   const bool falls_back = contains(config.fallback_roles, param.role) || (config.matrices_only && !param.is_matrix());
-  Route route;
-  route.rule = falls_back ? &config.fallback.value() : &config.main;
-  route.lr = route.rule->lr;
-  route.weight_decay = contains(config.no_decay_roles, param.role) ? 0 : route.rule->weight_decay;
+  ParamSettings settings;
+  settings.rule = falls_back ? &config.fallback.value() : &config.main;
+  settings.lr = settings.rule->lr;
+  std::optional<double> fixed_decay;
+  if (contains(config.no_decay_roles, param.role)) fixed_decay = 0;
   for (const ParamGroup& group : config.groups) {
     if (!selects(group, param)) continue;
     if (group.freeze) return {};
-    route.lr *= group.lr_scale.value_or(1);
-    route.weight_decay = group.weight_decay.value_or(route.weight_decay);
+    settings.lr *= group.lr_scale.value_or(1);
+    if (group.weight_decay) fixed_decay = group.weight_decay;
   }
-  route.part = &route.rule->rule->part_for(param);
-  route.slots = route.part->slots(param);
-  for (const SlotSpec& slot : route.slots)
-    route.state_bytes += param.units() * slot_bytes(slot, config.state_types.of(slot));
-  return route;
+  settings.weight_decay = fixed_decay.value_or(settings.rule->weight_decay);
+  settings.uses_rule_decay = !fixed_decay;
+  settings.part = &settings.rule->rule->part_for(param);
+  settings.slots = settings.part->slots(param);
+  for (const SlotSpec& slot : settings.slots) {
+    settings.state_bytes += param.units() * slot_bytes(slot, config.state_types.of(slot));
+  }
+  return settings;
+}
+
+// State is allocated and sharded once, so it must be the same where each schedule ends.
+void check_state_stays(const RuleConfig& rule, const std::vector<ParamSettings>& all, const Registry& registry) {
+  std::vector<std::string> keys;
+  for (const auto& [key, end] : rule.schedule_ends) keys.push_back(rule.path + "." + key);
+  RuleConfig later = rule;
+  for (const auto& [key, end] : rule.schedule_ends) {
+    later.set_step(end);
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (all[i].rule != &rule) continue;
+      const ParamInfo& param = registry.params()[i];
+      const Rule& part = later.rule->part_for(param);
+      if (part.slots(param) == all[i].slots && part.granularity(param) == all[i].part->granularity(param)) continue;
+      reject("the schedule of {} changes which state {} keeps for {}; use one value, or ends that need the same state",
+             join_words(keys, "or"), rule.name, param.name);
+    }
+  }
 }
 
 }  // namespace
 
-std::vector<Route> route_parameters(const OptimizerConfig& config, const Registry& registry) {
+std::vector<ParamSettings> param_settings(const OptimizerConfig& config, const Registry& registry) {
   for (const ParamGroup& group : config.groups) check_selects_something(group, registry.params());
-  std::vector<Route> routes;
-  for (const ParamInfo& param : registry.params()) routes.push_back(route_of(config, param));
-  if (std::none_of(routes.begin(), routes.end(), [](const Route& route) { return route.rule != nullptr; })) {
+  std::vector<ParamSettings> all;
+  for (const ParamInfo& param : registry.params()) all.push_back(settings_of(config, param));
+  if (std::none_of(all.begin(), all.end(), [](const ParamSettings& one) { return one.rule != nullptr; })) {
     reject("optimizer.groups leave no parameter to train; freeze fewer");
   }
-  return routes;
+  check_state_stays(config.main, all, registry);
+  if (config.fallback) check_state_stays(*config.fallback, all, registry);
+  return all;
 }
 
 int64_t state_bytes(const OptimizerConfig& config, const Registry& registry) {
   int64_t bytes = 0;
-  for (const Route& route : route_parameters(config, registry)) bytes += route.state_bytes;
+  for (const ParamSettings& settings : param_settings(config, registry)) bytes += settings.state_bytes;
   return bytes;
 }
 
 std::vector<std::string> idle_state_types(const OptimizerConfig& config, const Registry& registry) {
-  std::set<std::string> narrow_slots;
-  for (const Route& route : route_parameters(config, registry)) {
-    for (const SlotSpec& slot : route.slots) {
-      if (config.state_types.of(slot) != StateType::fp32) narrow_slots.insert(slot.name);
+  std::set<std::string> low_precision;
+  for (const ParamSettings& settings : param_settings(config, registry)) {
+    for (const SlotSpec& slot : settings.slots) {
+      if (config.state_types.of(slot) != StateType::fp32) low_precision.insert(slot.name);
     }
   }
   std::vector<std::string> idle;
-  if (config.state_types.all != StateType::fp32 && narrow_slots.empty()) idle.emplace_back("state_dtype");
+  if (config.state_types.all != StateType::fp32 && low_precision.empty()) idle.emplace_back("state_dtype");
   for (const auto& [slot, type] : config.state_types.by_slot) {
-    if (type != StateType::fp32 && !narrow_slots.contains(slot)) idle.push_back("state_dtype." + slot);
+    if (type != StateType::fp32 && !low_precision.contains(slot)) idle.push_back("state_dtype." + slot);
   }
   return idle;
 }

@@ -1,5 +1,5 @@
-// Which rule updates which parameter, at what rate and with what state. A pure function of the configuration and the
-// registry: nothing is allocated.
+// Parameter groups: which rule updates which parameter, with what learning rate, decay and state. All of it follows
+// from the configuration and the registry, and nothing is allocated.
 #pragma once
 
 #include <cstdint>
@@ -7,29 +7,36 @@
 #include <vector>
 
 #include "optim/config.h"
+#include "optim/modifiers/weight_update.h"
 #include "runtime/registry.h"
 
 namespace lathe {
 
-struct Route {
+struct ParamSettings {
   const RuleConfig* rule = nullptr;  // into the OptimizerConfig; nullptr if the parameter is frozen
   const Rule* part = nullptr;        // of that rule: Rule::part_for
   double lr = 0;                     // at the schedule's peak
   double weight_decay = 0;
+  bool uses_rule_decay = false;  // so weight_decay follows the rule's schedule, if it has one
   std::vector<SlotSpec> slots;
   int64_t state_bytes = 0;
+
+  UpdateSettings update() const {
+    return {static_cast<float>(lr), uses_rule_decay ? 0 : static_cast<float>(weight_decay), uses_rule_decay ? 1.0f : 0};
+  }
 };
 
-// One route per parameter, in the registry's order. Throws InputError for a group that matches nothing.
-std::vector<Route> route_parameters(const OptimizerConfig& config, const Registry& registry);
+// For each parameter, in the registry's order. Throws InputError for a group that matches nothing, and for a schedule
+// that would change the slots.
+std::vector<ParamSettings> param_settings(const OptimizerConfig& config, const Registry& registry);
 
 // The bytes of all optimizer state.
 int64_t state_bytes(const OptimizerConfig& config, const Registry& registry);
 
-// The entries of state_dtype that ask for a narrow type and get no slot stored in it, as "state_dtype.v".
+// The entries of state_dtype that ask for a low-precision type and get no slot stored in it, as "state_dtype.v".
 std::vector<std::string> idle_state_types(const OptimizerConfig& config, const Registry& registry);
 
-// Lines for people: each rule's parameters, rate and decay, and each slot's real type and bytes.
-std::string describe_routing(const OptimizerConfig& config, const Registry& registry);
+// Lines for people: each rule's parameters, learning rate and decay, and each slot's real type and bytes.
+std::string describe_groups(const OptimizerConfig& config, const Registry& registry);
 
 }  // namespace lathe

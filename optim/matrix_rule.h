@@ -3,50 +3,42 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "optim/modifiers/weight_update.h"
 #include "optim/rule.h"
 #include "optim/scalar.h"
-#include "optim/segment.h"
-#include "optim/state/storage.h"
+#include "optim/state/rule_state.h"
 
 namespace lathe {
 
-enum class Decay : uint8_t {
-  decoupled,   // p = p - lr (u + wd p)
-  after_step,  // p = (p - lr u) (1 - lr wd)
-  none,        // p = p - lr u
-};
-
+// The weights move against scale u.
 struct Direction {
   Tensor u;  // [n, rows, cols], in fp32 or bf16, with any strides
   float scale = 1;
   Decay decay = Decay::decoupled;
 };
 
-// Units that share a shape and slots.
-struct ShapeClass {
-  std::vector<Piece> pieces;
-  SegmentTable table;
-  std::vector<SlotStorage> slots;
-  DType compute;
-};
-
 // n units of one shape, for one step. A vector is a matrix with one column.
 class MatrixBatch {
  public:
-  MatrixBatch(const ShapeClass& shapes, int64_t first, int64_t count, const Step& step);
+  MatrixBatch(const RuleState& state, int64_t first, int64_t count, const Step& step);
 
   int64_t t() const { return step_.t; }
   // One of the batch's parameters, for its rows(), cols() and is_matrix(). The others may have other roles.
-  const ParamInfo& shape() const { return *shapes_.pieces[0].param; }
+  const ParamInfo& shape() const { return *state_.shards[0].info; }
   // The type that the model trains in.
-  DType compute_type() const { return shapes_.compute; }
+  DType compute_type() const { return state_.compute; }
 
   // fp32 [n, rows, cols], clipped. It is a copy, which the rule may overwrite.
   const Tensor& grad() const { return grad_; }
+  // fp32 [n, rows, cols], from before the step. Each call gathers a copy, which the rule may overwrite.
+  Tensor weights() const;
+  // This step's values, as [n, 1, 1]: parameter groups may give the units different ones.
+  Tensor lr() const { return per_unit(&WeightUpdate::lr); }
+  Tensor weight_decay() const { return per_unit(&WeightUpdate::weight_decay); }
+
   // A slot as fp32 [n, ...], to be changed in place. It starts as zeros, and is stored after the step.
   Tensor slot(const std::string& name);
   // The same for a slot that this step only reads, so that it is not rounded again.
@@ -57,17 +49,18 @@ class MatrixBatch {
   Tensor probe() const;
 
   bool wants_metrics() const { return step_.metrics != nullptr; }
-  // A figure for each unit. Waits for the device.
+  // Adds a metric, with a value for each unit. Waits for the device.
   void report(const std::string& name, const Tensor& values) const;
 
-  // For the updater: moves the weights and stores the slots.
+  // For MatrixRule: moves the weights and stores the slots.
   void finish(const Direction& direction);
 
  private:
+  Tensor per_unit(float WeightUpdate::* value) const;
   size_t index_of(const std::string& name) const;
-  const Segment* segments() const { return shapes_.table.on_device().table + first_; }
+  const Segment* segments() const { return state_.table.on_device().table + first_; }
 
-  const ShapeClass& shapes_;
+  const RuleState& state_;
   int64_t first_;
   const Step& step_;
   Tensor grad_;
@@ -81,7 +74,7 @@ struct Cycle {
   const char* work = "";
 };
 
-// The least arithmetic in one unit's matrix products: a symmetric result or a triangular factor counts half, and
+// The least arithmetic in one unit's matmuls: a symmetric result or a triangular factor counts half, and
 // factorizations are left out.
 struct ProductFlops {
   double every_step = 0;
@@ -96,14 +89,15 @@ class MatrixRule : public Rule {
   // What a step costs. These never affect the result.
   virtual Cycle cycle() const { return {}; }
   virtual ProductFlops product_flops(const ParamInfo& /*param*/) const { return {}; }
-  virtual DType product_type(const Device& /*device*/, DType /*compute*/) const { return DType::f32; }
+  virtual DType matmul_type(const Device& /*device*/, DType /*compute*/) const { return DType::f32; }
 
   Granularity granularity(const ParamInfo& /*param*/) const override { return Granularity::matrix; }
   double flops(const ParamInfo& param) const override {
-    const ProductFlops products = product_flops(param);
-    return Rule::flops(param) + products.every_step + products.once_a_cycle / static_cast<double>(cycle().period);
+    const ProductFlops matmuls = product_flops(param);
+    return Rule::flops(param) + matmuls.every_step + matmuls.once_a_cycle / static_cast<double>(cycle().period);
   }
-  std::unique_ptr<Updater> make_updater(const UpdaterSetup& setup) const override;
+  std::vector<RuleState> make_states(const StateSetup& setup) const override;
+  void update_weights(const RuleState& state, const Step& step) const override;
 };
 
 // A slot with an element for each weight.

@@ -7,7 +7,7 @@
 #include "optim/element/sums.h"
 #include "optim/groups.h"
 #include "optim/param_metrics.h"
-#include "optim/rule.h"
+#include "optim/state/rule_state.h"
 #include "runtime/base/require.h"
 #include "runtime/profile.h"
 
@@ -17,44 +17,51 @@ namespace {
 // Past this the sum of squares is infinite in fp32, where rules take theirs.
 constexpr double kLargestSquaredNorm = 3e38;
 
-void check_cut(const Piece& piece, const Rule& rule) {
-  const ParamInfo& param = *piece.param;
+void check_cut(const TrainedShard& shard, const Rule& rule) {
+  const ParamInfo& param = *shard.info;
   const int64_t multiple = cut_multiple(rule.granularity(param), param);
-  const int64_t end = piece.begin() + piece.shard.size();
-  const bool whole_units = piece.begin() == 0 && end % param.unit_size() == 0;
-  LATHE_REQUIRE(whole_units || (piece.begin() % multiple == 0 && end <= param.unit_size() &&
+  const int64_t end = shard.begin() + shard.size();
+  const bool whole_units = shard.begin() == 0 && end % param.unit_size() == 0;
+  LATHE_REQUIRE(whole_units || (shard.begin() % multiple == 0 && end <= param.unit_size() &&
                                 (end == param.unit_size() || end % multiple == 0)),
                 "a shard cuts {} where its rule does not allow", param.name);
 }
 
 }  // namespace
 
+// A rule, or the part of it that Rule::part_for gives `param`, with its state.
+struct Optimizer::Part {
+  const RuleConfig* config;
+  const ParamInfo* param;
+  std::vector<RuleState> states;
+};
+
 Optimizer::Optimizer(OptimizerConfig config, Weights& weights, uint64_t seed)
     : config_(std::move(config)), weights_(weights), seed_(seed) {
   ParamStore& store = weights.store();
   const std::vector<ParamInfo>& params = weights.registry().params();
-  const std::vector<Route> routes = route_parameters(config_, weights.registry());
-  std::vector<Piece> pieces;
+  const std::vector<ParamSettings> settings = param_settings(config_, weights.registry());
+  std::vector<TrainedShard> shards;
   for (const Shard& shard : store.shards()) {
-    const Route& route = routes[shard.param];
-    if (route.rule == nullptr) continue;
-    pieces.push_back({&params[shard.param], shard, route.lr, route.weight_decay});
-    check_cut(pieces.back(), *route.part);
+    if (settings[shard.param].rule == nullptr) continue;
+    shards.push_back({shard, &params[shard.param], settings[shard.param].update()});
+    check_cut(shards.back(), *settings[shard.param].part);
   }
-  trained_ = std::make_unique<SegmentTable>(store.device(), pieces);
+  trained_ = std::make_unique<SegmentTable>(store.device(), shards);
 
-  // Every rank makes the same updaters in the same order, even empty ones, since they may share sums.
+  // Every rank makes the same parts in the same order, even empty ones, since they may share sums.
   std::vector<const Rule*> made{nullptr};
-  for (const Route& route : routes) {
-    if (std::find(made.begin(), made.end(), route.part) != made.end()) continue;
-    made.push_back(route.part);
-    UpdaterSetup setup{store.device(), store.dtype(), config_.state_types, {}, nullptr};
-    std::copy_if(pieces.begin(), pieces.end(), std::back_inserter(setup.pieces),
-                 [&](const Piece& piece) { return routes[piece.shard.param].part == route.part; });
+  for (size_t first = 0; first < params.size(); ++first) {
+    const Rule* part = settings[first].part;
+    if (std::find(made.begin(), made.end(), part) != made.end()) continue;
+    made.push_back(part);
+    StateSetup setup{store.device(), store.dtype(), config_.state_types, {}, nullptr};
+    std::copy_if(shards.begin(), shards.end(), std::back_inserter(setup.shards),
+                 [&](const Shard& shard) { return settings[shard.param].part == part; });
     for (size_t i = 0; i < params.size() && store.has_peers(); ++i) {
-      if (routes[i].part == route.part && route.part->granularity(params[i]) == Granularity::unit) setup.peers = &store;
+      if (settings[i].part == part && part->granularity(params[i]) == Granularity::unit) setup.peers = &store;
     }
-    updaters_.push_back(route.part->make_updater(setup));
+    parts_.push_back({settings[first].rule, &params[first], part->make_states(setup)});
   }
 }
 
@@ -81,13 +88,17 @@ StepResult Optimizer::step(const StepOptions& options) {
   if (options.grad_clip > 0) result.clip_factor = std::min(1.0, options.grad_clip / (result.grad_norm + 1e-6));
 
   std::vector<RuleMetric> from_rules;
-  const Step step{.t = ++steps_taken_,
-                  .lr_factor = static_cast<float>(options.lr_factor),
-                  .grad_scale = static_cast<float>(result.clip_factor),
-                  .seed = seed_,
-                  .metrics = options.param_metrics ? &from_rules : nullptr,
-                  .recorded_probes = probe_source_};
-  for (const auto& updater : updaters_) updater->step(step);
+  Step step{.t = ++steps_taken_,
+            .grad_scale = static_cast<float>(result.clip_factor),
+            .seed = seed_,
+            .metrics = options.param_metrics ? &from_rules : nullptr,
+            .recorded_probes = probe_source_};
+  config_.main.set_step(step.t);
+  if (config_.fallback) config_.fallback->set_step(step.t);
+  for (const auto& [config, param, states] : parts_) {
+    step.scheduled = {static_cast<float>(options.lr_factor), static_cast<float>(config->weight_decay)};
+    for (const RuleState& state : states) config->rule->part_for(*param).update_weights(state, step);
+  }
   store.values_updated();
 
   if (options.param_metrics) {
@@ -98,9 +109,13 @@ StepResult Optimizer::step(const StepOptions& options) {
 }
 
 std::vector<StateTensor> Optimizer::state() const {
-  std::vector<StateTensor> state;
-  for (const auto& updater : updaters_) updater->append_state(state);
-  return state;
+  std::vector<StateTensor> tensors;
+  for (const Part& part : parts_) {
+    for (const RuleState& state : part.states) {
+      for (const SlotStorage& slot : state.slots) slot.append_to(tensors);
+    }
+  }
+  return tensors;
 }
 
 }  // namespace lathe

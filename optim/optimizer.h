@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "optim/config.h"
-#include "optim/state/rule_state.h"
+#include "optim/step.h"
 #include "runtime/weights.h"
 
 namespace lathe {
@@ -29,7 +29,7 @@ struct ParamMetrics {
 struct StepResult {
   double grad_norm = 0;  // before clipping
   double clip_factor = 1;
-  bool skipped = false;          // the gradient was not finite, so weights, state and the step count are unchanged
+  bool skipped = false;          // the gradient was not finite, so nothing changed, not even the step count
   std::string non_finite_param;  // if skipped: the first parameter whose gradient was at fault
   std::vector<ParamMetrics> params;
 };
@@ -58,13 +58,15 @@ class Optimizer {
   const OptimizerConfig& config() const { return config_; }
 
  private:
-  OptimizerConfig config_;
+  struct Part;
+
+  OptimizerConfig config_;  // with the scheduled keys at their values for the latest step
   Weights& weights_;
   uint64_t seed_;
   int64_t steps_taken_ = 0;
   ProbeSource probe_source_;
   std::unique_ptr<SegmentTable> trained_;
-  std::vector<std::unique_ptr<Updater>> updaters_;
+  std::vector<Part> parts_;
 };
 
 }  // namespace lathe

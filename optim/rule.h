@@ -1,5 +1,5 @@
-// An optimizer rule declares its keys, its state and its granularity, and does maths. It knows nothing of ranks,
-// devices or storage types. Rules derive from ElementRule or MatrixRule; docs/adding-an-optimizer.md shows how.
+// An optimizer rule declares its keys, its state and its granularity, and computes a direction. It knows nothing of
+// ranks, devices or storage types. Rules derive from ElementRule or MatrixRule; docs/adding-an-optimizer.md shows how.
 #pragma once
 
 #include <cstdint>
@@ -15,35 +15,37 @@
 
 namespace lathe {
 
-class Updater;
-struct UpdaterSetup;
+struct RuleState;
+struct StateSetup;
+struct Step;
 
-// The smallest piece of a parameter that can be updated without the rest.
+// The smallest part of a parameter that can be updated without the rest. optim/segment.h defines the words.
 enum class Granularity : uint8_t {
   element,
-  row,         // for these three the rule needs only sums over the piece,
-  head_block,  // so it can still be cut finer at the price of adding up partial sums
+  row,         // for these three the rule needs only sums over that group,
+  head_block,  // so ranks could split the group and add up their partial sums
   unit,
-  matrix,  // the rule needs the piece itself, whole
+  matrix,  // the rule needs the whole unit on one rank
 };
 
 const char* name_of(Granularity granularity);
 
-// The elements in one such piece.
-int64_t granule_size(Granularity granularity, const ParamInfo& param);
+// The number of elements in one such part.
+int64_t group_size(Granularity granularity, const ParamInfo& param);
 
-// Shards of a unit may start at multiples of this many elements. They then split no granule that the rule needs
-// whole, no run of a partial sum and no quantisation block.
+// Segments may start at multiples of this many elements. They then split no chunk, no quantization block, and nothing
+// that the rule needs whole.
 int64_t cut_multiple(Granularity granularity, const ParamInfo& param);
 
-// A round figure for updating one element, as Adam does.
+// Roughly what Adam spends on one element.
 inline constexpr double kElementFlops = 12;
 
 class Rule {
  public:
   virtual ~Rule() = default;
 
-  // Reads the rule's own keys. The common ones, such as lr and weight_decay, are read for it.
+  // Reads the rule's own keys. The common ones, such as lr and weight_decay, are read for it. While a key's schedule
+  // moves, each step has a new Rule, so only slots last from one step to the next.
   virtual void read_keys(Section& keys) = 0;
   // A rule that treats kinds of parameter differently hands each to a part of itself.
   virtual const Rule& part_for(const ParamInfo& /*param*/) const { return *this; }
@@ -52,9 +54,12 @@ class Rule {
 
   virtual Granularity granularity(const ParamInfo& param) const = 0;
   virtual std::vector<SlotSpec> slots(const ParamInfo& param) const = 0;
-  // Of one unit's update, averaged over any periodic work. Ranks are balanced by it.
+  // The cost of one unit's update, averaged over any periodic work. Ranks are balanced by it.
   virtual double flops(const ParamInfo& param) const { return kElementFlops * static_cast<double>(param.unit_size()); }
-  virtual std::unique_ptr<Updater> make_updater(const UpdaterSetup& setup) const = 0;
+
+  // ElementRule and MatrixRule supply these two. The Optimizer updates each of the states once a step.
+  virtual std::vector<RuleState> make_states(const StateSetup& setup) const = 0;
+  virtual void update_weights(const RuleState& state, const Step& step) const = 0;
 };
 
 // A rule's entry in the catalog, with the defaults of the common keys.

@@ -58,7 +58,7 @@ Schedule read_schedule(Section& keys, int64_t total_steps) {
     }
   }
   if (schedule.warmup_steps > total_steps) {
-    warn(fmt::format("{} = {} exceeds the run's {} steps, so the rate never reaches its peak",
+    warn(fmt::format("{} = {} exceeds the run's {} steps, so the learning rate never reaches its peak",
                      keys.path_of("warmup_steps"), schedule.warmup_steps, total_steps));
   }
   return schedule;

@@ -1,4 +1,4 @@
-// The element passes on a GPU. A thread holds four consecutive elements, so 16 lanes share a quantisation block.
+// The element passes on a GPU. A thread holds four consecutive elements, so 16 lanes share a quantization block.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +23,7 @@ struct QuadPlace {
   int64_t at;
   int valid;
 
-  __device__ QuadPlace(const Run& run, int offset) : at(run.begin + offset), valid(run.count - offset) {
+  __device__ QuadPlace(const Chunk& chunk, int offset) : at(chunk.begin + offset), valid(chunk.count - offset) {
     valid = valid < 0 ? 0 : (valid > kQuad ? kQuad : valid);
   }
 
@@ -76,7 +76,7 @@ __device__ inline Quad<float> load_slot(const SlotView& slot, const Segment& seg
   return quad;
 }
 
-// Every lane of the warp must call this. The shuffles come between a block's reads of its scale and the write.
+// Every lane of the warp must call this. The shuffles keep the write of a scale after all reads of it.
 __device__ inline void store_slot(const SlotView& slot, const Segment& segment, const QuadPlace& place,
                                   const Quad<float>& quad) {
   if (slot.encoding == Encoding::fp32) {
@@ -99,16 +99,16 @@ __device__ inline void store_slot(const SlotView& slot, const Segment& segment, 
               [&](int i) { return encode_byte(slot.encoding, quad.values[i], scale, noise(i)); });
 }
 
-// A warp to a span.
+// One warp sums one chunk of a group.
 template <class Math, size_t... I>
 __global__ void __launch_bounds__(kBlockThreads) measure_kernel(const Math math, const ElementPass pass) {
-  if (grid_warp() >= pass.segments.spans) return;
-  const Run span = pass.segments.span(grid_warp());
-  const Segment segment = *span.segment;
+  if (grid_warp() >= pass.segments.group_chunks) return;
+  const Chunk chunk = pass.segments.group_chunk(grid_warp());
+  const Segment segment = *chunk.segment;
   Element element = pass.element_of(segment);
   Terms sums{0, 0};
-  for (int offset = kQuad * lane_index(); offset < span.count; offset += kQuad * kWarpSize) {
-    const QuadPlace place(span, offset);
+  for (int offset = kQuad * lane_index(); offset < chunk.count; offset += kQuad * kWarpSize) {
+    const QuadPlace place(chunk, offset);
     const Quad<float> p = load_weights(segment, place);
     const Quad<float> g = place.load(segment.grad);
     [[maybe_unused]] const Quad<float> slots[] = {load_slot(pass.slots[I], segment, place)..., {}};
@@ -123,13 +123,13 @@ __global__ void __launch_bounds__(kBlockThreads) measure_kernel(const Math math,
     }
   }
   sums = {warp_sum(sums.first), warp_sum(sums.second)};
-  if (lane_index() == 0) pass.span_sums[grid_warp()] = sums;
+  if (lane_index() == 0) pass.chunk_sums[grid_warp()] = sums;
 }
 
-// A block to a chunk.
+// One thread block updates one chunk.
 template <class Math, size_t... I>
 __global__ void __launch_bounds__(kBlockThreads) apply_kernel(const Math math, const ElementPass pass) {
-  const Run chunk = pass.segments.chunk(blockIdx.x);
+  const Chunk chunk = pass.segments.chunk(blockIdx.x);
   const Segment segment = *chunk.segment;
   Element element = pass.element_of(segment);
   // The bound is the same for a whole warp, whose lanes shuffle.
@@ -164,8 +164,8 @@ __global__ void __launch_bounds__(kBlockThreads) apply_kernel(const Math math, c
 
 template <class Math, size_t... I>
 void measure(const Math& math, const ElementPass& pass, std::index_sequence<I...> /*slots*/) {
-  launch("optimizer measure", measure_kernel<Math, I...>, grid_for(pass.segments.spans, kBlockWarps), kBlockThreads, 0,
-         math, pass);
+  launch("optimizer measure", measure_kernel<Math, I...>, grid_for(pass.segments.group_chunks, kBlockWarps),
+         kBlockThreads, 0, math, pass);
 }
 
 template <class Math, size_t... I>

@@ -1,5 +1,5 @@
-// The element passes on the CPU. The drivers present each run as fp32 arrays, converting narrow ones through small
-// buffers; the rule's maths is then a plain vectorised loop.
+// The element passes on the CPU. The drivers present a tile of elements as fp32 arrays, and convert low-precision ones
+// through small buffers. The rule's maths is then a plain vectorised loop.
 #pragma once
 
 #include <cstddef>
@@ -21,11 +21,11 @@ struct Tile {
   float* slots[kMaxElementSlots];
 
   Element element(int64_t i) const {
-    return {weights[i], grad[i] * grad_scale, shared.lr, shared.weight_decay, shared.cols, shared.factor};
+    return {static_cast<const WeightUpdate&>(shared), weights[i], grad[i] * grad_scale, shared.cols, shared.factor};
   }
 };
 
-// The body sums a tile, and the driver adds up each span's tiles.
+// The body sums a tile, and the driver adds up each chunk's tiles.
 void measure_tiles(const ElementPass& pass, int slots, FunctionRef<Terms(const Tile&)> body);
 // The body updates the tile in place, and the driver stores it.
 void apply_tiles(const ElementPass& pass, int slots, FunctionRef<void(const Tile&)> body);

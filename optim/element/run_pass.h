@@ -12,7 +12,7 @@
 
 namespace lathe::inline LATHE_FLAVOR {
 
-// Writes pass.span_sums from math.measure(element, the first Slots slots).
+// Writes pass.chunk_sums from math.measure(element, the first Slots slots).
 template <size_t Slots, class Math>
 void run_measure(Device& device, const Math& math, const ElementPass& pass) {
   if (pass.segments.count == 0) return;

@@ -1,91 +1,48 @@
 #include "optim/element/setup.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace lathe {
-namespace {
 
-constexpr int64_t kWaveElements = 1 << 20;
-
-ElementState make_state(const Rule& rule, const UpdaterSetup& setup, std::vector<Piece> pieces) {
-  // Units lie end to end, so those of odd sizes go last, where they misalign nobody else.
-  std::stable_partition(pieces.begin(), pieces.end(),
-                        [](const Piece& piece) { return piece.param->unit_size() % 4 == 0; });
-  const auto granule = [&](const ParamInfo& param) {
-    const Granularity granularity = rule.granularity(param);
-    return granularity == Granularity::element ? param.unit_size() : granule_size(granularity, param);
-  };
-  ElementState state{SegmentTable(setup.device, pieces, granule), {}, setup.peers};
-  if (pieces.empty()) return state;
-
-  for (size_t slot = 0; slot < rule.slots(*pieces[0].param).size(); ++slot) {
-    std::vector<SlotSpec> specs;
-    specs.reserve(pieces.size());
-    for (const Piece& piece : pieces) specs.push_back(rule.slots(*piece.param).at(slot));
-    state.slots.emplace_back(setup, pieces, specs);
-  }
-  return state;
+std::vector<RuleState> make_element_states(const Rule& rule, const StateSetup& setup, bool fit_in_cache) {
+  constexpr int64_t kCachedElements = 1 << 20;
+  std::vector<RuleState> states;
+  auto next = setup.shards.begin();
+  do {  // even without shards, since the other ranks wait for this one's sums
+    StateSetup few = setup;
+    few.shards.clear();
+    for (int64_t elements = 0; next != setup.shards.end(); ++next) {
+      elements += next->size();
+      if (fit_in_cache && !few.shards.empty() && elements > kCachedElements) break;
+      few.shards.push_back(*next);
+    }
+    // Units lie end to end, so those of odd sizes go last, where they misalign no others.
+    std::ranges::stable_partition(few.shards, [](const TrainedShard& one) { return one.info->unit_size() % 4 == 0; });
+    states.emplace_back(rule, few);
+  } while (next != setup.shards.end());
+  return states;
 }
 
-class ElementUpdater : public Updater {
- public:
-  ElementUpdater(std::vector<ElementState> waves, std::function<void(const ElementState&, const Step&)> update)
-      : waves_(std::move(waves)), update_(std::move(update)) {}
-
-  void step(const Step& step) override {
-    for (const ElementState& wave : waves_) update_(wave, step);
-  }
-  void append_state(std::vector<StateTensor>& state) const override {
-    for (const ElementState& wave : waves_) {
-      for (const SlotStorage& slot : wave.slots) slot.append_state(state);
-    }
-  }
-
- private:
-  std::vector<ElementState> waves_;
-  std::function<void(const ElementState&, const Step&)> update_;
-};
-
-}  // namespace
-
-ElementPass ElementState::pass(const Step& step, size_t element_slots) const {
+ElementPass make_pass(const RuleState& state, const Step& step, size_t element_slots) {
   ElementPass pass{};
-  pass.segments = table.on_device();
-  for (size_t i = 0; i < std::min(element_slots, slots.size()); ++i) pass.slots[i] = slots[i].view(step);
-  pass.lr_factor = step.lr_factor;
+  pass.segments = state.table.on_device();
+  for (size_t i = 0; i < std::min(element_slots, state.slots.size()); ++i) pass.slots[i] = state.slots[i].view(step);
+  pass.scheduled = step.scheduled;
   pass.grad_scale = step.grad_scale;
   pass.weight_noise = step.rounding("weights");
   pass.record_change = step.metrics != nullptr;
   return pass;
 }
 
-void ElementState::report(const Step& step, const char* name, const std::vector<Sums>& sums,
-                          const std::function<double(const Group&)>& value) const {
+void report_groups(const SegmentTable& table, const Step& step, const char* name, const std::vector<Sums>& sums,
+                   const std::function<double(const Group&)>& value) {
   for (const Segment& segment : table.on_host()) {
-    if (segment.begin % segment.granule != 0) continue;  // the rank with the group's start reports it
-    for (int64_t group = 0; group < segment.size / segment.group_size; ++group) {
-      const Group sums_of_group{sums[segment.first_group + group], sums.back(), static_cast<double>(segment.granule)};
-      step.metrics->push_back({segment.param, name, value(sums_of_group)});
+    if (segment.begin % segment.whole_group_size != 0) continue;  // the rank with the group's start reports it
+    for (int64_t i = 0; i < segment.size / segment.group_size; ++i) {
+      const Group group{sums[segment.first_group + i], sums.back(), static_cast<double>(segment.whole_group_size)};
+      step.metrics->push_back({segment.param, name, value(group)});
     }
   }
-}
-
-std::unique_ptr<Updater> make_element_updater(const Rule& rule, const UpdaterSetup& setup, bool in_waves,
-                                              std::function<void(const ElementState&, const Step&)> update) {
-  std::vector<ElementState> waves;
-  std::vector<Piece> wave;
-  int64_t elements = 0;
-  for (const Piece& piece : setup.pieces) {
-    if (in_waves && elements > 0 && elements + piece.shard.size() > kWaveElements) {
-      waves.push_back(make_state(rule, setup, std::exchange(wave, {})));
-      elements = 0;
-    }
-    wave.push_back(piece);
-    elements += piece.shard.size();
-  }
-  waves.push_back(make_state(rule, setup, std::move(wave)));
-  return std::make_unique<ElementUpdater>(std::move(waves), std::move(update));
 }
 
 }  // namespace lathe

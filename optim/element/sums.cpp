@@ -9,7 +9,9 @@
 namespace lathe {
 namespace {
 
-LATHE_HOST_DEVICE bool sums_over_its_unit(const Segment& segment) { return segment.granule == segment.unit_size; }
+LATHE_HOST_DEVICE bool sums_over_its_unit(const Segment& segment) {
+  return segment.whole_group_size == segment.unit_size;
+}
 
 // One segment's part of its unit's sums: what ranks tell each other.
 struct PartialSums {
@@ -17,10 +19,10 @@ struct PartialSums {
   ExactSum first;
   ExactSum second;
 
-  LATHE_HOST_DEVICE void add(const Terms* spans, int64_t count, int64_t start = 0, int64_t stride = 1) {
+  LATHE_HOST_DEVICE void add(const Terms* chunks, int64_t count, int64_t start = 0, int64_t stride = 1) {
     for (int64_t i = start; i < count; i += stride) {
-      first.add(spans[i].first);
-      second.add(spans[i].second);
+      first.add(chunks[i].first);
+      second.add(chunks[i].second);
     }
   }
   LATHE_HOST_DEVICE void add(const PartialSums& other) {
@@ -30,10 +32,10 @@ struct PartialSums {
   LATHE_HOST_DEVICE Sums value() const { return {first.value(), second.value()}; }
 };
 
-// An embedding has tens of thousands of spans, too many for one GPU thread. Each lane takes every `lanes`-th.
-struct AddSpansInLanes {
+// An embedding has tens of thousands of chunks, too many for one GPU thread. Each lane takes every `lanes`-th.
+struct AddChunksInLanes {
   Segments segments;
-  const Terms* spans;
+  const Terms* chunks;
   int64_t lanes;
   PartialSums* out;
 
@@ -42,7 +44,7 @@ struct AddSpansInLanes {
     PartialSums sums;
     if (sums_over_its_unit(segment)) {
       sums.unit = {segment.param, segment.unit};
-      sums.add(spans + segment.first_span, segment.spans_per_group(), lane, lanes);
+      sums.add(chunks + segment.first_group_chunk, segment.chunks_per_group(), lane, lanes);
     }
     out[index * lanes + lane] = sums;
   }
@@ -61,20 +63,20 @@ struct AddLanes {
 };
 
 // A PartialSums for each segment.
-Tensor sum_segments(const SegmentTable& table, const Terms* spans) {
+Tensor sum_segments(const SegmentTable& table, const Terms* chunks) {
   Device& device = table.device();
   const Segments& segments = table.on_device();
   const int64_t lanes = device.kind() == DeviceKind::cuda ? 64 : 1;
   const Tensor by_lane = Tensor::empty(device, {segments.count * lanes, sizeof(PartialSums)}, DType::u8);
   Tensor sums = Tensor::empty(device, {segments.count, sizeof(PartialSums)}, DType::u8);
-  for_each_index(device, segments.count, lanes, AddSpansInLanes{segments, spans, lanes, by_lane.data<PartialSums>()});
+  for_each_index(device, segments.count, lanes, AddChunksInLanes{segments, chunks, lanes, by_lane.data<PartialSums>()});
   for_each_index(device, 1, segments.count, AddLanes{by_lane.data<PartialSums>(), lanes, sums.data<PartialSums>()});
   return sums;
 }
 
-struct AddSpansOfGroups {
+struct AddChunksOfGroups {
   Segments segments;
-  const Terms* spans;
+  const Terms* chunks;
   const Sums* shared;        // each segment's unit's sums over all ranks, then the total; or null, and then
   const PartialSums* local;  // each segment's own
   Sums* out;
@@ -85,8 +87,8 @@ struct AddSpansOfGroups {
       return;
     }
     const Segment& segment = segments.find<&Segment::first_group>(group);
-    const int64_t count = segment.spans_per_group();
-    const Terms* mine = spans + segment.first_span + (group - segment.first_group) * count;
+    const int64_t count = segment.chunks_per_group();
+    const Terms* mine = chunks + segment.first_group_chunk + (group - segment.first_group) * count;
     if (sums_over_its_unit(segment)) {
       const int64_t index = &segment - segments.table;
       out[group] = shared != nullptr ? shared[index] : local[index].value();
@@ -109,7 +111,7 @@ struct Squares {
 
 GroupSums::GroupSums(const SegmentTable& table)
     : table_(table),
-      span_sums_(Tensor::empty(table.device(), {table.on_device().spans, sizeof(Terms)}, DType::u8)),
+      chunk_sums_(Tensor::empty(table.device(), {table.on_device().group_chunks, sizeof(Terms)}, DType::u8)),
       sums_(Tensor::empty(table.device(), {table.on_device().groups + 1, sizeof(Sums)}, DType::u8)) {}
 
 void GroupSums::add_spans(ParamStore* peers, bool with_total) const {
@@ -133,7 +135,7 @@ void GroupSums::add_spans(ParamStore* peers, bool with_total) const {
   }
   for_each_index(
       device, 1, segments.groups + 1,
-      AddSpansOfGroups{segments, span_sums(), shared.data<Sums>(), local.data<PartialSums>(), sums_.data<Sums>()});
+      AddChunksOfGroups{segments, span_sums(), shared.data<Sums>(), local.data<PartialSums>(), sums_.data<Sums>()});
 }
 
 std::vector<Sums> GroupSums::download() const {
@@ -166,7 +168,7 @@ UnitSums squared_norms(const SegmentTable& table, ParamStore& store, bool with_w
   ElementPass pass{};
   pass.segments = table.on_device();
   pass.grad_scale = 1;
-  pass.span_sums = sums.span_sums();
+  pass.chunk_sums = sums.span_sums();
   if (with_weights) {
     run_measure<0>(table.device(), Squares<true>{}, pass);
   } else {

@@ -1,5 +1,5 @@
-// Segmented reductions. The measure pass sums each span in fp32, and spans are then added exactly. Cuts fall between
-// spans, so a sum does not depend on how its unit is sharded.
+// Segmented reductions. The measure pass sums each chunk in fp32, and the chunks are then added exactly. Cuts fall
+// between chunks, so a sum does not depend on how its unit is sharded.
 #pragma once
 
 #include <compare>
@@ -24,7 +24,7 @@ class GroupSums {
   explicit GroupSums(const SegmentTable& table);
 
   // Where the measure pass writes.
-  Terms* span_sums() const { return span_sums_.data<Terms>(); }
+  Terms* span_sums() const { return chunk_sums_.data<Terms>(); }
 
   // Adds up each group's spans. With peers, or for the total, that takes by_unit() and so a wait for the device.
   void add_spans(ParamStore* peers, bool with_total) const;
@@ -38,7 +38,7 @@ class GroupSums {
 
  private:
   const SegmentTable& table_;
-  Tensor span_sums_;
+  Tensor chunk_sums_;
   Tensor sums_;
 };
 

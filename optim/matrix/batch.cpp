@@ -20,6 +20,14 @@ struct GatherGradients {
   }
 };
 
+struct GatherWeights {
+  const Segment* segments;
+  float* out;
+  int64_t size;
+
+  LATHE_HOST_DEVICE void operator()(int64_t unit, int64_t i) const { out[unit * size + i] = segments[unit].weight(i); }
+};
+
 struct DrawProbes {
   const Segment* segments;
   float* out;
@@ -31,7 +39,7 @@ struct DrawProbes {
   }
 };
 
-// With kPlain the direction and the weights are fp32 and no change is recorded: no branch keeps it from vectorising.
+// kPlain: the direction and the weights are fp32 and no change is recorded, so the loop has no branch and vectorises.
 template <bool kPlain>
 struct MoveWeights {
   const Segment* segments;
@@ -39,17 +47,16 @@ struct MoveWeights {
   DType direction_type;
   float scale;
   Decay decay;
-  float lr_factor;
+  ScheduledValues scheduled;
+  float grad_scale;
   RandomStream noise;
   bool record_change;
 
   LATHE_HOST_DEVICE void operator()(int64_t unit, int64_t i) const {
     const Segment& segment = segments[unit];
-    const float lr = segment.lr * lr_factor;
     const float u = scale * load_as_float(direction, kPlain ? DType::f32 : direction_type, unit * segment.size + i);
     const float before = kPlain ? segment.master[i] : segment.weight(i);
-    const float decayed = decay == Decay::after_step ? before - lr * u : (decay == Decay::none ? 0 : before);
-    const float after = before - lr * (u + segment.weight_decay * decayed);
+    const float after = segment.update.at(scheduled).new_weight(before, grad_scale * segment.grad[i], u, decay);
 
     if (kPlain || segment.master != nullptr) segment.master[i] = after;
     if (kPlain) return;
@@ -60,32 +67,47 @@ struct MoveWeights {
 
 }  // namespace
 
-MatrixBatch::MatrixBatch(const ShapeClass& shapes, int64_t first, int64_t count, const Step& step)
-    : shapes_(shapes),
+MatrixBatch::MatrixBatch(const RuleState& state, int64_t first, int64_t count, const Step& step)
+    : state_(state),
       first_(first),
       step_(step),
-      grad_(Tensor::empty(shapes.table.device(), {count, shape().rows(), shape().cols()})),
-      changed_slots_(shapes.slots.size()) {
+      grad_(Tensor::empty(state.device, {count, shape().rows(), shape().cols()})),
+      changed_slots_(state.slots.size()) {
   const int64_t size = shape().unit_size();
   for_each_index(grad_.device(), count, size, GatherGradients{segments(), grad_.data<float>(), size, step.grad_scale});
 }
 
+Tensor MatrixBatch::weights() const {
+  Tensor copy = empty_like(grad_);
+  const int64_t size = shape().unit_size();
+  for_each_index(state_.device, copy.size(0), size, GatherWeights{segments(), copy.data<float>(), size});
+  return copy;
+}
+
+Tensor MatrixBatch::per_unit(float WeightUpdate::* value) const {
+  std::vector<float> values(grad_.size(0));
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = state_.table.on_host()[first_ + i].update.at(step_.scheduled).*value;
+  }
+  return Tensor::from_floats(state_.device, {grad_.size(0), 1, 1}, values);
+}
+
 size_t MatrixBatch::index_of(const std::string& name) const {
-  for (size_t i = 0; i < shapes_.slots.size(); ++i) {
-    if (shapes_.slots[i].name() == name) return i;
+  for (size_t i = 0; i < state_.slots.size(); ++i) {
+    if (state_.slots[i].name() == name) return i;
   }
   throw std::logic_error("the rule uses slot " + name + ", which it did not declare for " + shape().name);
 }
 
 Tensor MatrixBatch::read_slot(const std::string& name) const {
   const size_t index = index_of(name);
-  return changed_slots_[index] ? changed_slots_[index] : shapes_.slots[index].load(first_, grad_.size(0));
+  return changed_slots_[index] ? changed_slots_[index] : state_.slots[index].load(first_, grad_.size(0));
 }
 
 Tensor MatrixBatch::slot(const std::string& name) { return changed_slots_[index_of(name)] = read_slot(name); }
 
 void MatrixBatch::store_slot(const std::string& name, const Tensor& values, int64_t begin, int64_t end) const {
-  shapes_.slots[index_of(name)].store(values.sliced(0, begin, end), first_ + begin, segments() + begin, step_);
+  state_.slots[index_of(name)].store(values.sliced(0, begin, end), first_ + begin, segments() + begin, step_);
 }
 
 Tensor MatrixBatch::probe() const {
@@ -97,20 +119,20 @@ Tensor MatrixBatch::probe() const {
     return noise;
   }
   for (int64_t i = 0; i < noise.size(0); ++i) {
-    const Segment& segment = shapes_.table.on_host()[first_ + i];
-    const auto piece = std::find_if(shapes_.pieces.begin(), shapes_.pieces.end(),
-                                    [&](const Piece& candidate) { return candidate.shard.param == segment.param; });
+    const Segment& segment = state_.table.on_host()[first_ + i];
+    const auto shard = std::find_if(state_.shards.begin(), state_.shards.end(),
+                                    [&](const Shard& candidate) { return candidate.param == segment.param; });
     copy_into(noise.at(i),
-              step_.recorded_probes(*piece->param, step_.t).reshaped(noise.shape().with(0, -1)).at(segment.unit));
+              step_.recorded_probes(*shard->info, step_.t).reshaped(noise.shape().with(0, -1)).at(segment.unit));
   }
   return noise;
 }
 
 void MatrixBatch::report(const std::string& name, const Tensor& values) const {
   if (!wants_metrics()) return;
-  const std::vector<float> figures = values.to_floats();
+  const std::vector<float> numbers = values.to_floats();
   for (int64_t i = 0; i < grad_.size(0); ++i) {
-    step_.metrics->push_back({shapes_.table.on_host()[first_ + i].param, name, figures.at(i)});
+    step_.metrics->push_back({state_.table.on_host()[first_ + i].param, name, numbers.at(i)});
   }
 }
 
@@ -122,12 +144,13 @@ void MatrixBatch::finish(const Direction& direction) {
   const auto move = [&](auto plain) {
     for_each_index(u.device(), u.size(0), shape().unit_size(),
                    MoveWeights<decltype(plain)::value>{segments(), u.raw(), u.dtype(), direction.scale, direction.decay,
-                                                       step_.lr_factor, step_.rounding("weights"), wants_metrics()});
+                                                       step_.scheduled, step_.grad_scale, step_.rounding("weights"),
+                                                       wants_metrics()});
   };
   const bool is_plain = u.dtype() == DType::f32 && compute_type() == DType::f32 && !wants_metrics();
   is_plain ? move(std::true_type()) : move(std::false_type());
   for (size_t i = 0; i < changed_slots_.size(); ++i) {
-    if (changed_slots_[i]) shapes_.slots[i].store(changed_slots_[i], first_, segments(), step_);
+    if (changed_slots_[i]) state_.slots[i].store(changed_slots_[i], first_, segments(), step_);
   }
 }
 

@@ -11,7 +11,7 @@
 
 namespace lathe {
 
-// Of a unit's weights or its largest slot: the size of a matrix rule's temporaries.
+// The size of a matrix rule's temporaries: that of a unit's weights, or of its largest slot.
 inline int64_t working_elements(const ParamInfo& param, const std::vector<SlotSpec>& slots) {
   int64_t elements = param.unit_size();
   for (const SlotSpec& slot : slots) elements = std::max(elements, slot.shape.numel());

@@ -1,4 +1,5 @@
-// How SOAP and Kron cut a matrix into blocks, each with preconditioners of its own.
+// How SOAP and Kron cut a matrix into preconditioner blocks, each of which is preconditioned alone. "Block" means
+// one of those here.
 #pragma once
 
 #include <cstdint>

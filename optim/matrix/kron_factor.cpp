@@ -23,14 +23,14 @@ struct Bound {
 };
 
 struct UpperStep {
-  LATHE_HOST_DEVICE void operator()(float& t1, float t2, float row, float col, float rate, float bound) const {
-    t1 = row <= col ? rate * ((t1 - t2) / (bound + FLT_MIN)) : 0;
+  LATHE_HOST_DEVICE void operator()(float& t1, float t2, float row, float col, float lr, float bound) const {
+    t1 = row <= col ? lr * ((t1 - t2) / (bound + FLT_MIN)) : 0;
   }
 };
 
 struct DiagonalStep {
-  LATHE_HOST_DEVICE void operator()(float& q, float t1, float t2, float rate, float bound) const {
-    q -= rate * ((t1 - t2) / (bound + FLT_MIN)) * q;
+  LATHE_HOST_DEVICE void operator()(float& q, float t1, float t2, float lr, float bound) const {
+    q -= lr * ((t1 - t2) / (bound + FLT_MIN)) * q;
   }
 };
 
@@ -69,7 +69,7 @@ Tensor KronFactor::transposed_times(const Tensor& x) const {
 
 void KronFactor::solve(const Tensor& x) const { triangular ? solve_triangular(x, q, side) : for_each(Divide{}, x, q); }
 
-void KronFactor::fit(const Tensor& a, const Tensor& b, const Tensor& rate) const {
+void KronFactor::fit(const Tensor& a, const Tensor& b, const Tensor& lr) const {
   // x x', or only its diagonal.
   const auto gram = [&](const Tensor& x) {
     if (!triangular) return reduced(x, Reduction::sum_squares, side == Side::left ? 2 : 1);
@@ -80,10 +80,10 @@ void KronFactor::fit(const Tensor& a, const Tensor& b, const Tensor& rate) const
   const Tensor t2 = gram(b);
   const Tensor sum = empty_like(t1);
   add_into(sum, t1, t2);
-  if (!triangular) return for_each(DiagonalStep{}, q, t1, t2, rate, reduced(sum, Reduction::max_abs, 1, 2));
+  if (!triangular) return for_each(DiagonalStep{}, q, t1, t2, lr, reduced(sum, Reduction::max_abs, 1, 2));
 
   const Tensor index = arange(q.device(), q.size(1));
-  for_each(UpperStep{}, t1, t2, index.reshaped({-1, 1}), index, rate, spectral_lower_bound(sum));
+  for_each(UpperStep{}, t1, t2, index.reshaped({-1, 1}), index, lr, spectral_lower_bound(sum));
   copy_into(
       q, product(t1, q,
                  {.alpha = -1, .beta = 1, .addend = q, .a_triangle = Triangle::upper, .b_triangle = Triangle::upper}));

@@ -1,4 +1,4 @@
-// One Kronecker factor of PSGD's preconditioner, for a batch of blocks. See rules/kron.cpp.
+// One Kronecker factor of PSGD's preconditioner, for a batch of preconditioner blocks. See rules/kron.cpp.
 #pragma once
 
 #include "runtime/kernels.h"
@@ -20,9 +20,9 @@ struct KronFactor {
   // x = inverse(Q') x.
   void solve(const Tensor& x) const;
 
-  // One step of relative gradient descent, with T1 = a a' and T2 = b b', at each block's `rate` [n, 1, 1]:
-  //   Q = Q - rate / bound(T1 + T2) triu(T1 - T2) Q
-  void fit(const Tensor& a, const Tensor& b, const Tensor& rate) const;
+  // One step of relative gradient descent, with T1 = a a' and T2 = b b', at each block's `lr` [n, 1, 1]:
+  //   Q = Q - lr / bound(T1 + T2) triu(T1 - T2) Q
+  void fit(const Tensor& a, const Tensor& b, const Tensor& lr) const;
 };
 
 }  // namespace lathe

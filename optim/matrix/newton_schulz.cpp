@@ -68,11 +68,11 @@ struct RootMean {
 bool is_tall(const Tensor& x) { return x.size(1) > x.size(2); }
 Tensor short_side_first(const Tensor& x) { return is_tall(x) ? x.transposed() : x; }
 
-Tensor symmetric_product(const Tensor& a, const Tensor& b, float alpha = 1) {
+Tensor symmetric_matmul(const Tensor& a, const Tensor& b, float alpha = 1) {
   return product(a, b, {.alpha = alpha, .symmetric = true});
 }
 
-Tensor gram_of(const Tensor& x) { return symmetric_product(short_side_first(x), short_side_first(x).transposed()); }
+Tensor gram_of(const Tensor& x) { return symmetric_matmul(short_side_first(x), short_side_first(x).transposed()); }
 
 void multiply_short_side(const Tensor& out, const Tensor& factor, const Tensor& x, const MatmulOptions& options = {}) {
   matmul_into(out, is_tall(x) ? x : factor, is_tall(x) ? factor : x, options);
@@ -82,26 +82,26 @@ void multiply_short_side(const Tensor& out, const Tensor& factor, const Tensor& 
 Tensor polynomial_of(const Tensor& gram, Coefficients coefficients) {
   const auto [a, b, c] = coefficients;
   for_each(Shift{b / (2 * c)}, diagonal(gram));
-  Tensor polynomial = symmetric_product(gram, gram, c);
+  Tensor polynomial = symmetric_matmul(gram, gram, c);
   for_each(Shift{a - b * b / (4 * c)}, diagonal(polynomial));
   return polynomial;
 }
 
 // Rounds [first, end). The next A is P A P, so X is needed only at the ends: out = P[end - 1] ... P[first] X.
-// All these matrices are polynomials in the first A, so they commute and their products are symmetric.
+// All these matrices are polynomials in the first A, so they commute and every matmul here is symmetric.
 void iterate(const Tensor& out, const Tensor& x, NewtonSchulz::Table table, int64_t first, int64_t end) {
   Tensor gram = gram_of(x);
   Tensor so_far;
   for (int64_t round = first; round < end; ++round) {
     const bool is_last = round + 1 == end;
     const Tensor polynomial = polynomial_of(is_last ? gram : cloned(gram), coefficients(table, round));
-    so_far = so_far ? symmetric_product(polynomial, so_far) : polynomial;
-    if (!is_last) gram = symmetric_product(polynomial, symmetric_product(gram, polynomial));
+    so_far = so_far ? symmetric_matmul(polynomial, so_far) : polynomial;
+    if (!is_last) gram = symmetric_matmul(polynomial, symmetric_matmul(gram, polynomial));
   }
   multiply_short_side(out, so_far, x);
 }
 
-// One round. bf16 would round away too much of a shifted diagonal, or of a product of several P.
+// One round. bf16 would round away too much of a shifted diagonal, or of several P multiplied together.
 void iterate_in_bf16(const Tensor& out, const Tensor& x, Coefficients coefficients) {
   const auto [a, b, c] = coefficients;
   const Tensor gram = gram_of(x);
@@ -109,7 +109,7 @@ void iterate_in_bf16(const Tensor& out, const Tensor& x, Coefficients coefficien
   multiply_short_side(out, polynomial, x, {.beta = a, .addend = x});
 }
 
-// How many rounds to take before X is formed again. Each one on the Gram matrix alone trades products of the long side
+// How many rounds to take before X is formed again. Each one on the Gram matrix alone trades matmuls of the long side
 // for those of the short one, and multiplies A's rounding errors by a^2. The first rounds have the largest a.
 int64_t rounds_from(int64_t round, const ParamInfo& shape) {
   const bool is_oblong = 2 * std::max(shape.rows(), shape.cols()) >= 3 * std::min(shape.rows(), shape.cols());
@@ -137,15 +137,15 @@ void NewtonSchulz::read_keys(Section& keys) {
 
 Tensor NewtonSchulz::operator()(const Tensor& x, const MatrixBatch& batch) const {
   Device& device = x.device();
-  const bool narrow = type(device, batch.compute_type()) == DType::bf16;
-  Tensor current = narrow ? Tensor::empty(device, x.shape(), DType::bf16) : x;
+  const bool in_bf16 = type(device, batch.compute_type()) == DType::bf16;
+  Tensor current = in_bf16 ? Tensor::empty(device, x.shape(), DType::bf16) : x;
   for_each(Normalize{table == Table::polar_express ? 1.01f : 1, eps}, current, x,
            reduced(x, Reduction::sum_squares, 1, 2));
 
   Tensor next = empty_like(current);
   for (int64_t round = 0; round < steps; std::swap(current, next)) {
-    const int64_t end = std::min(steps, round + (narrow ? 1 : rounds_from(round, batch.shape())));
-    narrow ? iterate_in_bf16(next, current, coefficients(table, round)) : iterate(next, current, table, round, end);
+    const int64_t end = std::min(steps, round + (in_bf16 ? 1 : rounds_from(round, batch.shape())));
+    in_bf16 ? iterate_in_bf16(next, current, coefficients(table, round)) : iterate(next, current, table, round, end);
     round = end;
   }
   if (batch.wants_metrics()) batch.report("orthogonality_error", orthogonality_error(current));

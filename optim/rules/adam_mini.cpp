@@ -1,10 +1,10 @@
-// Adam-mini (Zhang et al.), as in zyushun/Adam-mini 1.1.1: AdamW with one second moment per block of weights.
+// Adam-mini (Zhang et al.), as in zyushun/Adam-mini 1.1.1: AdamW with one second moment per group of weights.
 //
-//   m = beta1 m + (1 - beta1) g           v[block] = beta2 v[block] + (1 - beta2) mean(g^2 over the block)
-//   p = p - lr ((m / bc1) / (sqrt(v[block] / bc2) + eps) + wd p)
+//   m = beta1 m + (1 - beta1) g           v[group] = beta2 v[group] + (1 - beta2) mean(g^2 over the group)
+//   p = p - lr ((m / bc1) / (sqrt(v[group] / bc2) + eps) + wd p)
 //
 // The `hessian` partition follows the Hessian's near block-diagonal structure: a head of the query and key, a row of
-// any other matrix, a whole vector, and a single element of a bias. Under `tensor` each unit is one block.
+// any other matrix, a whole vector, and a single element of a bias. Under `tensor` each unit is one group.
 #include "optim/rules/adam.h"
 
 namespace lathe {
@@ -12,7 +12,7 @@ namespace {
 
 enum class Partition : uint8_t { hessian, tensor };
 
-struct Blocks : AdamMoments {
+struct Groups : AdamMoments {
   Partition partition = Partition::hessian;
 
   static constexpr std::array kSlots{kFirstMoment};
@@ -25,8 +25,8 @@ struct Blocks : AdamMoments {
 
   LATHE_HOST_DEVICE Terms measure(const Element& e) const { return {e.g * e.g}; }
 
-  LATHE_HOST_DEVICE float finish(const Group& block, float& v) const {
-    beta2(v, static_cast<float>(block.sums.first / block.size));
+  LATHE_HOST_DEVICE float finish(const Group& group, float& v) const {
+    beta2(v, static_cast<float>(group.sums.first / group.size));
     return denominator(v);
   }
 
@@ -36,13 +36,13 @@ struct Blocks : AdamMoments {
   }
 };
 
-// Blocks of one element are plain AdamW, and need no sums.
+// Groups of one element are plain AdamW, and need no sums.
 struct SingleElements : AdamMoments {
   static constexpr std::array kSlots{kFirstMoment, ElementSlot{"v", SlotKind::fp32_only}};
   LATHE_HOST_DEVICE float update(const Element& e, float& m, float& v) const { return e.step(adam(e.g, m, v)); }
 };
 
-class AdamMini : public ElementRule<Blocks> {
+class AdamMini : public ElementRule<Groups> {
   void read_keys(Section& keys) override {
     math.read_keys(keys);
     biases_.read_keys(keys);

@@ -21,7 +21,7 @@ struct AdamW : AdamMoments {
 
   void begin_step(int64_t t) {
     AdamMoments::begin_step(t);
-    m_weight = nesterov ? static_cast<float>(beta1.beta() / beta1.correction(t + 1)) : inverse_bc1;
+    m_weight = nesterov ? static_cast<float>(beta1.beta(t + 1) / beta1.correction(t + 1)) : inverse_bc1;
     g_weight = nesterov ? static_cast<float>((1 - beta1.beta()) / beta1.correction(t)) : 0;
   }
 

@@ -19,7 +19,7 @@ struct Adopt : AdamMoments {
   float root_scale = 1;
   float added_eps = 0;
   float limit = 0;
-  float moves = 1;
+  float lr_scale = 1;  // 0 in the step that only observes
 
   Adopt() : AdamMoments{.beta2 = 0.9999, .eps = 1e-6f} {}
 
@@ -33,7 +33,7 @@ struct Adopt : AdamMoments {
       limit = static_cast<float>(std::pow(static_cast<double>(t - 1), 0.25));
       if (t == 1) {
         beta2 = 0;
-        moves = 0;
+        lr_scale = 0;
       }
       return;
     }
@@ -48,7 +48,7 @@ struct Adopt : AdamMoments {
   LATHE_HOST_DEVICE float update(const Element& e, float& m, float& v) const {
     beta1(m, clamped(e.g / larger(sqrtf(v) * root_scale + added_eps, eps), -limit, limit));
     beta2(v, e.g * e.g);
-    return moves > 0 ? e.step(m * inverse_bc1) : e.p;
+    return e.step(m * inverse_bc1, Decay::decoupled, lr_scale);
   }
 };
 

@@ -40,7 +40,7 @@ class Fira : public Galore {
 
   ProductFlops product_flops(const ParamInfo& param) const override {
     ProductFlops flops = Galore::product_flops(param);
-    flops.every_step *= 1.5;  // three products of one size, to GaLore's two
+    flops.every_step *= 1.5;  // three matmuls of one size, to GaLore's two
     return flops;
   }
 

@@ -1,5 +1,5 @@
 // PSGD with Kronecker factors (Li), as in Levanter and evanatyourservice/kron_torch: it learns a preconditioner
-// Q' Q that whitens the momentum, by gradient descent on Q itself. Per block, with M = m / bc1:
+// Q' Q that whitens the momentum, by gradient descent on Q itself. Per preconditioner block, with M = m / bc1:
 //
 //   fit, on a schedule   V = standard normal noise;   D = M + 2^-11.5 mean(|M|) V
 //                        A = QL D QR';   B = inverse(QL') V inverse(QR);   both factors step towards A A' = B B'
@@ -73,10 +73,10 @@ struct Balance {
   }
 };
 
-struct GuardedRate {
-  float rate;
+struct GuardedLr {
+  float lr;
   LATHE_HOST_DEVICE void operator()(float& out, float largest_m, float largest_q) const {
-    out = largest_m < 1e-8f && largest_q > 1e4f ? 0 : rate;
+    out = largest_m < 1e-8f && largest_q > 1e4f ? 0 : lr;
   }
 };
 
@@ -127,6 +127,9 @@ class Kron : public MatrixRule {
     keys.read("precond_lr", precond_lr_, {0, 1, true, false});
     keys.read("precond_init_scale", init_scale_, kPositive);
     blocking_.read_keys(keys);
+    if (has_schedule(keys, "update_prob")) {
+      keys.reject("update_prob", "is the end of Kron's own schedule of fits; give one number");
+    }
     keys.read("update_prob", schedule_.update_prob, {0, 1, false, true});
     keys.read("update_prob_flat_start", schedule_.flat_start, kNonNegative);
     keys.read("normalize_grads", normalize_grads_);
@@ -188,15 +191,15 @@ class Kron : public MatrixRule {
       }
       multiply_into(largest_q, largest_q, largest_right);
     }
-    const Tensor rate = empty_like(largest_q);
-    for_each(GuardedRate{precond_lr_}, rate, largest(m), largest_q);
+    const Tensor lr = empty_like(largest_q);
+    for_each(GuardedLr{precond_lr_}, lr, largest(m), largest_q);
 
     for (const KronFactor& factor : factors) {
       a = factor.times(a);
       factor.solve(b);
     }
     for_each(Shrink{}, a, b, largest(a), largest(b));
-    for (const KronFactor& factor : factors) factor.fit(a, b, rate);
+    for (const KronFactor& factor : factors) factor.fit(a, b, lr);
   }
 
   Ema beta1_ = 0.9;

@@ -36,7 +36,7 @@ struct Lamb : AdamMoments {
   }
 
   LATHE_HOST_DEVICE float update(const Element& e, float& m, float& v) const {
-    return e.p - e.lr * e.factor * direction(e, m, v);
+    return e.step(direction(e, m, v), Decay::none, e.factor);
   }
 
   static constexpr const char* kMetric = "trust_ratio";

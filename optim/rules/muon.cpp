@@ -32,7 +32,7 @@ void Muon::read_keys(Section& keys) {
   orthogonalize_.read_keys(keys);
 }
 
-// match_adamw exists so that one rate serves both rules.
+// match_adamw exists so that one learning rate serves both rules.
 std::optional<double> Muon::fallback_lr() const {
   return orthogonalize_.update_scale == NewtonSchulz::Scale::match_adamw ? std::nullopt : std::optional(6e-4);
 }

@@ -13,9 +13,7 @@ class Muon : public MatrixRule {
   std::vector<SlotSpec> slots(const ParamInfo& param) const override { return {slot_like(param, "m")}; }
   Direction direction(MatrixBatch& batch) const override;
   ProductFlops product_flops(const ParamInfo& param) const override { return orthogonalize_.flops(param); }
-  DType product_type(const Device& device, DType compute) const override {
-    return orthogonalize_.type(device, compute);
-  }
+  DType matmul_type(const Device& device, DType compute) const override { return orthogonalize_.type(device, compute); }
 
  private:
   Ema momentum_ = 0.95;

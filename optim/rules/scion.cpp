@@ -73,9 +73,7 @@ class Scion : public MatrixRule {
   }
 
   ProductFlops product_flops(const ParamInfo& param) const override { return orthogonalize_.flops(param); }
-  DType product_type(const Device& device, DType compute) const override {
-    return orthogonalize_.type(device, compute);
-  }
+  DType matmul_type(const Device& device, DType compute) const override { return orthogonalize_.type(device, compute); }
 
   Ema momentum_ = 0.9;
   float radius_ = 50;

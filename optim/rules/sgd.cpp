@@ -10,20 +10,22 @@ namespace {
 
 struct Momentum {
   float momentum = 0.9f;
-  bool nesterov = false;
+  float looks_ahead = 0;  // nesterov, as 1 or 0: a bool would keep the loop from vectorising
 
   static constexpr std::array kSlots{kFirstMoment};
 
   void read_keys(Section& keys) {
+    bool nesterov = false;
     keys.read("momentum", momentum, kDecayRate);
     keys.read("nesterov", nesterov);
+    looks_ahead = nesterov ? 1 : 0;
     if (nesterov && momentum == 0) keys.reject("nesterov", "has no effect without momentum; remove it or set momentum");
   }
 
   LATHE_HOST_DEVICE float update(const Element& e, float& m) const {
     const float d = e.g + e.weight_decay * e.p;
     m = momentum * m + d;
-    return e.p - e.lr * (nesterov ? d + momentum * m : m);
+    return e.step(looks_ahead > 0 ? d + momentum * m : m, Decay::none);
   }
 };
 

@@ -1,4 +1,4 @@
-// SOAP (Vyas et al.), as in nikhilvyas/SOAP: Adam in the eigenbases of Shampoo's statistics. Per block:
+// SOAP (Vyas et al.), as in nikhilvyas/SOAP: Adam in the eigenbases of Shampoo's statistics. Per preconditioner block:
 //
 //   statistics   L = ema(L, G G'),  R = ema(R, G' G)
 //   t = 1        QL, QR = their eigenvectors; the weights do not move
@@ -9,7 +9,7 @@
 // `official` counts t - 1 samples, decays after the step, and refreshes after the statistics. `levanter` counts t,
 // decays as AdamW does, and refreshes before them.
 //
-// m is stored rotated, like v: unrotated, the rounding noise of narrow state would land where v is nearly zero.
+// m is stored rotated, like v: unrotated, the rounding noise of low-precision state would land where v is nearly zero.
 // The clamp is ours. A refresh rotates m but only permutes v, so after a gradient spike their ratio is unbounded.
 #include "optim/matrix/blocks.h"
 #include "optim/matrix/selection.h"
@@ -170,9 +170,10 @@ class Soap : public MatrixRule {
 
   // Replaces the region's gradient by its direction.
   void precondition(MatrixBatch& batch, const BlockRegion& region, bool official) const {
-    const int64_t samples = official ? batch.t() - 1 : batch.t();
+    const int64_t t = batch.t();
+    const int64_t first = official ? 2 : 1;  // the first step that counts as a sample
     RotatedAdam adam = adam_;
-    adam.correction = static_cast<float>(std::sqrt(adam.beta2.correction(samples)) / adam.beta1.correction(samples));
+    adam.correction = static_cast<float>(std::sqrt(adam.beta2.correction(t, first)) / adam.beta1.correction(t, first));
 
     const Bases bases(batch, region, allow_tf32_);
     const Tensor g = region.gather(batch.grad());
@@ -183,7 +184,7 @@ class Soap : public MatrixRule {
     const Tensor u = bases.rotate_back(z);
 
     if (official) bases.observe(g, shampoo_beta_);
-    if (samples % frequency_ == 0) bases.refresh(m, v);
+    if ((t - first + 1) % frequency_ == 0) bases.refresh(m, v);
     if (!official) bases.observe(g, shampoo_beta_);
 
     region.scatter(batch.slot("m"), m);

@@ -1,8 +1,8 @@
-// How narrow state is stored. Every rounding is stochastic: between neighbouring stored values lo <= |x| <= hi, hi is
-// taken with probability (|x| - lo) / (hi - lo), so the mean is exact. Rounded to nearest, a bf16 average with a decay
-// of 0.999 could never fall.
+// How low-precision state is stored. Every rounding is stochastic: between neighbouring stored values lo <= |x| <= hi,
+// hi is taken with probability (|x| - lo) / (hi - lo), so the mean is exact. Rounded to nearest, a bf16 average with a
+// decay of 0.999 could never fall.
 //
-// int8 keeps s = max |x| for each block of 64, and a byte q for each element:
+// int8 keeps s = max |x| for each quantization block of 64, and a byte q for each element:
 //
 //   signed        x = s sign(q) (q / 127)^2     below the value of q = 1: always 0
 //   non-negative  x = s (q / 255)^4             above 0: always at least q = 4

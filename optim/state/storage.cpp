@@ -17,7 +17,7 @@ Shape stacked(int64_t count, const Shape& unit) {
   return shape;
 }
 
-// A run of equal units in storage, beside their fp32 values.
+// Consecutive units of one size in storage, beside their fp32 values.
 struct Units {
   SlotView slot;
   float* values;
@@ -62,37 +62,35 @@ struct Encode : Units {
 
 }  // namespace
 
-SlotStorage::SlotStorage(const UpdaterSetup& setup, const std::vector<Piece>& pieces,
+SlotStorage::SlotStorage(Device& device, StateType type, const std::vector<TrainedShard>& shards,
                          const std::vector<SlotSpec>& specs)
-    : name_(specs.at(0).name),
-      unit_shape_(specs[0].shape),
-      encoding_(encoding_of(specs[0], setup.state_types.of(specs[0]))) {
+    : name_(specs.at(0).name), unit_shape_(specs[0].shape), encoding_(encoding_of(specs[0], type)) {
   std::vector<Shape> shares;
   int64_t elements = 0;
   int64_t blocks = 0;
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    shares.push_back(slot_share(specs[i], pieces[i].run_size(), pieces[i].param->unit_size()).shape);
-    elements += pieces[i].units() * shares[i].numel();
-    blocks += pieces[i].units() * ceil_div(shares[i].numel(), kQuantBlock);
+  for (size_t i = 0; i < shards.size(); ++i) {
+    shares.push_back(slot_share(specs[i], shards[i].segment_size(), shards[i].info->unit_size()).shape);
+    elements += shards[i].segments() * shares[i].numel();
+    blocks += shards[i].segments() * ceil_div(shares[i].numel(), kQuantBlock);
   }
   const DType wide = encoding_ == Encoding::bf16 ? DType::bf16 : DType::f32;
-  data_ = Tensor::zeros(setup.device, {elements}, is_byte(encoding_) ? DType::u8 : wide);
-  if (is_byte(encoding_)) scales_ = Tensor::zeros(setup.device, {blocks});
+  data_ = Tensor::zeros(device, {elements}, is_byte(encoding_) ? DType::u8 : wide);
+  if (is_byte(encoding_)) scales_ = Tensor::zeros(device, {blocks});
 
   elements = blocks = 0;
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    const Piece& piece = pieces[i];
-    const ParamInfo& param = *piece.param;
-    const int64_t unit = piece.shard.first / param.unit_size();
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const TrainedShard& shard = shards[i];
+    const ParamInfo& param = *shard.info;
+    const int64_t unit = shard.first / param.unit_size();
     const int64_t per_unit = specs[i].shape.numel();
-    const int64_t begin = piece.begin() == 0 ? 0 : piece.begin() / (param.unit_size() / per_unit);
+    const int64_t begin = shard.begin() == 0 ? 0 : shard.begin() / (param.unit_size() / per_unit);
     // The next part of `storage`, which is `share` of each unit's `whole`, from `start` on.
     const auto add = [&](const std::string& slot, const Tensor& storage, int64_t& used, const Shape& share,
                          const Shape& whole, int64_t start) {
-      const Shape shape = stacked(piece.units(), share);
+      const Shape shape = stacked(shard.segments(), share);
       by_param_.push_back({param.name, slot, storage.sliced(0, used, used + shape.numel()).reshaped(shape),
                            stacked(param.units(), whole), unit * whole.numel() + start,
-                           per_unit == 1 && piece.begin() > 0});
+                           per_unit == 1 && shard.begin() > 0});
       used += shape.numel();
     };
     add(name_, data_, elements, shares[i], specs[i].shape, begin);
@@ -106,8 +104,8 @@ SlotView SlotStorage::view(const Step& step) const {
   return {data_.raw(), scales_.data<float>(), encoding_, step.rounding(name_)};
 }
 
-void SlotStorage::append_state(std::vector<StateTensor>& state) const {
-  state.insert(state.end(), by_param_.begin(), by_param_.end());
+void SlotStorage::append_to(std::vector<StateTensor>& tensors) const {
+  tensors.insert(tensors.end(), by_param_.begin(), by_param_.end());
 }
 
 Tensor SlotStorage::load(int64_t first, int64_t count) const {

@@ -1,4 +1,4 @@
-// The optimizer's passes on each device: sizes that span chunks, narrow state, and bf16 weights.
+// The optimizer's passes on each device: sizes that span chunks, low-precision state, and bf16 weights.
 #include <fmt/core.h>
 
 #include <cmath>
@@ -109,6 +109,25 @@ TEST_P(OptimizerPasses, KeepUpdatesTooSmallForBf16) {
         EXPECT_EQ(rig.weights.store().value(0).to_floats()[0], 1 - 0x1p-8f);
       }
     }
+  }
+}
+
+TEST_P(OptimizerPasses, ShowAMatrixRuleItsWeightsLearningRateAndDecay) {
+  register_weight_reader();
+  const std::vector<ParamInfo> params{{.name = "stack", .shape = {2, 3, 5}, .init = {.std = 1}, .batch_dims = 1},
+                                      {.name = "single", .shape = {3, 5}, .init = {.std = 1}}};
+  for (const Precision precision : {Precision{}, Precision{DType::bf16, true}, Precision{DType::bf16, false}}) {
+    OptimizerRig rig(device(),
+                     "{name: weight_reader, lr: 1, weight_decay: {from: 0.1, to: 0.3, steps: 2}, "
+                     "groups: [{match: single, lr_scale: 0.5, weight_decay: 0.7}]}",
+                     params, precision);
+    std::vector<float> expected = rig.run(1).values();
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const float lr = i < 30 ? 0.5f : 0.25f;
+      expected[i] *= 1 - lr * (lr * 2 + (i < 30 ? 0.3f : 0.7f));
+    }
+    rig.step(constant_gradient(2), {.lr_factor = 0.5});
+    EXPECT_TRUE(is_close(rig.values(), expected, precision.master_weights ? 1e-6 : 0x1p-7));
   }
 }
 

@@ -35,7 +35,7 @@ TEST(Cycle, NamesAStepThatChangesThePreconditionerAndOneThatDoesNot) {
   }
 }
 
-TEST(ProductFlops, CountEachProductOnceAndASymmetricOneHalf) {
+TEST(ProductFlops, CountEachMatmulOnceAndASymmetricOneHalf) {
   const auto flops = [](const char* config) {
     return matrix_rule(parse_optimizer_config(config)).product_flops(kWide).every_step;
   };

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "examples/balanced_rule.h"
+#include "examples/lars_rule.h"
 #include "optim/groups.h"
 #include "optim/rule.h"
 #include "runtime/config/yaml.h"
@@ -21,8 +22,11 @@ namespace {
 const std::vector<std::string> kStateTypes{"fp32", "bf16", "int8"};
 
 std::vector<std::string> rule_names() {
-  // The documentation's example is held to the same standard. GoogleTest calls this once per test.
-  if (rule_catalog().back().name != "balanced") register_rule(examples::balanced_rule());
+  // The documentation's examples are held to the same standard. GoogleTest calls this once per test.
+  if (rule_catalog().back().name != "lars") {
+    register_rule(examples::balanced_rule());
+    register_rule(examples::lars_rule());
+  }
   std::vector<std::string> names;
   for (const RuleInfo& rule : rule_catalog()) names.push_back(rule.name);
   return names;
@@ -58,7 +62,7 @@ std::vector<float> towards_target(const ParamInfo& param, int64_t /*step*/, cons
   return difference(weights, random_floats(param.numel(), hash_name(param.name), 0.5f));
 }
 
-TEST_P(EveryRule, FindsTheMinimumOfAQuadraticAtSomeRate) {
+TEST_P(EveryRule, FindsTheMinimumOfAQuadraticAtSomeLearningRate) {
   const auto distance = [](const OptimizerRig& rig) {
     double total = 0;
     for (const ParamInfo& param : rig.weights.registry().params()) {
@@ -137,7 +141,7 @@ TEST_P(EveryRule, StaysFiniteOnZeroRankOneTinyAndHugeGradients) {
 
 // Full-rank gradients are part of the yardstick: Newton-Schulz turns a rank-1 matrix plus rounding noise into a
 // full-rank one.
-TEST_P(EveryRule, TakesBoundedStepsWithNarrowState) {
+TEST_P(EveryRule, TakesBoundedStepsWithLowPrecisionState) {
   const auto largest_step = [](const std::string& type) {
     float largest = 0;
     for (const GradientFunction& gradient :
@@ -195,6 +199,22 @@ TEST_P(EveryRule, GivesTheSameBitsOnAnyNumberOfThreads) {
   };
   EXPECT_TRUE(same_bits(train(3), train(1)));
   set_thread_count(before);
+}
+
+TEST_P(EveryRule, FollowsSchedulesAndResumesWithinThem) {
+  const ConfigNode keys = defaults();
+  for (const char* key : {"weight_decay", "beta1", "beta2", "momentum"}) {
+    if (keys.find(key) == nullptr) continue;
+    const auto towards = [&](double to) { return config(fmt::format("{}: {{from: 0.5, to: {}, steps: 9}}", key, to)); };
+    const std::vector<float> constant = OptimizerRig(cpu(), config(fmt::format("{}: 0.5", key))).run(12).values();
+    EXPECT_TRUE(same_bits(OptimizerRig(cpu(), towards(0.5)).run(12).values(), constant)) << key;
+
+    OptimizerRig unbroken(cpu(), towards(0.9));
+    OptimizerRig resumed(cpu(), towards(0.9));
+    resumed.restore_from(unbroken.run(5));
+    EXPECT_TRUE(same_bits(resumed.run(7).values(), unbroken.run(7).values())) << key;
+    EXPECT_FALSE(same_bits(unbroken.values(), constant)) << key;
+  }
 }
 
 // Values other than the one in force. The catalog does not list a choice's names, but its error does.
@@ -266,11 +286,11 @@ TEST_P(EveryRule, IsNotDisturbedByMeasuringAndMeasuresItsUpdate) {
   const double moved = norm_of(difference(measured.values("experts"), before));
 
   ASSERT_EQ(result.params.at(3).name, "experts");
-  const auto& figures = result.params[3].values;
-  EXPECT_NEAR(figures.at("weight_norm"), norm_of(before), 1e-5);
-  EXPECT_NEAR(figures.at("grad_norm"), norm_of(random_gradients()(assorted_params()[3], 3, before)), 1e-5);
-  EXPECT_NEAR(figures.at("update_norm"), moved, 1e-5 * moved);
-  EXPECT_NEAR(figures.at("update_rms"), moved / std::sqrt(154), 1e-5 * moved);
+  const auto& metrics = result.params[3].values;
+  EXPECT_NEAR(metrics.at("weight_norm"), norm_of(before), 1e-5);
+  EXPECT_NEAR(metrics.at("grad_norm"), norm_of(random_gradients()(assorted_params()[3], 3, before)), 1e-5);
+  EXPECT_NEAR(metrics.at("update_norm"), moved, 1e-5 * moved);
+  EXPECT_NEAR(metrics.at("update_rms"), moved / std::sqrt(154), 1e-5 * moved);
   EXPECT_TRUE(same_bits(measured.run(2).values(), plain.run(5).values()));
 }
 

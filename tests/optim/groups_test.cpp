@@ -1,4 +1,4 @@
-// Reading the optimizer's keys, and which parameter gets which rule, rate and decay.
+// Reading the optimizer's keys, and which parameter gets which rule, learning rate and decay.
 #include "optim/groups.h"
 
 #include <gtest/gtest.h>
@@ -18,30 +18,30 @@ Registry assorted_registry() {
 }
 
 // "rule lr decay" for: embedding, norm, query, experts, bias, and a vector whose role is mlp.
-std::vector<std::string> routes_of(const std::string& yaml) {
+std::vector<std::string> settings_of(const std::string& yaml) {
   const OptimizerConfig config = parse_optimizer_config(yaml);
   std::vector<std::string> lines;
-  for (const Route& route : route_parameters(config, assorted_registry())) {
-    lines.push_back(route.rule == nullptr ? "frozen"
-                                          : (testing::Message()
-                                             << route.rule->name << " " << route.lr * 1024 << " " << route.weight_decay)
-                                                .GetString());
+  for (const ParamSettings& settings : param_settings(config, assorted_registry())) {
+    lines.push_back(settings.rule == nullptr ? "frozen"
+                                             : (testing::Message() << settings.rule->name << " " << settings.lr * 1024
+                                                                   << " " << settings.weight_decay)
+                                                   .GetString());
   }
   return lines;
 }
 
 std::string error_of(const std::string& yaml) {
-  return input_error_of([&] { routes_of(yaml); });
+  return input_error_of([&] { settings_of(yaml); });
 }
 
 using Lines = std::vector<std::string>;
 
-TEST(Routing, MuonTakesOnlyHiddenMatrices) {
-  EXPECT_EQ(routes_of("{name: muonw, lr: 0.125, weight_decay: 0.5, fallback: {name: lion, lr: 0.0625}}"),
+TEST(Groups, MuonTakesOnlyHiddenMatrices) {
+  EXPECT_EQ(settings_of("{name: muonw, lr: 0.125, weight_decay: 0.5, fallback: {name: lion, lr: 0.0625}}"),
             (Lines{"lion 64 0.5", "lion 64 0", "muon 128 0.5", "muon 128 0.5", "lion 64 0", "lion 64 0.5"}));
 }
 
-TEST(Routing, TheFallbackInheritsItsRateExceptFromPlainMuon) {
+TEST(Groups, TheFallbackInheritsItsLearningRateExceptFromPlainMuon) {
   EXPECT_EQ(parse_optimizer_config("{name: mars, lr: 0.5}").fallback->lr, 0.5);
   EXPECT_EQ(parse_optimizer_config("{name: fira}").fallback->lr, 0.01);
   EXPECT_EQ(parse_optimizer_config("{name: fira}").fallback->weight_decay, 0);
@@ -49,14 +49,14 @@ TEST(Routing, TheFallbackInheritsItsRateExceptFromPlainMuon) {
   EXPECT_EQ(parse_optimizer_config("{name: muon, lr: 0.5, update_scale: match_adamw}").fallback->lr, 0.5);
 }
 
-TEST(Routing, GroupsScaleDecayAndFreeze) {
-  EXPECT_EQ(routes_of("{lr: 1, weight_decay: 0.5, groups: [{match: 'e*', lr_scale: 0.5}, {roles: mlp, match: ['*s'], "
-                      "lr_scale: 0.25},"
-                      " {roles: [norm], weight_decay: 2}, {match: query, freeze: true}]}"),
+TEST(Groups, GroupsScaleDecayAndFreeze) {
+  EXPECT_EQ(settings_of("{lr: 1, weight_decay: 0.5, groups: [{match: 'e*', lr_scale: 0.5}, {roles: mlp, match: ['*s'], "
+                        "lr_scale: 0.25},"
+                        " {roles: [norm], weight_decay: 2}, {match: query, freeze: true}]}"),
             (Lines{"adamw 512 0.5", "adamw 1024 2", "frozen", "adamw 128 0.5", "adamw 1024 0", "adamw 1024 0.5"}));
 }
 
-TEST(Routing, AFrozenParameterHasNoStateAndDoesNotCountInTheNorm) {
+TEST(Groups, AFrozenParameterHasNoStateAndDoesNotCountInTheNorm) {
   const std::vector<ParamInfo> params{{.name = "a", .shape = {2, 2}, .init = {.mean = 1}},
                                       {.name = "b", .shape = {9}, .init = {.mean = 1}}};
   OptimizerRig rig(open_device(DeviceKind::cpu), "{groups: [{match: a, freeze: true}]}", params);
@@ -68,17 +68,17 @@ TEST(Routing, AFrozenParameterHasNoStateAndDoesNotCountInTheNorm) {
   for (const StateTensor& state : rig.optimizer->state()) EXPECT_EQ(state.param, "b");
 }
 
-TEST(Routing, AnEmptyFallbackIsLegal) {
+TEST(Groups, AnEmptyFallbackIsLegal) {
   OptimizerRig rig(open_device(DeviceKind::cpu), "{name: muon}", {{.name = "w", .shape = {3, 4}}});
   EXPECT_TRUE(
-      mentions(describe_routing(rig.optimizer->config(), rig.weights.registry()), {"adamw (fallback): no parameters"}));
+      mentions(describe_groups(rig.optimizer->config(), rig.weights.registry()), {"adamw (fallback): no parameters"}));
   EXPECT_GT(largest_magnitude(rig.run(1).values()), 0);
 }
 
-TEST(Routing, IsDescribedWithEachSlotsRealTypeAndBytes) {
+TEST(Groups, IsDescribedWithEachSlotsRealTypeAndBytes) {
   // query 120 and experts 2 x 77 elements: m has 2 + 2 x 2 scales, and v has 12 + 14 rows.
   EXPECT_TRUE(
-      mentions(describe_routing(parse_optimizer_config("{name: normuon, state_dtype: int8}"), assorted_registry()),
+      mentions(describe_groups(parse_optimizer_config("{name: normuon, state_dtype: int8}"), assorted_registry()),
                {"274 parameters in 2 tensors (query and mlp)", "m int8 298 B, v fp32 104 B", "adamw (fallback)"}));
 }
 

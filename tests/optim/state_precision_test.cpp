@@ -1,4 +1,4 @@
-// Narrow state: the codes themselves, and that averages stored in them behave as in fp32.
+// Low-precision state: the codes themselves, and that averages stored in them behave as in fp32.
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
@@ -83,8 +83,8 @@ double mean_of_v(const OptimizerRig& rig) {
   return sum / static_cast<double>(stored.numel());
 }
 
-TEST(NarrowState, TheSecondMomentRisesAndDecaysAsInFp32) {
-  for (const char* rule : {"adamw", "soap, max_precond_dim: 0"}) {  // the element pass, and the matrix driver
+TEST(LowPrecisionState, TheSecondMomentRisesAndDecaysAsInFp32) {
+  for (const char* rule : {"adamw", "soap, max_precond_dim: 0"}) {  // the element pass, and a matrix batch
     for (const char* type : {"fp32", "bf16", "int8"}) {
       OptimizerRig rig(open_device(DeviceKind::cpu),
                        fmt::format("{{name: {}, beta2: 0.999, state_dtype: {}}}", rule, type),
@@ -97,7 +97,7 @@ TEST(NarrowState, TheSecondMomentRisesAndDecaysAsInFp32) {
   }
 }
 
-TEST(NarrowState, TakesTheBytesThatItsTypeImplies) {
+TEST(LowPrecisionState, TakesTheBytesThatItsTypeImplies) {
   Registry registry;
   registry.add_buffer(0, {{.name = "w", .shape = {64, 128}}});
   const auto per_parameter = [&](const std::string& config) {
@@ -107,7 +107,7 @@ TEST(NarrowState, TakesTheBytesThatItsTypeImplies) {
   EXPECT_EQ(per_parameter("{name: adamw, state_dtype: bf16}"), 4);
   EXPECT_EQ(per_parameter("{name: adamw, state_dtype: int8}"), 2.125);
   EXPECT_EQ(per_parameter("{name: mars, state_dtype: {m: int8, v: bf16}}"), 1.0625 + 2 + 4);
-  EXPECT_EQ(per_parameter("{name: normuon, state_dtype: {v: int8}}"), 4 + 4.0 / 128) << "its v may not be narrow";
+  EXPECT_EQ(per_parameter("{name: normuon, state_dtype: {v: int8}}"), 4 + 4.0 / 128) << "its v is always fp32";
   EXPECT_EQ(per_parameter("{name: soap}"), 8 + 8 * (0.5 + 2));
   EXPECT_EQ(per_parameter("{name: soap, block_size: 32}"), 24);
   EXPECT_EQ(per_parameter("{name: kron, block_size: 32}"), 12);
@@ -115,7 +115,7 @@ TEST(NarrowState, TakesTheBytesThatItsTypeImplies) {
   EXPECT_EQ(per_parameter("{name: sgd, momentum: 0}"), 0);
 }
 
-TEST(NarrowState, RoundingDependsOnTheSeedButNotOnOtherParameters) {
+TEST(LowPrecisionState, RoundingDependsOnTheSeedButNotOnOtherParameters) {
   const auto train = [](const std::vector<ParamInfo>& params, uint64_t seed) {
     return OptimizerRig(open_device(DeviceKind::cpu), "{name: muon, state_dtype: int8}", params, {}, seed)
         .run(4)

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "optim/matrix_rule.h"
 #include "runtime/device.h"
+#include "runtime/tensor_math.h"
 #include "tests/support/random_tensor.h"
 
 namespace lathe {
@@ -16,7 +18,25 @@ void copy_bytes(const Tensor& to, const Tensor& from) {
   to.device().upload(to.raw(), bytes.data(), to.bytes());
 }
 
+class WeightReader : public MatrixRule {
+  void read_keys(Section& /*keys*/) override {}
+  std::vector<SlotSpec> slots(const ParamInfo& /*param*/) const override { return {}; }
+
+  Direction direction(MatrixBatch& batch) const override {
+    const Tensor& u = batch.grad();
+    multiply_into(u, u, batch.lr());
+    add_into(u, u, batch.weight_decay());
+    multiply_into(u, u, batch.weights());
+    return {u, 1, Decay::none};
+  }
+};
+
 }  // namespace
+
+void register_weight_reader() {
+  if (std::ranges::count(rule_catalog(), "weight_reader", &RuleInfo::name) > 0) return;
+  register_rule({.name = "weight_reader", .summary = "", .make = make_rule<WeightReader>, .lr = 0.1});
+}
 
 GradientFunction random_gradients(float std) {
   return [std](const ParamInfo& param, int64_t step, const std::vector<float>& /*weights*/) {

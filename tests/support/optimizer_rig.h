@@ -17,8 +17,11 @@ using GradientFunction =
 // N(0, std), different for each parameter and step.
 GradientFunction random_gradients(float std = 1);
 
-// One of each kind that rules tell apart, in sizes that fill neither vectors nor quantisation blocks.
+// One of each kind that rules tell apart, in sizes that fill neither vectors nor quantization blocks.
 std::vector<ParamInfo> assorted_params();
+
+// Registers the matrix rule `weight_reader`, once. It reads p, lr and wd from its batch:  p = p - lr (lr g + wd) p
+void register_weight_reader();
 
 class OptimizerRig {
  public:
