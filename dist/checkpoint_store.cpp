@@ -63,7 +63,7 @@ std::optional<int64_t> CheckpointStore::step_before(int64_t step) const {
 
 fs::path CheckpointStore::path_of(int64_t step) const { return folder_ / folder_name(step); }
 
-// A rank that cannot see a checkpoint must not take it for a damaged one.
+// All ranks must see the same checkpoints, or one that a rank cannot see would count as damaged.
 std::vector<int64_t> CheckpointStore::agreed_steps(Communicator& world) const {
   std::vector<int64_t> present;
   agree(world, [&] { present = steps(); });
@@ -72,7 +72,7 @@ std::vector<int64_t> CheckpointStore::agreed_steps(Communicator& world) const {
   return present;
 }
 
-// Absent on all ranks, with the reason in `damage`, if any of them finds fault.
+// If any rank finds damage, all return nothing and describe it in `damage`.
 std::optional<Checkpoint> CheckpointStore::try_to_open(int64_t step, Communicator& world, std::string& damage) const {
   std::optional<Checkpoint> checkpoint;
   std::string fault;
@@ -83,11 +83,11 @@ std::optional<Checkpoint> CheckpointStore::try_to_open(int64_t step, Communicato
     } catch (const NewerCheckpoint&) {
       throw;
     } catch (const ReadError& error) {
-      if (!fs::exists(path_of(step))) {  // pruned meanwhile, which a network file system reports in its own way
+      if (!fs::exists(path_of(step))) {  // a trainer has pruned it, which NFS reports as a read error
         fault = error.what();
         return;
       }
-      reject("{}. The checkpoint may be sound, so try again once it can be read; to do without it, move {} away",
+      reject("{}. The checkpoint may be intact, so try again once it can be read; to do without it, move {} away",
              error.what(), path_of(step).string());
     } catch (const InputError& error) {
       fault = error.what();

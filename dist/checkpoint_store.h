@@ -18,27 +18,27 @@ class CheckpointStore {
  public:
   explicit CheckpointStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  // The same store, whose save() never prunes a step that is a multiple of `interval`; 0 spares none.
+  // Copies of this store that prune less. They keep every step that is a multiple of `interval`, if that is not 0;
+  // or the newest checkpoint before `step`.
   CheckpointStore keeping_every(int64_t interval) const;
-  // The same store, whose save() also spares the newest checkpoint before `step`.
   CheckpointStore sparing_one_before(int64_t step) const;
 
-  // Of the published checkpoints, ascending.
+  // The steps that have a checkpoint, in ascending order.
   std::vector<int64_t> steps() const;
   std::optional<int64_t> step_before(int64_t step) const;
   std::filesystem::path path_of(int64_t step) const;
 
-  // The newest sound checkpoint, after a warning for each damaged one. Absent only if there is no checkpoint at all:
-  // if all are damaged, or one cannot be read or has a newer format, that is an InputError.
-  // Collective: the ranks share the checking, and come to the same answer.
+  // The newest intact checkpoint, or nothing if the folder has no checkpoint. Warns of each damaged one that it skips.
+  // Throws InputError if all are damaged, or if one cannot be read or has a newer format.
+  // Collective: the ranks share the checking, and get the same answer.
   std::optional<Checkpoint> open_latest(Communicator& world = single_process()) const;
   // The checkpoint of that step. If there is none, an InputError lists the steps that have one.
   Checkpoint open(int64_t step) const;
 
-  // Writes aside, publishes, and only then prunes all but the newest `keep_last`. Collective with `parallel`.
+  // Writes to *.partial, renames that, and only then prunes. With `parallel` it is collective.
   void save(const RunRecord& run, const Weights& weights, const Optimizer& optimizer, int64_t keep_last,
             const DataParallel* parallel = nullptr) const;
-  // The pruning alone, for one rank to call.
+  // Removes all but the newest `keep_last`. Only one rank may call it.
   void prune(int64_t keep_last) const;
 
   // Prepares to continue from `step`: removes what a killed process left half-written, and renames any later

@@ -46,9 +46,9 @@ void Checkpoint::check_files() const {
     for (const auto& [slot, stored] : param.state) list_pieces(stored);
   }
 
-  int turn = 0;
+  int index = 0;
   for (const auto& [name, expected] : std::views::reverse(manifest_.files)) {  // weights first, so that they stay open
-    if (turn++ % world_->size() != world_->rank()) continue;
+    if (index++ % world_->size() != world_->rank()) continue;
     const std::filesystem::path path = folder_ / name;
     const FileDigest found = digest_file(path);
     if (found.bytes != expected.bytes) reject("{} has {} bytes, not {}", path.string(), found.bytes, expected.bytes);
@@ -62,7 +62,7 @@ void Checkpoint::check_files() const {
   }
 }
 
-// Valid until the next call: beyond the budget, files take turns in one place.
+// The result is valid until the next call. Once the budget is used up, each new file closes the one opened last.
 const SafetensorsFile& Checkpoint::file(const std::string& name) const {
   if (const auto open = open_files_.find(name); open != open_files_.end()) return *open->second;
   if (!name.ends_with(".safetensors")) reject("{} is not a safetensors file", (folder_ / name).string());
@@ -135,7 +135,7 @@ void Checkpoint::restore(Weights& weights) const {
 }
 
 void Checkpoint::check_state(const Optimizer& optimizer, const Registry& registry) const {
-  // The slots of each parameter, as far as this rank knows them: it has no say on state that only others hold.
+  // The slots of each parameter that this rank owns a shard of. Other ranks check the rest.
   std::map<std::string, std::set<std::string>> declared;
   const std::vector<Route> routes = route_parameters(optimizer.config(), registry);
   for (size_t i = 0; i < routes.size(); ++i) {

@@ -1,5 +1,5 @@
 // One checkpoint: a folder with a manifest, the run's configuration, and safetensors files of weights and optimizer
-// state. Everything is stored by logical parameter, so any layout, on any device, can read what another wrote.
+// state. Everything is stored by parameter name, so any number of ranks, on any device, can read it.
 #pragma once
 
 #include <filesystem>
@@ -32,8 +32,8 @@ void write_checkpoint(const std::filesystem::path& folder, const RunRecord& run,
 class Checkpoint {
  public:
   // Checks this rank's share of the files against their checksums, without talking to the others; damage is an
-  // InputError. The files stay open, as far as the limit on open files allows, so the checkpoint can still be read
-  // after a running trainer has pruned it.
+  // InputError. The files stay open, if the limit on open files allows, so a running trainer may prune the checkpoint
+  // while it is being read.
   explicit Checkpoint(std::filesystem::path folder, Communicator& world = single_process());
 
   const std::filesystem::path& folder() const { return folder_; }

@@ -5,7 +5,6 @@
 
 #include "runtime/base/require.h"
 #include "runtime/io/confine.h"
-#include "runtime/io/json_limits.h"
 #include "runtime/io/read_error.h"
 
 namespace lathe {
@@ -56,20 +55,12 @@ Shape parse_shape(const Json& sizes) {
   return shape;
 }
 
-StoredTensor parse_tensor(const Json& json, const std::string& param, const Manifest& manifest) {
-  StoredTensor tensor{parse_dtype(json.at("dtype").get<std::string>()), parse_shape(json.at("shape")), {}};
-  int64_t covered = 0;
-  for (const Json& entry : json.at("pieces")) {
-    const StoredPiece piece{entry.at("file").get<std::string>(), entry.at("key").get<std::string>(),
-                            parse_count(entry.at("first")), parse_count(entry.at("count"))};
-    if (!manifest.files.contains(piece.file)) reject("{} is said to be in {}, an unlisted file", param, piece.file);
-    if (piece.first != covered || piece.count > tensor.shape.numel() - covered) {
-      reject("the pieces of {} do not fit together", param);
-    }
-    covered += piece.count;
-    tensor.pieces.push_back(piece);
+StoredTensor parse_tensor(const Json& json) {
+  StoredTensor tensor{parse_dtype(json.at("dtype")), parse_shape(json.at("shape")), {}};
+  for (const Json& piece : json.at("pieces")) {
+    tensor.pieces.push_back(
+        {piece.at("file"), piece.at("key"), parse_count(piece.at("first")), parse_count(piece.at("count"))});
   }
-  if (covered != tensor.shape.numel()) reject("the pieces of {} do not cover it", param);
   return tensor;
 }
 
@@ -81,23 +72,20 @@ Manifest parse_manifest(const Json& json) {
     manifest.position.first_step_tokens = parse_count(json.at("first_step_tokens"));
     for (const auto& [key, source] : json.at("sources").items()) {
       manifest.position.sources[key] = {parse_count(source.at("tokens")), parse_count(source.at("earlier_samples")),
-                                        source.at("shuffled_as").get<std::string>()};
+                                        source.at("shuffled_as")};
     }
   }
   manifest.optimizer_steps = parse_count(json.at("optimizer_steps"));
-  for (const auto& [key, checksum] : json.at("data_checksums").items()) {
-    manifest.data_checksums[key] = checksum.get<std::string>();
-  }
+  json.at("data_checksums").get_to(manifest.data_checksums);
   for (const auto& [name, file] : json.at("files").items()) {
     if (!is_file_name(name)) reject("{} is not the name of a file in this folder", Json(name).dump());
-    manifest.files[name] = {parse_count(file.at("bytes")), file.at("xxh3").get<std::string>()};
+    manifest.files[name] = {parse_count(file.at("bytes")), file.at("xxh3")};
   }
   for (const auto& [name, entry] : json.at("params").items()) {
     StoredParam& param = manifest.params[name];
-    param.weights = parse_tensor(entry.at("weights"), name, manifest);
+    param.weights = parse_tensor(entry.at("weights"));
     param.rule = entry.at("rule").get<std::string>();
-    for (const auto& [slot, tensor] : entry.at("state").items())
-      param.state[slot] = parse_tensor(tensor, name, manifest);
+    for (const auto& [slot, tensor] : entry.at("state").items()) param.state[slot] = parse_tensor(tensor);
   }
   return manifest;
 }
@@ -130,25 +118,32 @@ Json describe_manifest(const Manifest& manifest) {
   return json;
 }
 
-// Objects merge key by key, and lists of pieces are put end to end.
-void merge_part(Json& whole, const Json& part) {
-  if (part.is_object()) {
-    if (whole.is_null()) whole = Json::object();
-    for (const auto& [key, value] : part.items()) {
-      if (key != "pieces") {
-        merge_part(whole[key], value);
-        continue;
-      }
-      for (const Json& piece : value) whole[key].push_back(piece);
+void check_pieces(const StoredTensor& tensor, const std::string& param, const Manifest& manifest) {
+  int64_t covered = 0;
+  for (const StoredPiece& piece : tensor.pieces) {
+    if (!manifest.files.contains(piece.file)) reject("{} is said to be in {}, an unlisted file", param, piece.file);
+    if (piece.first != covered || piece.count > tensor.shape.numel() - covered) {
+      reject("the pieces of {} do not fit together", param);
     }
-  } else {
-    whole = part;
+    covered += piece.count;
   }
+  if (covered != tensor.shape.numel()) reject("the pieces of {} do not cover it", param);
 }
 
-void sort_pieces(Json& tensor) {
-  Json& pieces = tensor["pieces"];
-  std::sort(pieces.begin(), pieces.end(), [](const Json& a, const Json& b) { return a.at("first") < b.at("first"); });
+Manifest checked(Manifest manifest) {
+  for (const auto& [name, param] : manifest.params) {
+    check_pieces(param.weights, name, manifest);
+    for (const auto& [slot, tensor] : param.state) check_pieces(tensor, name, manifest);
+  }
+  return manifest;
+}
+
+void add_pieces(StoredTensor& whole, const StoredTensor& part) {
+  whole.dtype = part.dtype;
+  whole.shape = part.shape;
+  for (const StoredPiece& piece : part.pieces) {
+    whole.pieces.insert(std::ranges::upper_bound(whole.pieces, piece.first, {}, &StoredPiece::first), piece);
+  }
 }
 
 }  // namespace
@@ -156,13 +151,19 @@ void sort_pieces(Json& tensor) {
 std::string encode_manifest_part(const Manifest& part) { return describe_manifest(part).dump(); }
 
 Manifest join_manifest_parts(const std::vector<std::string>& parts) {
-  Json whole;
-  for (const std::string& part : parts) merge_part(whole, Json::parse(part));
-  for (Json& param : whole.at("params")) {
-    sort_pieces(param.at("weights"));
-    for (Json& slot : param.at("state")) sort_pieces(slot);
+  Manifest whole = parse_manifest(Json::parse(parts.front()));
+  whole.params.clear();
+  for (const std::string& text : parts) {
+    Manifest part = parse_manifest(Json::parse(text));
+    whole.files.merge(part.files);
+    for (const auto& [name, param] : part.params) {
+      StoredParam& joined = whole.params[name];
+      joined.rule = param.rule;
+      add_pieces(joined.weights, param.weights);
+      for (const auto& [slot, tensor] : param.state) add_pieces(joined.state[slot], tensor);
+    }
   }
-  return parse_manifest(whole);
+  return checked(std::move(whole));
 }
 
 void write_manifest(const std::filesystem::path& folder, const Manifest& manifest) {
@@ -175,13 +176,13 @@ Manifest read_manifest(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / kManifestFile;
   const std::string text = read_file(path, kMaxManifestBytes);
   try {
-    // A damaged version must not pass for a later one. A format that is checksummed in another way has no such file.
-    std::error_code error;  // which reading the file reports
+    // The checksum comes first, so that a damaged version number does not look like a newer format. A newer format may
+    // have no checksum file.
+    std::error_code error;  // read_file reports it
     const bool has_checksum = std::filesystem::exists(folder / kChecksumFile, error) || error;
     if (has_checksum && read_file(folder / kChecksumFile, 64) != checksum_line(text)) {
       reject("it does not match its checksum");
     }
-    if (const std::string excess = json_excess(text); !excess.empty()) reject("it is {}", excess);
     const Json json = Json::parse(text);
     if (json.at("format").get<std::string>() != kFormat) reject("it is not a lathe checkpoint's manifest");
     const int64_t version = parse_count(json.at("version"));
@@ -190,7 +191,7 @@ Manifest read_manifest(const std::filesystem::path& folder) {
                                         folder.string(), version, kCheckpointVersion));
     }
     if (!has_checksum) reject("its checksum, {}, is missing", kChecksumFile);
-    return parse_manifest(json);
+    return checked(parse_manifest(json));
   } catch (const NewerCheckpoint&) {
     throw;
   } catch (const ReadError&) {

@@ -1,5 +1,5 @@
-// manifest.json: what a checkpoint holds and where. It describes logical tensors, and lists for each the pieces that
-// files hold of it, so a reader need not know how the writer was laid out.
+// manifest.json: what a checkpoint holds and where. It lists whole tensors, and for each its *pieces*: the shards
+// that the ranks saved. A reader therefore need not be sharded like the writer.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ namespace lathe {
 
 inline constexpr int64_t kCheckpointVersion = 1;
 
-// The checkpoint may be sound, so an older one must not be taken in its place.
+// The format is newer than this lathe. The checkpoint may be intact, so it must not be skipped as damaged.
 class NewerCheckpoint : public InputError {
  public:
   using InputError::InputError;
@@ -25,9 +25,9 @@ class NewerCheckpoint : public InputError {
 
 // One source of a run's training data.
 struct SourcePlace {
-  int64_t tokens = 0;           // that it holds
-  int64_t earlier_samples = 0;  // that were read before it joined the present mixture
-  std::string shuffled_as{};    // its name when it was first read, which keys its order; empty outside a mixture
+  int64_t tokens = 0;           // in the whole source
+  int64_t earlier_samples = 0;  // read before it joined the current data mixture
+  std::string shuffled_as{};    // its name when it was first read, which seeds its order; empty if used alone
 
   bool operator==(const SourcePlace&) const = default;
 };
@@ -35,7 +35,7 @@ struct SourcePlace {
 // How far a run has come. With the configuration this fixes the schedule, the data order and all random numbers.
 struct RunPosition {
   int64_t step = 0;
-  int64_t samples = 0;  // the place in the present order of the data
+  int64_t samples = 0;  // read so far, in the current order of the data
   int64_t tokens = 0;
   int64_t skipped_in_a_row = 0;  // steps just before this point whose gradients were not finite
   // Older checkpoints lack these.
@@ -45,7 +45,7 @@ struct RunPosition {
   bool operator==(const RunPosition&) const = default;
 };
 
-// Elements [first, first + count) of a logical tensor in row-major order, stored as `key` in a safetensors file.
+// Elements [first, first + count) of a tensor in row-major order, stored as `key` in a safetensors file.
 struct StoredPiece {
   std::string file;
   std::string key;
@@ -61,7 +61,7 @@ struct StoredTensor {
 
 struct StoredParam {
   StoredTensor weights;
-  std::string rule;                           // whose state this is; empty for a frozen parameter
+  std::string rule;                           // the rule that the state belongs to; empty for a frozen parameter
   std::map<std::string, StoredTensor> state;  // by slot
 };
 
@@ -76,8 +76,8 @@ struct Manifest {
 // Writes manifest.json and its checksum into the folder.
 void write_manifest(const std::filesystem::path& folder, const Manifest& manifest);
 
-// Each rank lists its own files and pieces in a manifest, and sends it as a part. Joining gives the whole; it throws
-// unless the pieces cover each tensor exactly.
+// Each rank lists its own files and pieces in a partial manifest, and sends that as JSON. Joining them throws unless
+// the pieces cover each tensor exactly.
 std::string encode_manifest_part(const Manifest& part);
 Manifest join_manifest_parts(const std::vector<std::string>& parts);
 

@@ -15,18 +15,19 @@ namespace {
 namespace fs = std::filesystem;
 
 // One rank's file of weights or of state.
-class PieceFile {
+class RankFile {
  public:
-  PieceFile(const char* kind, int rank) : name_(fmt::format("{}-{:05}.safetensors", kind, rank)) {}
+  RankFile(const char* kind, int rank) : name_(fmt::format("{}-{:05}.safetensors", kind, rank)) {}
 
-  // A whole tensor keeps its name and shape. A part is flat, and named for where it starts.
-  void add(StoredTensor& stored, const std::string& name, const Shape& whole_shape, int64_t first, const Tensor& part) {
-    const bool is_whole = part.numel() == whole_shape.numel();
+  // A whole tensor keeps its name and shape. A shard is stored flat, as NAME@FIRST.
+  void add(StoredTensor& stored, const std::string& name, const Shape& whole_shape, int64_t first,
+           const Tensor& shard) {
+    const bool is_whole = shard.numel() == whole_shape.numel();
     tensors_.push_back({is_whole ? name : fmt::format("{}@{}", name, first),
-                        part.reshaped(is_whole ? whole_shape : Shape{part.numel()})});
-    stored.dtype = part.dtype();
+                        shard.reshaped(is_whole ? whole_shape : Shape{shard.numel()})});
+    stored.dtype = shard.dtype();
     stored.shape = whole_shape;
-    stored.pieces.push_back({name_, tensors_.back().name, first, part.numel()});
+    stored.pieces.push_back({name_, tensors_.back().name, first, shard.numel()});
   }
 
   void write(const fs::path& folder, Manifest& manifest) const {
@@ -43,7 +44,7 @@ void write_shards(const fs::path& folder, const Weights& weights, const Optimize
                   const DataParallel* parallel, Manifest& part) {
   const int rank = parallel != nullptr ? parallel->world().rank() : 0;
   const std::vector<Route> routes = route_parameters(optimizer.config(), weights.registry());
-  PieceFile weights_file("weights", rank);
+  RankFile weights_file("weights", rank);
   for (const Shard& shard : weights.store().shards()) {
     if (parallel != nullptr && !parallel->saves(shard.param)) continue;
     const ParamInfo& param = weights.registry().params()[shard.param];
@@ -56,7 +57,7 @@ void write_shards(const fs::path& folder, const Weights& weights, const Optimize
     if (rank == 0) weights_file.add(part.params[name].weights, name, tensor.shape(), 0, tensor);
   }
 
-  PieceFile state_file("state", rank);
+  RankFile state_file("state", rank);
   for (const StateTensor& state : optimizer.state()) {
     const auto saved = part.params.find(state.param);
     if (saved == part.params.end() || state.is_copy) continue;

@@ -160,11 +160,11 @@ TEST_F(Checkpoints, AnInconsistentManifestIsRefusedEvenWithTheRightChecksum) {
 }
 
 TEST_F(Checkpoints, Fp32AndBf16AreConvertedOpenly) {
-  Trainee narrow({.optimizer = "{name: adamw, state_dtype: bf16}", .precision = {DType::bf16, false}});
-  narrow.restore(Checkpoint(save(1)));
+  Trainee in_bf16({.optimizer = "{name: adamw, state_dtype: bf16}", .precision = {DType::bf16, false}});
+  in_bf16.restore(Checkpoint(save(1)));
   for (auto [name, expected] : trained.values()) {
     for (float& x : expected) x = to_float(to_bf16(x));
-    EXPECT_EQ(narrow.values()[name], expected) << name;
+    EXPECT_EQ(in_bf16.values()[name], expected) << name;
   }
   EXPECT_TRUE(mentions(warnings, {"weights from fp32 to bf16", "state m from fp32 to bf16"}));
 }
