@@ -7,7 +7,7 @@
 
 namespace lathe {
 
-// How ranks share a run. In a world of one process every value gives the same run.
+// How ranks share a run. A single process gives the same run at every stage.
 struct DistConfig {
   int64_t zero_stage = 1;
   std::optional<int64_t> shard_size;  // ranks in a shard group; by default all

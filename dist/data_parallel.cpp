@@ -1,7 +1,7 @@
 #include "dist/data_parallel.h"
 
 #include <algorithm>
-#include <cstring>
+#include <iterator>
 #include <utility>
 
 #include "dist/zero/sharded_store.h"
@@ -34,7 +34,7 @@ std::vector<int64_t> DataParallel::share_of(int64_t micro_batches) const {
 
 std::vector<float> DataParallel::backward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {
   LATHE_REQUIRE(micro_batches >= 1, "a step has at least one micro-batch");
-  if (store_ == nullptr) return run_in_turn(micro_batches, run);
+  if (store_ == nullptr) return forward(micro_batches, run);  // `run` itself adds up the gradients
   ReducedGradients& gradients = store_->gradients();
   const std::vector<int64_t> share = share_of(micro_batches);
   std::vector<Tensor> results;
@@ -43,35 +43,27 @@ std::vector<float> DataParallel::backward(int64_t micro_batches, FunctionRef<Ten
     if (round < std::ssize(share)) results.push_back(run(share[round]));
     gradients.end_round();
   }
-  gradients.finish_step();
-  return gather_figures(micro_batches, results);
+  gradients.finish_rounds();
+  return gather_results(micro_batches, results);
 }
 
 std::vector<float> DataParallel::forward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {
-  return run_in_turn(micro_batches, run);
-}
-
-std::vector<float> DataParallel::run_in_turn(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {
   std::vector<Tensor> results;
   for (const int64_t j : share_of(micro_batches)) results.push_back(run(j));
-  return gather_figures(micro_batches, results);
+  return gather_results(micro_batches, results);
 }
 
 // Reading a result waits for the device, so it comes only when all the work is queued.
-std::vector<float> DataParallel::gather_figures(int64_t micro_batches, const std::vector<Tensor>& results) {
+std::vector<float> DataParallel::gather_results(int64_t micro_batches, const std::vector<Tensor>& results) {
   if (micro_batches == 0) return {};
-  std::string mine;
-  for (const Tensor& result : results) {
-    const std::vector<float> figures = result.to_floats();
-    mine.append(reinterpret_cast<const char*>(figures.data()), figures.size() * sizeof(float));
-  }
-  const std::vector<std::string> by_rank = world_.all_gather(mine);
-  // This rank may have run nothing, but the first one has.
-  const int64_t each = std::ssize(by_rank[0]) / ceil_div(micro_batches, world_.size()) / size_of(DType::f32);
-  std::vector<float> all(micro_batches * each);
+  std::vector<float> mine;
+  for (const Tensor& result : results) std::ranges::copy(result.to_floats(), std::back_inserter(mine));
+  const std::vector<std::vector<float>> by_rank = world_.all_gather(mine);
+  // The numbers in one result. This rank may have run nothing, but rank 0 has.
+  const int64_t each = std::ssize(by_rank[0]) / ceil_div(micro_batches, world_.size());
+  std::vector<float> all;
   for (int64_t j = 0; j < micro_batches; ++j) {
-    const size_t bytes = each * sizeof(float);
-    std::memcpy(&all[j * each], &by_rank[j % world_.size()].at(j / world_.size() * bytes), bytes);
+    for (int64_t i = 0; i < each; ++i) all.push_back(by_rank[j % world_.size()].at(j / world_.size() * each + i));
   }
   return all;
 }

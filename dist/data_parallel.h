@@ -13,7 +13,7 @@ namespace lathe {
 class ShardedStore;
 
 // Spreads a model's weights and a step's micro-batches over the ranks. The model and the Optimizer are then used as
-// on one device. Every rank makes the same calls, on this and on them.
+// on one device. All ranks must make the same calls to all three.
 class DataParallel {
  public:
   // Allocates `weights` as the plan says. The weights and the communicator must outlive this.
@@ -21,27 +21,26 @@ class DataParallel {
 
   Communicator& world() const { return world_; }
   const ShardPlan& plan() const { return plan_; }
-  // Whether this rank is the one, among those with a copy of its shards of that parameter, to save them.
+  // Whether this rank saves its shards of the parameter. Of the replicas that hold the same shards, exactly one does.
   bool saves(int param) const { return param % plan_.replicas == world_.rank() / plan_.shard_size; }
 
-  // The micro-batches that this rank will be asked to run, in order: those with j mod world size = rank. A rank that
-  // has none left in the last round repeats the step's last one at stage 3, to keep in step with the gathers.
+  // The micro-batches that this rank will be asked to run, in order: those with j mod world size = rank. At stage 3
+  // all ranks must take part in each gather, so a rank with none left for the last round repeats the step's last.
   std::vector<int64_t> share_of(int64_t micro_batches) const;
 
   // `run(j)` returns micro-batch j's loss as an fp32 scalar. These return every micro-batch's loss, on every rank.
-  // It may return any fixed number of figures instead, and these then return each micro-batch's figures in turn.
+  // It may return any fixed number of statistics instead, and these then return each micro-batch's statistics in turn.
   // For backward(), `run` also runs the backward pass; the gradients are then summed and ready for Optimizer::step.
   // Those of several calls before one step add up.
   std::vector<float> backward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
   std::vector<float> forward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
 
  private:
-  std::vector<float> run_in_turn(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
-  std::vector<float> gather_figures(int64_t micro_batches, const std::vector<Tensor>& results);
+  std::vector<float> gather_results(int64_t micro_batches, const std::vector<Tensor>& results);
 
   Communicator& world_;
   ShardPlan plan_;
-  ShardedStore* store_ = nullptr;  // null when one process has nothing to shard or to order
+  ShardedStore* store_ = nullptr;  // null if plan_.is_local()
 };
 
 }  // namespace lathe

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "runtime/kernels.h"
@@ -9,10 +8,12 @@
 
 namespace lathe {
 
-// A range of one parameter that this process updates and saves: the owner layout. Its tensors are flat.
+class ProcessGroup;
+
+// A parameter shard: the range of one parameter that this process updates and saves. Its tensors are flat.
 struct Shard {
   int param = 0;      // index in the registry
-  int64_t first = 0;  // of the parameter's elements, in row-major order
+  int64_t first = 0;  // the first element, in row-major order
   Tensor master{};    // fp32; absent when bf16 weights are kept without a master copy
   Tensor rounded{};   // the bf16 weights that the model computes with; absent in fp32, where it uses `master`
   Tensor grad{};      // fp32
@@ -24,15 +25,15 @@ struct Shard {
 
 enum class Pass : uint8_t { forward, backward };
 
-// Where weights and gradients live. Ops see buffers (the compute layout) and optimizers see shards (the owner
-// layout). On one device both are views of the same memory; a store that shards them moves data between the two
-// when it is told that a block is needed or that a gradient is complete.
+// Where weights and gradients live. The model works on whole buffers, and the optimizer on shards. On one device both
+// are views of the same memory. On several ranks the store gathers a block's weights when the model needs them, and
+// reduces its gradients when they are complete.
 class ParamStore {
  public:
   virtual ~ParamStore() = default;
 
   virtual Device& device() const = 0;
-  // Of weights as the model sees them, and so of activations.
+  // The type of the weights that the model sees, and so of activations.
   virtual DType dtype() const = 0;
 
   // Valid while the buffer's block is acquired. Never keep the result: ask again.
@@ -50,15 +51,12 @@ class ParamStore {
   // new sum.
   virtual void finish_gradients() = 0;
   virtual const std::vector<Shard>& shards() const = 0;
-  // Call after writing the shards' value() from outside the optimizer: brings all other copies up to date.
+  // The ranks whose shards together make up the model. Null if this process holds them all.
+  virtual ProcessGroup* shard_group() { return nullptr; }
+  // Call this after writing the shards' value() from outside the optimizer. It updates all other copies.
   virtual void values_replaced() = 0;
   // The optimizer calls this after it has written the shards, both `master` and `rounded`.
   virtual void values_updated() {}
-
-  // Whether other processes hold the rest of the shards.
-  virtual bool has_peers() const { return false; }
-  // What each of them, and this one, passed. All must call it.
-  virtual std::vector<std::string> all_gather(const std::string& mine) { return {mine}; }
 };
 
 }  // namespace lathe

@@ -23,47 +23,52 @@ Failure current_failure() {
   }
 }
 
-void agree(Communicator& world, FunctionRef<void()> action) {
-  std::string mine;  // empty for success; otherwise the status as a digit, and the message
+void agree(ProcessGroup& world, FunctionRef<void()> action) {
+  Failure mine{0, ""};
   try {
     action();
   } catch (const std::exception&) {
-    const Failure failure = current_failure();
-    mine = std::to_string(failure.status) + failure.message;
+    mine = current_failure();
   }
-  const std::vector<std::string> outcomes = world.all_gather(mine);
-  const auto failed = std::ranges::find_if_not(outcomes, &std::string::empty);
-  if (failed == outcomes.end()) return;
+  const std::vector<int> statuses = world.all_gather(mine.status);
+  const int64_t failed = std::ranges::find_if(statuses, [](int status) { return status != 0; }) - statuses.begin();
+  if (failed == world.size()) return;
 
-  std::string message = failed->substr(1);
-  if (std::ranges::count(outcomes, *failed) < world.size()) {
-    message = fmt::format("rank {}: {}", failed - outcomes.begin(), message);
-  }
-  if (failed->front() == '2') throw SharedInputError(message);
+  const std::vector<std::string> messages = world.all_gather(mine.message);
+  std::string message = messages[failed];
+  if (std::ranges::count(messages, message) < world.size()) message = fmt::format("rank {}: {}", failed, message);
+  if (statuses[failed] == 2) throw SharedInputError(message);
   throw SharedFailure(message);
 }
 
-void on_first_rank(Communicator& world, FunctionRef<void()> action) {
+void on_first_rank(ProcessGroup& world, FunctionRef<void()> action) {
   agree(world, [&] {
     if (world.rank() == 0) action();
   });
 }
 
-std::string from_first_rank(Communicator& world, const std::string& mine) {
+bool first_rank_finds(ProcessGroup& world, FunctionRef<bool()> condition) {
+  bool holds = false;
+  on_first_rank(world, [&] { holds = condition(); });
+  return world.all_gather(holds).front();
+}
+
+std::string from_first_rank(ProcessGroup& world, const std::string& mine) {
   return world.all_gather(world.rank() == 0 ? mine : "").front();
 }
 
-void require_same(Communicator& world, const std::map<std::string, std::string>& facts, const std::string& advice) {
-  std::vector<std::string> mine;
-  for (const auto& [name, value] : facts) mine.insert(mine.end(), {name, value});
-  const std::vector<std::string> first = unpack_strings(from_first_rank(world, pack_strings(mine)));
-
+void require_same(ProcessGroup& world, const std::map<std::string, std::string>& facts, const std::string& advice) {
   struct Values {
     std::string here = "absent";
     std::string at_first = "absent";
   };
   std::map<std::string, Values> by_name;
-  for (const auto& [name, value] : facts) by_name[name].here = value;
+  std::vector<std::string> sent;  // name, value, name, value, ...
+  for (const auto& [name, value] : facts) {
+    by_name[name].here = value;
+    if (world.rank() == 0) sent.insert(sent.end(), {name, value});
+  }
+  const std::vector<std::string> first = world.all_gather(sent).front();
   for (size_t i = 0; i < first.size(); i += 2) by_name[first[i]].at_first = first[i + 1];
   agree(world, [&] {
     std::string differences;
@@ -73,22 +78,6 @@ void require_same(Communicator& world, const std::map<std::string, std::string>&
     }
     if (!differences.empty()) throw InputError(differences + advice);
   });
-}
-
-std::string pack_strings(const std::vector<std::string>& strings) {
-  std::string packed;
-  for (const std::string& text : strings) packed += fmt::format("{}:{}", text.size(), text);
-  return packed;
-}
-
-std::vector<std::string> unpack_strings(const std::string& packed) {
-  std::vector<std::string> strings;
-  for (size_t at = 0; at < packed.size();) {
-    const size_t colon = packed.find(':', at);
-    strings.push_back(packed.substr(colon + 1, std::stoull(packed.substr(at, colon - at))));
-    at = colon + 1 + strings.back().size();
-  }
-  return strings;
 }
 
 }  // namespace lathe

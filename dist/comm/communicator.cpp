@@ -12,10 +12,10 @@ class SingleProcess : public Communicator {
   SingleProcess() : Communicator(0, 1) {}
 
   std::unique_ptr<Transfer> exchange(const std::vector<Message>& sends, const std::vector<Message>& receives) override {
-    if (!sends.empty() || !receives.empty()) throw std::logic_error("a single process has nobody to talk to");
+    if (!sends.empty() || !receives.empty()) throw std::logic_error("a single process has no other rank to talk to");
     return std::make_unique<Done>();
   }
-  std::vector<std::string> all_gather(const std::string& mine) override { return {mine}; }
+  std::vector<std::string> all_gather_bytes(std::string_view mine) override { return {std::string(mine)}; }
   std::string library() const override { return ""; }
 
  private:
@@ -26,19 +26,19 @@ class SingleProcess : public Communicator {
 
 }  // namespace
 
-std::unique_ptr<Transfer> Communicator::broadcast(const std::vector<Message>& parts, const RankGroup& group) {
+std::unique_ptr<Transfer> Communicator::broadcast(const std::vector<Message>& messages, const RankRange& ranks) {
   std::vector<Message> sends;
   std::vector<Message> receives;
-  for (const Message& part : parts) {
-    if (part.rank != rank_) receives.push_back(part);
-    for (int i = 0; part.rank == rank_ && i < group.size; ++i) {
-      if (group.member(i) != rank_) sends.push_back({group.member(i), part.data});
+  for (const Message& message : messages) {
+    if (message.rank != rank()) receives.push_back(message);
+    for (int i = 0; message.rank == rank() && i < ranks.size; ++i) {
+      if (ranks.member(i) != rank()) sends.push_back({ranks.member(i), message.data});
     }
   }
   return exchange(sends, receives);
 }
 
-std::unique_ptr<Transfer> Communicator::reduce(const std::vector<Message>& /*parts*/) {
+std::unique_ptr<Transfer> Communicator::reduce(const std::vector<Message>& /*messages*/) {
   throw std::logic_error("this communicator has no reduce of its own");
 }
 

@@ -1,18 +1,18 @@
-// How ranks talk: MPI between CPU ranks, NCCL between GPUs. Every rank makes the same calls in the same order.
-// A wait that outlasts the timeout throws, naming the ranks that it was waiting for where that is known.
+// How ranks send each other tensors: MPI between CPU ranks, NCCL between GPUs. Every rank makes the same calls in the
+// same order. A wait that outlasts the timeout fails, and names the late ranks if the library knows them.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "runtime/process_group.h"
 #include "runtime/tensor.h"
 
 namespace lathe {
 
-// Ranks first, first + stride, ... The world is divided into groups of one shape, and each rank names its own.
-struct RankGroup {
+// Ranks first, first + stride, ... All ranks pass ranges of one stride and size, each the range that it belongs to.
+struct RankRange {
   int first = 0;
   int stride = 1;
   int size = 1;
@@ -20,7 +20,7 @@ struct RankGroup {
   int member(int index) const { return first + index * stride; }
 };
 
-// A contiguous tensor on the ranks' device, and the rank that it goes to, comes from, or is rooted at.
+// A contiguous tensor, and the rank at the other end: the receiver, the sender, or the root of a collective.
 struct Message {
   int rank = 0;
   Tensor data;
@@ -35,12 +35,9 @@ class Transfer {
   virtual void wait() = 0;
 };
 
-class Communicator {
+// All the ranks of a run, which are called its *world*.
+class Communicator : public ProcessGroup {
  public:
-  virtual ~Communicator() = default;
-
-  int rank() const { return rank_; }
-  int size() const { return size_; }
   void set_timeout(double seconds) { timeout_s_ = seconds; }
   double timeout_s() const { return timeout_s_; }
 
@@ -48,32 +45,27 @@ class Communicator {
   virtual std::unique_ptr<Transfer> exchange(const std::vector<Message>& sends,
                                              const std::vector<Message>& receives) = 0;
 
-  // Starts copying each part from its root to the rest of the group. By default through exchange().
-  virtual std::unique_ptr<Transfer> broadcast(const std::vector<Message>& parts, const RankGroup& group);
+  // Starts copying each message from its root to the rest of `ranks`. The default uses exchange().
+  virtual std::unique_ptr<Transfer> broadcast(const std::vector<Message>& messages, const RankRange& ranks);
 
-  // Starts summing each fp32 part over all ranks, in place at its root, in an order of the library's choosing.
-  // Only if has_reduce(); otherwise callers exchange and add.
+  // Starts summing each fp32 message over all ranks, in place at its root. The library chooses the order of the terms.
+  // Call it only if has_reduce().
+  virtual std::unique_ptr<Transfer> reduce(const std::vector<Message>& messages);
   virtual bool has_reduce() const { return false; }
-  virtual std::unique_ptr<Transfer> reduce(const std::vector<Message>& parts);
 
   // Moves transfers along, for libraries that work only while they are being called.
   virtual void progress() {}
 
-  // Every rank's bytes, in rank order. They are in host memory and may differ in length. Waits for all ranks.
-  virtual std::vector<std::string> all_gather(const std::string& mine) = 0;
-
   // "Open MPI 4.1.4", "NCCL 2.28.9", or "" for a single process.
   virtual std::string library() const = 0;
 
-  // Ends this process with `status`, and as far as the library can, the other ranks too.
+  // Ends this process with `status`, and the other ranks too if the library can.
   [[noreturn]] virtual void abort(int status);
 
  protected:
-  Communicator(int rank, int size) : rank_(rank), size_(size) {}
+  using ProcessGroup::ProcessGroup;
 
  private:
-  int rank_;
-  int size_;
   double timeout_s_ = 600;
 };
 

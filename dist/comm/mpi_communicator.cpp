@@ -1,24 +1,23 @@
-// Everything is point-to-point. Open MPI's non-blocking collectives make little progress unattended, and a message
-// that does not come has a sender to name.
+// All traffic is point-to-point, for two reasons: Open MPI's non-blocking collectives hardly progress between calls,
+// and a timeout can name the rank whose message is missing.
 #include "dist/comm/mpi_communicator.h"
 
+#include <fmt/ranges.h>
 #include <mpi.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <set>
+#include <stdexcept>
 #include <thread>
-
-#include "runtime/base/require.h"
-#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {
 
 constexpr int kTensorTag = 1;
 constexpr int kHostTag = 2;
-constexpr int64_t kLargestMessage = 1 << 30;  // MPI counts in int
+constexpr int64_t kChunkBytes = 1 << 30;  // MPI counts in int
 
 void check(int status, const char* call) {
   if (status == MPI_SUCCESS) return;
@@ -28,27 +27,29 @@ void check(int status, const char* call) {
   throw std::runtime_error(fmt::format("{} failed: {}; another rank has probably died", call, text));
 }
 
-class Requests {
+class MpiTransfer : public Transfer {
  public:
-  Requests(MPI_Comm comm, int tag, double timeout_s) : comm_(comm), tag_(tag), timeout_s_(timeout_s) {}
+  MpiTransfer(MPI_Comm comm, int tag, double timeout_s) : comm_(comm), tag_(tag), timeout_s_(timeout_s) {}
 
-  void send(int peer, const void* data, int64_t bytes) {
-    for (int64_t done = 0; done < bytes; done += kLargestMessage) {
-      check(
-          MPI_Isend(static_cast<const char*>(data) + done, piece(bytes - done), MPI_BYTE, peer, tag_, comm_, add(peer)),
-          "MPI_Isend");
+  // `call` is MPI_Isend or MPI_Irecv.
+  void start(auto* call, int peer, void* data, int64_t bytes) {
+    for (int64_t done = 0; done < bytes; done += kChunkBytes) {
+      const int count = static_cast<int>(std::min(bytes - done, kChunkBytes));
+      peers_.push_back(peer);
+      check(call(static_cast<char*>(data) + done, count, MPI_BYTE, peer, tag_, comm_, &requests_.emplace_back()),
+            "starting an MPI transfer");
     }
   }
 
-  void receive(int peer, void* data, int64_t bytes) {
-    for (int64_t done = 0; done < bytes; done += kLargestMessage) {
-      check(MPI_Irecv(static_cast<char*>(data) + done, piece(bytes - done), MPI_BYTE, peer, tag_, comm_, add(peer)),
-            "MPI_Irecv");
+  void start(auto* call, const std::vector<Message>& messages) {
+    for (const auto& [peer, data] : messages) {
+      start(call, peer, data.raw(), data.bytes());
+      tensors_.push_back(data);
     }
   }
 
-  // Spins at first, yielding in case ranks share a core, and naps once the wait is long.
-  void wait() {
+  // Polls, and yields in case ranks share a core. After a second it also sleeps.
+  void wait() override {
     const auto start = std::chrono::steady_clock::now();
     while (!all_done()) {
       const double waited = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -59,13 +60,6 @@ class Requests {
   }
 
  private:
-  static int piece(int64_t bytes) { return static_cast<int>(std::min(bytes, kLargestMessage)); }
-
-  MPI_Request* add(int peer) {
-    peers_.push_back(peer);
-    return &requests_.emplace_back();
-  }
-
   bool is_done(size_t index) {
     int done = 0;
     check(MPI_Test(&requests_[index], &done, MPI_STATUS_IGNORE), "MPI_Test");
@@ -83,12 +77,10 @@ class Requests {
       if (!is_done(i)) late.insert(peers_[i]);
     }
     if (late.empty()) return;
-    std::vector<std::string> names(late.size());
-    std::transform(late.begin(), late.end(), names.begin(), [](int peer) { return std::to_string(peer); });
-    throw std::runtime_error(fmt::format(
-        "waited {:g} s for rank{} {}, which {} stalled or died; if a step or a save can take that long, raise "
-        "dist.timeout_s",
-        timeout_s_, late.size() > 1 ? "s" : "", join_words(names, "and"), late.size() > 1 ? "have" : "has"));
+    throw std::runtime_error(
+        fmt::format("waited {:g} s for rank{} {}, which stalled or died; if a step or a save can take that long, raise "
+                    "dist.timeout_s",
+                    timeout_s_, late.size() > 1 ? "s" : "", fmt::join(late, ", ")));
   }
 
   MPI_Comm comm_;
@@ -96,23 +88,8 @@ class Requests {
   double timeout_s_;
   std::vector<MPI_Request> requests_;
   std::vector<int> peers_;
+  std::vector<Tensor> tensors_;  // kept alive until the transfer is destroyed
   size_t finished_ = 0;
-};
-
-class MpiTransfer : public Transfer {
- public:
-  MpiTransfer(Requests requests, const std::vector<Message>& sends, const std::vector<Message>& receives)
-      : requests_(std::move(requests)), sends_(sends), receives_(receives) {
-    for (const Message& message : receives) requests_.receive(message.rank, message.data.raw(), message.data.bytes());
-    for (const Message& message : sends) requests_.send(message.rank, message.data.raw(), message.data.bytes());
-  }
-
-  void wait() override { requests_.wait(); }
-
- private:
-  Requests requests_;
-  std::vector<Message> sends_;
-  std::vector<Message> receives_;
 };
 
 int ask(int (*query)(MPI_Comm, int*), MPI_Comm comm) {
@@ -132,32 +109,35 @@ class MpiCommunicator : public Communicator {
   MpiCommunicator& operator=(const MpiCommunicator&) = delete;
 
   std::unique_ptr<Transfer> exchange(const std::vector<Message>& sends, const std::vector<Message>& receives) override {
-    return std::make_unique<MpiTransfer>(Requests(comm_, kTensorTag, timeout_s()), sends, receives);
+    auto transfer = std::make_unique<MpiTransfer>(comm_, kTensorTag, timeout_s());
+    transfer->start(MPI_Irecv, receives);
+    transfer->start(MPI_Isend, sends);
+    return transfer;
   }
 
-  // Any call turns MPI's engine, for all messages.
+  // Any call into MPI moves all messages along.
   void progress() override {
     int waiting = 0;
     check(MPI_Iprobe(MPI_ANY_SOURCE, kHostTag, comm_, &waiting, MPI_STATUS_IGNORE), "MPI_Iprobe");
   }
 
-  std::vector<std::string> all_gather(const std::string& mine) override {
+  std::vector<std::string> all_gather_bytes(std::string_view mine) override {
     std::vector<int64_t> lengths(size(), std::ssize(mine));
-    Requests requests(comm_, kHostTag, timeout_s());
+    MpiTransfer transfer(comm_, kHostTag, timeout_s());
     for_each_peer([&](int peer) {
-      requests.receive(peer, &lengths[peer], sizeof(int64_t));
-      requests.send(peer, &lengths[rank()], sizeof(int64_t));
+      transfer.start(MPI_Irecv, peer, &lengths[peer], sizeof(int64_t));
+      transfer.start(MPI_Isend, peer, &lengths[rank()], sizeof(int64_t));
     });
-    requests.wait();
+    transfer.wait();
 
     std::vector<std::string> all(size());
     all[rank()] = mine;
     for_each_peer([&](int peer) {
       all[peer].resize(lengths[peer]);
-      requests.receive(peer, all[peer].data(), lengths[peer]);
-      requests.send(peer, mine.data(), std::ssize(mine));
+      transfer.start(MPI_Irecv, peer, all[peer].data(), lengths[peer]);
+      transfer.start(MPI_Isend, peer, all[rank()].data(), lengths[rank()]);
     });
-    requests.wait();
+    transfer.wait();
     return all;
   }
 
@@ -178,7 +158,7 @@ class MpiCommunicator : public Communicator {
   }
 
  private:
-  // Each rank starts with its neighbour, so that they do not all call on rank 0 first.
+  // Each rank starts with its neighbour, so that they do not all send to rank 0 first.
   template <class Visit>
   void for_each_peer(const Visit& visit) const {
     for (int distance = 1; distance < size(); ++distance) visit((rank() + distance) % size());

@@ -7,7 +7,7 @@
 namespace lathe {
 
 // Starts MPI and returns its world, for tensors in host memory. Call it once, and only under a launcher. Destroying
-// the result ends MPI, which waits for all ranks: after a failure that the others may not share, call abort().
+// the result ends MPI and waits for all ranks, so call abort() instead after a failure on this rank alone.
 // Throws InputError in a build without MPI.
 std::unique_ptr<Communicator> start_mpi();
 

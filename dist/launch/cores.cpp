@@ -16,7 +16,6 @@
 #include <string>
 #include <string_view>
 
-#include "dist/comm/agree.h"
 #include "dist/launch/process_info.h"
 #include "runtime/host/control_group.h"
 #include "runtime/host/parallel.h"
@@ -31,7 +30,7 @@ bool has_any(std::string text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string::npos; });
 }
 
-// For an option or a parameter of mpirun. A mapping by node or by slot says nothing of cores, unless it counts them.
+// Whether this mpirun option chooses cores. `--map-by node` and `--map-by slot` do so only with a count (PE=).
 bool asks_for_binding(const std::string& name, const std::string& value) {
   if (has_any(name, {"map-by", "mapping-policy"})) {
     return has_any(name + value,
@@ -41,7 +40,7 @@ bool asks_for_binding(const std::string& name, const std::string& value) {
          has_any(name, {"bind-to", "binding-policy", "cpu-set", "cpu-list", "cpus-per", "rankfile", "rank-file"});
 }
 
-// Open MPI 4 passes its options on as variables. Open MPI 5 keeps them, and its variables too, to itself.
+// Open MPI 4 passes its options to the ranks as variables. Open MPI 5 does not, so this also reads mpirun's own.
 bool is_binding_asked_for(const ProcessInfo& launcher) {
   std::vector<std::string> variables = launcher.environment;
   for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
@@ -72,7 +71,7 @@ pid_t launching_process() {
   return 0;
 }
 
-// The calling thread may be pinned to one of OpenMP's places, and then the others count too.
+// OpenMP may have pinned the calling thread, so the cores of its other places are added.
 cpu_set_t own_cores() {
   cpu_set_t cores{};
   sched_getaffinity(0, sizeof(cores), &cores);
@@ -84,7 +83,7 @@ cpu_set_t own_cores() {
   return cores;
 }
 
-// Which may have several hardware threads.
+// One core may have several hardware threads.
 bool is_one_core(const cpu_set_t& cores) {
   std::set<std::string> siblings;
   for (int core = 0; core < CPU_SETSIZE; ++core) {
@@ -96,7 +95,7 @@ bool is_one_core(const cpu_set_t& cores) {
   return siblings.size() == 1;
 }
 
-struct Seat {
+struct RankCores {
   std::array<char, 256> host{};
   cpu_set_t cores{};
 
@@ -118,11 +117,12 @@ bool undo_default_binding() {
   cpu_set_t all;
   if (ranks_here == nullptr || process == 0 || sched_getaffinity(process, sizeof(all), &all) != 0) return false;
   const cpu_set_t mine = own_cores();
-  if (std::strtod(ranks_here, nullptr) * CPU_COUNT(&mine) >= CPU_COUNT(&all)) return false;  // none need be idle
+  if (std::strtod(ranks_here, nullptr) * CPU_COUNT(&mine) >= CPU_COUNT(&all))
+    return false;  // the binding leaves no core idle
 
   const ProcessInfo launcher = process_info(process);
   if (is_binding_asked_for(launcher)) return false;
-  // On the other hosts, Open MPI 5's daemon does not show the options. More than a core may well have been asked for.
+  // Open MPI 5's daemon on other hosts hides the options. A binding to several cores is probably the user's choice.
   if (launcher.name == "prted" && !is_one_core(mine)) return false;
   if (sched_setaffinity(0, sizeof(all), &all) != 0) return false;
   // OpenMP counted the cores when it was loaded.
@@ -140,22 +140,22 @@ void unpin_threads() {
   }
 }
 
-HostShare share_host(Communicator& world) {
-  Seat mine;
+HostShare share_host(ProcessGroup& world) {
+  RankCores mine;
   gethostname(mine.host.data(), mine.host.size() - 1);
   mine.cores = own_cores();
-  const std::vector<Seat> seats = gather_values(world, mine);
+  const std::vector<RankCores> all = world.all_gather(mine);
 
   HostShare share;
   std::vector<std::vector<int>> on_host;
   for (int rank = 0; rank < world.size(); ++rank) {
-    if (seats[rank].host != mine.host) continue;
+    if (all[rank].host != mine.host) continue;
     share.ranks.push_back(rank);
-    on_host.push_back(seats[rank].core_list());
+    on_host.push_back(all[rank].core_list());
   }
   share.cores = fair_core_count(mine.core_list(), on_host);
   share.shares_cores = share.cores < CPU_COUNT(&mine.cores);
-  if (const std::optional<int> quota = cpu_quota()) {  // of a container or a job, and so of all its ranks
+  if (const std::optional<int> quota = cpu_quota()) {  // a container's or job's limit, which its ranks share
     share.cores = std::clamp(*quota / static_cast<int>(share.ranks.size()), 1, share.cores);
   }
   return share;

@@ -3,12 +3,12 @@
 
 #include <vector>
 
-#include "dist/comm/communicator.h"
+#include "runtime/process_group.h"
 
 namespace lathe {
 
-// Unless told how to bind, Open MPI gives each rank one core or one socket, however many then stay idle. This undoes
-// such a default, and keeps any binding that was asked for. Call it before threads are started. True if it did so.
+// By default Open MPI binds each rank to one core or one socket, even if other cores stay idle. This undoes such a
+// binding and returns true. It keeps a binding that the user asked for. Call it before threads are started.
 bool undo_default_binding();
 
 // With OMP_PROC_BIND or OMP_PLACES, OpenMP pins its threads to the first cores that the process had when it was loaded,
@@ -18,12 +18,12 @@ void unpin_threads();
 
 struct HostShare {
   std::vector<int> ranks;     // on this host, this one included
-  int cores = 1;              // this rank's part of them
-  bool shares_cores = false;  // others may run on the same
+  int cores = 1;              // this rank's share of the host's cores
+  bool shares_cores = false;  // other ranks may run on this rank's cores
 };
 
 // Collective.
-HostShare share_host(Communicator& world);
+HostShare share_host(ProcessGroup& world);
 
 // Each core is split evenly among the ranks that may run on it. Returns the whole cores that come to a rank that may
 // use `mine`, and at least one. `on_host` has the cores of every rank there, this one included.

@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <random>
 #include <system_error>
 
 namespace lathe {
@@ -20,30 +20,18 @@ namespace {
 // After one rank has failed, the others have this long to say why and to end by themselves.
 constexpr unsigned kGraceSeconds = 2;
 
-class Supervisor {
- public:
-  void add(pid_t process, int rank) { ranks_[process] = rank; }
-
-  // The signals must be blocked.
-  int wait_for_ranks(const sigset_t& signals) {
-    while (!ranks_.empty()) {
-      const int number = sigwaitinfo(&signals, nullptr);
-      if (number == SIGCHLD) {
-        collect_ended();
-      } else if (number > 0) {
-        for (const auto& [process, rank] : ranks_) kill(process, number == SIGALRM ? SIGKILL : number);
-      }
+// Passes signals on until all ranks have ended, and returns the first failure's status. The signals must be blocked.
+int supervise(std::map<pid_t, int> ranks, const sigset_t& signals) {
+  int status = 0;
+  while (!ranks.empty()) {
+    if (const int number = sigwaitinfo(&signals, nullptr); number > 0 && number != SIGCHLD) {
+      for (const auto& [process, rank] : ranks) kill(process, number == SIGALRM ? SIGKILL : number);
     }
-    return status_;
-  }
-
- private:
-  void collect_ended() {
     int how = 0;
     for (pid_t process = 0; (process = waitpid(-1, &how, WNOHANG)) > 0;) {
-      const auto ended = ranks_.extract(process);
-      if (!ended || status_ != 0 || how == 0) continue;
-      status_ = WIFEXITED(how) ? WEXITSTATUS(how) : 1;
+      const auto ended = ranks.extract(process);
+      if (!ended || status != 0 || how == 0) continue;
+      status = WIFEXITED(how) ? WEXITSTATUS(how) : 1;
       if (WIFSIGNALED(how)) {
         std::fprintf(stderr, "error: rank %d was ended by signal %d (%s)\n", ended.mapped(), WTERMSIG(how),
                      strsignal(WTERMSIG(how)));
@@ -51,21 +39,18 @@ class Supervisor {
       alarm(kGraceSeconds);
     }
   }
-
-  std::map<pid_t, int> ranks_;
-  int status_ = 0;
-};
+  return status;
+}
 
 }  // namespace
 
 RankIdentity fork_ranks(int count) {
   const pid_t parent = getpid();
-  RankIdentity identity{
-      .size = count,
-      .local_size = count,
-      .launcher = "--gpus",
-      .evidence = fmt::format("--gpus {}", count),
-      .launch_id = fmt::format("{}/{}", parent, std::chrono::system_clock::now().time_since_epoch().count())};
+  RankIdentity identity{.size = count,
+                        .local_size = count,
+                        .launcher = "--gpus",
+                        .evidence = fmt::format("--gpus {}", count),
+                        .launch_id = std::to_string(std::random_device()())};
 
   sigset_t signals;
   sigset_t before;
@@ -75,7 +60,7 @@ RankIdentity fork_ranks(int count) {
   std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, the ranks' statuses would be lost
   std::fflush(nullptr);
 
-  Supervisor supervisor;
+  std::map<pid_t, int> ranks;
   for (int rank = 0; rank < count; ++rank) {
     const pid_t process = fork();
     if (process < 0) throw std::system_error(errno, std::generic_category(), fmt::format("cannot start rank {}", rank));
@@ -87,9 +72,9 @@ RankIdentity fork_ranks(int count) {
       identity.local_rank = rank;
       return identity;
     }
-    supervisor.add(process, rank);
+    ranks[process] = rank;
   }
-  std::_Exit(supervisor.wait_for_ranks(signals));
+  std::_Exit(supervise(ranks, signals));
 }
 
 }  // namespace lathe

@@ -6,8 +6,6 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
-#include <initializer_list>
 #include <sstream>
 #include <string_view>
 
@@ -17,35 +15,29 @@
 namespace lathe {
 namespace {
 
-enum class Family : uint8_t { mpi, slurm, torchrun };
-
+// A launcher, and the variables that it sets.
 struct Launcher {
-  Family family;
-  const char* sign;  // set by this launcher alone
+  std::string_view name;
+  const char* marker;  // no other launcher sets this one
   const char* size;
   const char* rank;
   const char* local_size;
   const char* local_rank;
 };
 
-// Innermost first. SLURM_NTASKS is no sign: a batch script has it too, and runs once. The last two rows are for
+// Innermost first. SLURM_NTASKS is no marker: a batch script has it too, and runs once. The last two rows are for
 // variables that several launchers, and people's own scripts, set.
 constexpr std::array<Launcher, 7> kLaunchers = {{
-    {Family::torchrun, "TORCHELASTIC_RUN_ID", "WORLD_SIZE", "RANK", "LOCAL_WORLD_SIZE", "LOCAL_RANK"},
-    {Family::mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
+    {"torchrun", "TORCHELASTIC_RUN_ID", "WORLD_SIZE", "RANK", "LOCAL_WORLD_SIZE", "LOCAL_RANK"},
+    {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK"},
-    {Family::mpi, "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_SIZE",
+    {"mpirun", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_SIZE",
      "MV2_COMM_WORLD_LOCAL_RANK"},
-    {Family::mpi, "MPI_LOCALNRANKS", "PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", "MPI_LOCALRANKID"},
-    {Family::slurm, "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "", "SLURM_LOCALID"},
-    {Family::mpi, "PMI_SIZE", "PMI_SIZE", "PMI_RANK", "", ""},
-    {Family::torchrun, "WORLD_SIZE", "WORLD_SIZE", "RANK", "LOCAL_WORLD_SIZE", "LOCAL_RANK"},
+    {"mpirun", "MPI_LOCALNRANKS", "PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", "MPI_LOCALRANKID"},
+    {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "", "SLURM_LOCALID"},
+    {"mpirun", "PMI_SIZE", "PMI_SIZE", "PMI_RANK", "", ""},
+    {"torchrun", "WORLD_SIZE", "WORLD_SIZE", "RANK", "LOCAL_WORLD_SIZE", "LOCAL_RANK"},
 }};
-
-const char* name_of(Family family) {
-  constexpr std::array kNames{"mpirun", "srun", "torchrun"};
-  return kNames.at(static_cast<size_t>(family));
-}
 
 std::string text_of(const char* variable) {
   const char* value = std::getenv(variable);
@@ -77,19 +69,8 @@ std::optional<int> slurm_tasks_here() {
   return std::nullopt;
 }
 
-std::string joined(std::initializer_list<const char*> variables) {
-  std::string text;
-  for (const char* variable : variables) text += text_of(variable).empty() ? "" : text_of(variable) + "/";
-  return text;
-}
-
-// A requeued job keeps its number, and counts its steps from 0 again.
-std::string slurm_step() {
-  return text_of("SLURM_STEP_ID").empty() ? "" : joined({"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"});
-}
-
-// Of `srun -n4 --pty bash` only task 0 lives on, and what is typed there is no rank. Batch jobs and steps that are
-// started from that shell inherit its variables, but only in a step is the task a child of that step's daemon.
+// The shell of `srun -n4 --pty bash` has the variables of task 0, but a command typed there is not a rank. Batch jobs
+// and srun steps started from it inherit them too. Only a real step's task is a child of that step's slurmstepd.
 bool is_under_slurm_shell() {
   if (text_of("SLURM_PTY_PORT").empty() || number_of("SLURM_PROCID") != 0) return false;
   const pid_t task_id = number_of("SLURM_TASK_PID").value_or(0);
@@ -97,30 +78,21 @@ bool is_under_slurm_shell() {
   const ProcessInfo task = process_info(task_id);
   if (task.reads_terminal) return true;
   const std::vector<std::string> daemon = process_info(task.parent).command;
-  if (daemon.empty()) return isatty(STDIN_FILENO) != 0;  // hidden, as from a container
+  if (daemon.empty()) return isatty(STDIN_FILENO) != 0;  // a container hides it
   return !daemon[0].starts_with(fmt::format("slurmstepd: [{}.{}]", text_of("SLURM_JOB_ID"), text_of("SLURM_STEP_ID")));
 }
 
-// Without --rdzv-id the run's id is "none". One host's ranks still share a temporary folder of a random name.
-// TORCHELASTIC_RESTART_COUNT is of no use: each host counts only the failures of its own ranks.
-std::string torchrun_launch(bool is_on_one_host) {
-  std::string id = text_of("TORCHELASTIC_RUN_ID") == "none" ? "" : joined({"TORCHELASTIC_RUN_ID"});
-  id += slurm_step();
-  if (is_on_one_host) id += std::filesystem::path(text_of("TORCHELASTIC_ERROR_FILE")).parent_path().parent_path();
-  return id;
-}
-
-std::string launch_id(Family family, bool is_on_one_host) {
+// Only a launcher's own variables are the same on all its hosts.
+std::string launch_id(std::string_view launcher) {
   if (!text_of("LATHE_LAUNCH_ID").empty()) return text_of("LATHE_LAUNCH_ID");
-  if (family == Family::torchrun) return torchrun_launch(is_on_one_host);
-  if (family == Family::slurm) return slurm_step();
-  return joined({"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"});  // the second is a random key
+  if (launcher == "srun") return text_of("SLURM_JOB_ID") + "." + text_of("SLURM_STEP_ID");
+  return text_of(launcher == "torchrun" ? "TORCHELASTIC_RUN_ID" : "PMIX_NAMESPACE");
 }
 
 RankIdentity read_identity(const Launcher& launcher) {
-  RankIdentity identity{.launcher = name_of(launcher.family),
+  RankIdentity identity{.launcher = std::string(launcher.name),
                         .evidence = fmt::format("{}={}", launcher.size, text_of(launcher.size)),
-                        .may_have_mpi = launcher.family != Family::torchrun};
+                        .may_have_mpi = launcher.name != "torchrun"};
   identity.size = number_of(launcher.size).value_or(0);
   if (identity.size == 1) return identity;
   const std::optional<int> rank = number_of(launcher.rank);
@@ -130,9 +102,8 @@ RankIdentity read_identity(const Launcher& launcher) {
   }
   identity.rank = *rank;
   identity.local_rank = number_of(launcher.local_rank);
-  identity.local_size = launcher.family == Family::slurm ? slurm_tasks_here() : number_of(launcher.local_size);
-  identity.launch_id = launch_id(launcher.family, identity.local_size == identity.size);
-  identity.may_repeat_id = launcher.family == Family::torchrun || !text_of("LATHE_LAUNCH_ID").empty();
+  identity.local_size = launcher.name == "srun" ? slurm_tasks_here() : number_of(launcher.local_size);
+  identity.launch_id = launch_id(launcher.name);
   return identity;
 }
 
@@ -140,9 +111,9 @@ RankIdentity read_identity(const Launcher& launcher) {
 
 RankIdentity identity_from_launcher() {
   for (const Launcher& launcher : kLaunchers) {
-    if (text_of(launcher.sign).empty()) continue;
-    const bool may_be_sruns = launcher.family == Family::slurm || std::string_view(launcher.sign) == "PMI_SIZE";
-    if (!may_be_sruns || !is_under_slurm_shell()) return read_identity(launcher);
+    if (text_of(launcher.marker).empty()) continue;
+    const bool srun_sets_it = launcher.name == "srun" || std::string_view(launcher.marker) == "PMI_SIZE";
+    if (!srun_sets_it || !is_under_slurm_shell()) return read_identity(launcher);
   }
   for (const char* rank : {"PMIX_RANK", "SLURM_PROCID"}) {
     if (number_of(rank).value_or(0) == 0) continue;

@@ -13,9 +13,8 @@ struct RankIdentity {
   std::optional<int> local_size = 1;
   std::string launcher{};   // "mpirun"; empty if there is none
   std::string evidence{};   // "OMPI_COMM_WORLD_SIZE=4"
-  std::string launch_id{};  // the same on all ranks; empty if the launcher has none
+  std::string launch_id{};  // tells apart launches that start at the same time; may be empty
   bool may_have_mpi = false;
-  bool may_repeat_id = false;  // a restart, or a later launch, may have the same launch_id
 };
 
 // From the environment. Where launchers nest, as in `srun torchrun`, the innermost counts. Throws InputError for

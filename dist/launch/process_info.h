@@ -1,4 +1,4 @@
-// What /proc tells of another process on this host. All is empty, or 0, for one that is gone or hidden.
+// What /proc says about another process on this host. The fields are empty, or 0, if it is gone or hidden.
 #pragma once
 
 #include <sys/types.h>

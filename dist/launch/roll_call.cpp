@@ -1,5 +1,5 @@
-// Each other rank makes an empty file STEM.RANK.RANDOM. Rank 0 writes the name into every such file, and a rank that
-// has read it removes its file. Those of dead ranks stay, and so never count.
+// Each other rank makes an empty file PREFIX.RANK.RANDOM. Rank 0 writes the message into every such file, and a rank
+// removes its file once it has read it. A dead rank's file stays, so it never counts as present.
 #include "dist/launch/roll_call.h"
 
 #include <fmt/core.h>
@@ -21,14 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kNameLength = 16;
-
-std::string random_name() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}", random(), random());
-}
-
-bool comes_true(double timeout_s, FunctionRef<bool()> condition) {
+bool wait_until(double timeout_s, FunctionRef<bool()> condition) {
   const auto start = std::chrono::steady_clock::now();
   while (!condition()) {
     if (std::chrono::steady_clock::now() - start > std::chrono::duration<double>(timeout_s)) return false;
@@ -37,62 +30,57 @@ bool comes_true(double timeout_s, FunctionRef<bool()> condition) {
   return true;
 }
 
-std::string ask(const fs::path& stem, int rank, double timeout_s) {
-  const fs::path file = fmt::format("{}.{}.{}", stem.string(), rank, random_name());
+bool ask(const fs::path& prefix, int rank, double timeout_s, std::string& message) {
+  std::random_device random;
+  const fs::path file = fmt::format("{}.{}.{:08x}{:08x}", prefix.string(), rank, random(), random());
   OutputFile(file).finish();
-  std::string name;
-  const bool is_answered = comes_true(timeout_s, [&] {
-    std::ifstream(file) >> name;
-    return name.size() == kNameLength;
-  });
+  const bool is_answered =
+      wait_until(timeout_s, [&] { return std::ifstream(file).read(message.data(), std::ssize(message)).good(); });
   fs::remove(file);
-  if (is_answered) return name;
-  throw std::runtime_error(fmt::format(
-      "rank 0 did not answer in {} within {} s (dist.timeout_s); see whether it started, and that every host sees that "
-      "folder",
-      file.string(), timeout_s));
+  return is_answered;
 }
 
-// With the rank of each.
-std::map<fs::path, int64_t> list_questions(const fs::path& stem) {
-  const std::string prefix = stem.filename().string() + ".";
-  std::map<fs::path, int64_t> questions;
-  for (const fs::directory_entry& entry : fs::directory_iterator(fs::absolute(stem).parent_path())) {
+// The files that ranks have made, with the rank of each.
+std::map<fs::path, int64_t> list_requests(const fs::path& prefix) {
+  const std::string start = prefix.filename().string() + ".";
+  std::map<fs::path, int64_t> requests;
+  for (const fs::directory_entry& entry : fs::directory_iterator(fs::absolute(prefix).parent_path())) {
     const std::string name = entry.path().filename();
-    if (!name.starts_with(prefix) || entry.is_symlink()) continue;
-    questions[entry.path()] = std::strtoll(name.c_str() + prefix.size(), nullptr, 10);
+    if (!name.starts_with(start) || entry.is_symlink()) continue;
+    requests[entry.path()] = std::strtoll(name.c_str() + start.size(), nullptr, 10);
   }
-  return questions;
+  return requests;
 }
 
-std::string answer(const fs::path& stem, int size, double timeout_s) {
-  std::string name = random_name();
+// Returns the ranks that did not come.
+std::set<int64_t> answer(const fs::path& prefix, int size, double timeout_s, const std::string& message) {
   std::set<int64_t> missing;
   for (int rank = 1; rank < size; ++rank) missing.insert(rank);
   std::map<fs::path, int64_t> answered;
-  const bool all_came = comes_true(timeout_s, [&] {
-    const std::map<fs::path, int64_t> questions = list_questions(stem);
+  wait_until(timeout_s, [&] {
+    const std::map<fs::path, int64_t> requests = list_requests(prefix);
     for (const auto& [file, rank] : answered) {
-      if (!questions.contains(file)) missing.erase(rank);
+      if (!requests.contains(file)) missing.erase(rank);
     }
-    for (const auto& [file, rank] : questions) {
-      if (!answered.contains(file) && std::fstream(file) << name << std::flush) answered[file] = rank;
+    for (const auto& [file, rank] : requests) {
+      if (!answered.contains(file) && std::fstream(file) << message << std::flush) answered[file] = rank;
     }
     return missing.empty();
   });
-  if (!all_came) {
-    throw std::runtime_error(fmt::format(
-        "rank {} did not come within {} s (dist.timeout_s); see whether it started, and that every host sees {}",
-        *missing.begin(), timeout_s, stem.parent_path().string()));
-  }
   for (const auto& [file, rank] : answered) fs::remove(file);
-  return name;
+  return missing;
 }
 
 }  // namespace
 
-std::string roll_call(const fs::path& stem, int rank, int size, double timeout_s) {
-  return rank == 0 ? answer(stem, size, timeout_s) : ask(stem, rank, timeout_s);
+std::string roll_call(const fs::path& prefix, int rank, int size, double timeout_s, std::string message) {
+  std::set<int64_t> missing;
+  if (rank == 0) missing = answer(prefix, size, timeout_s, message);
+  if (rank > 0 && !ask(prefix, rank, timeout_s, message)) missing = {0};
+  if (missing.empty()) return message;
+  throw std::runtime_error(fmt::format(
+      "rank {} did not come within {} s (dist.timeout_s); see whether it started, and that every host sees {}",
+      *missing.begin(), timeout_s, prefix.parent_path().string()));
 }
 
 }  // namespace lathe

@@ -5,9 +5,9 @@
 
 namespace lathe {
 
-// Gives all ranks one name that no earlier attempt had, where the launcher has none: after a restart, torchrun's hosts
-// agree on nothing that is new. The ranks use files whose paths begin with `stem`, and are not misled by those that a
-// killed attempt left. Throws if some have not come in time.
-std::string roll_call(const std::filesystem::path& stem, int rank, int size, double timeout_s);
+// Passes rank 0's message to ranks that cannot talk yet, and returns it. The other ranks pass any text of the same
+// length. They use files whose paths begin with `prefix`, and ignore those that a killed launch has left.
+// Throws if a rank does not come in time.
+std::string roll_call(const std::filesystem::path& prefix, int rank, int size, double timeout_s, std::string message);
 
 }  // namespace lathe

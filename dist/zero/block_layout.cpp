@@ -8,7 +8,7 @@
 namespace lathe {
 namespace {
 
-constexpr int64_t kSmallestRange = 4096;  // a shorter message costs more than it spreads
+constexpr int64_t kSmallestRange = 4096;  // shorter messages are not worth sending apart
 
 void add_ranges(std::vector<ReduceRange>& ranges, const ShardPlan& plan, int index) {
   const Assignment& assignment = plan.assignments[index];
@@ -36,20 +36,20 @@ BlockLayout::BlockLayout(const Registry& registry, const ShardPlan& plan)
     total_size += block.size;
     if (index != Registry::kResidentBlock && block.size > 0) {
       block.position = static_cast<int>(sequence.size());
-      block.slot = block.position % 2;
+      block.staging = block.position % 2;
       sequence.push_back(index);
     }
-    slot_sizes[block.slot] = std::max(slot_sizes[block.slot], block.size);
+    staging_sizes[block.staging] = std::max(staging_sizes[block.staging], block.size);
   }
 
   for (int index = 0; index < std::ssize(plan.assignments); ++index) {
     const Assignment& assignment = plan.assignments[index];
     const ParamInfo& param = registry.params()[assignment.param];
-    Block& block = blocks[registry.buffers()[param.buffer].block];
-    block.assignments.push_back(index);
-    if (!assignment.frozen) add_ranges(block.ranges, plan, index);
-    assignment_offsets.push_back(buffer_offsets[param.buffer] + param.offset + assignment.first);
-    owned_offsets.push_back(owned_sizes[assignment.owner]);
+    const int block = registry.buffers()[param.buffer].block;
+    blocks[block].assignments.push_back(index);
+    if (!assignment.frozen) add_ranges(blocks[block].ranges, plan, index);
+    places.push_back(
+        {block, buffer_offsets[param.buffer] + param.offset + assignment.first, owned_sizes[assignment.owner]});
     owned_sizes[assignment.owner] += round_up(assignment.count, kBufferAlignment);
   }
 
@@ -57,7 +57,7 @@ BlockLayout::BlockLayout(const Registry& registry, const ShardPlan& plan)
     std::vector<int64_t> summed(plan.world_size());
     for (const ReduceRange& range : block.ranges) {
       summed[range.root] += range.count;
-      summed_sizes[range.root][block.slot] = std::max(summed_sizes[range.root][block.slot], summed[range.root]);
+      summed_sizes[range.root][block.staging] = std::max(summed_sizes[range.root][block.staging], summed[range.root]);
     }
   }
 }

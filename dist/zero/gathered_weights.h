@@ -1,46 +1,45 @@
-// The weights that the model computes with, and how they get from their owners to everyone.
+// The weights that the model computes with, and how they get from their owners to the other ranks.
 //
-// Up to stage 2 every rank keeps them all, its own shards among them, and they are gathered once after each update.
-// At stage 3 a rank keeps only its shards, and each block is gathered while the one before it runs.
+// Up to stage 2 every rank keeps all weights, and gathers them once after each update.
+// At stage 3 a rank keeps only its shards, and gathers each block while the one before it runs.
 #pragma once
 
 #include <array>
 #include <memory>
 
-#include "dist/zero/rank_context.h"
+#include "dist/zero/block_memory.h"
 
 namespace lathe {
 
 class GatheredWeights {
  public:
-  GatheredWeights(const RankContext& rank, DType type);
+  GatheredWeights(const RankContext& rank, DType type) : rank_(rank), memory_(rank, type, rank.plan.stage == 3) {}
 
-  // Where this rank's optimizer writes an assignment.
-  Tensor owned(int assignment) const;
+  // Where this rank's optimizer writes a shard.
+  Tensor owned(int assignment) const { return memory_.owned(assignment); }
   Tensor value(int buffer) const;
 
   void acquire(int block, Pass pass);
   void release(int block);
-  // After the owners have changed their shards.
+  // Call this after the owners have changed their shards.
   void refresh(bool frozen_too);
 
  private:
-  struct Slot {
-    Tensor memory;
+  // What a staging buffer holds.
+  struct Staged {
     int block = -1;
-    std::unique_ptr<Transfer> arriving;
+    std::unique_ptr<Transfer> gather;
 
     void wait();
   };
 
-  bool comes_and_goes(int block) const { return rank_.plan.stage == 3 && rank_.layout.blocks[block].position >= 0; }
-  Tensor memory_of(int block) const;
+  bool is_gathered_on_use(int block) const { return memory_.is_sharded() && rank_.layout.blocks[block].position >= 0; }
   std::unique_ptr<Transfer> start_gather(int block, bool frozen_too);
-  Slot& fetch(int block);
+  Staged& fetch(int block);
 
   const RankContext& rank_;
-  Tensor kept_;  // all blocks; or at stage 3, this rank's shards
-  std::array<Slot, BlockLayout::kSlots> slots_;
+  BlockMemory memory_;
+  std::array<Staged, BlockLayout::kStagingBuffers> staged_;
   int acquired_ = -1;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <queue>
 #include <tuple>
+#include <utility>
 
 #include "optim/groups.h"
 #include "optim/rule.h"
@@ -30,15 +31,15 @@ ParamCost cost_of(const ParamInfo& param, const Route& route) {
           kOwnedBytesPerElement + static_cast<double>(route.state_bytes) / static_cast<double>(param.numel())};
 }
 
-// How much each vessel takes when `amount` is poured over all of them, so that the lowest rise to one level.
-std::vector<double> pour(const std::vector<double>& levels, double amount) {
+// Water-filling: splits `amount` so that the lowest levels rise to a common one. Returns how much each gets.
+std::vector<double> water_fill(const std::vector<double>& levels, double amount) {
   std::vector<double> sorted = levels;
   std::sort(sorted.begin(), sorted.end());
   double level = 0;
-  for (size_t wet = 1; wet <= sorted.size(); ++wet) {
-    amount += sorted[wet - 1];
-    level = amount / static_cast<double>(wet);
-    if (wet < sorted.size() && level <= sorted[wet]) break;
+  for (size_t raised = 1; raised <= sorted.size(); ++raised) {
+    amount += sorted[raised - 1];
+    level = amount / static_cast<double>(raised);
+    if (raised < sorted.size() && level <= sorted[raised]) break;
   }
   std::vector<double> taken(levels.size());
   std::transform(levels.begin(), levels.end(), taken.begin(), [&](double own) { return std::max(0.0, level - own); });
@@ -62,7 +63,7 @@ class Planner {
     }
   }
 
-  // Longest job first, each to the owner with the least work so far, and among those the fewest bytes.
+  // The costliest matrix goes first, each to the owner with the fewest FLOPs so far. Bytes break ties.
   void place_whole_matrices() {
     const auto work = [&](int param) {
       return costs_[param].flops_per_element * static_cast<double>(costs_[param].cut);
@@ -95,28 +96,25 @@ class Planner {
       const std::vector<int> params = cuttable(block);
       if (params.empty()) continue;
       const double bytes = bytes_of(params);
-      std::vector<double> shares = pour(bytes_, std::max(left, bytes));
+      std::vector<double> shares = water_fill(bytes_, std::max(left, bytes));
       for (double& share : shares) share *= bytes / std::max(left, bytes);
-      deal(params, shares);
+      split_among_owners(params, shares);
       left -= bytes;
     }
   }
 
-  // Sorts the assignments, and joins runs of whole units that have one owner.
+  // Sorts the assignments, and joins neighbouring whole units that have one owner.
   void finish() {
-    std::vector<Assignment> pieces = std::move(plan_.assignments);
-    std::sort(pieces.begin(), pieces.end(), [](const Assignment& a, const Assignment& b) {
-      return std::tie(a.param, a.first) < std::tie(b.param, b.first);
-    });
-    plan_.assignments.clear();
-    for (const Assignment& piece : pieces) {
-      const int64_t unit_size = registry_.params()[piece.param].unit_size();
+    std::vector<Assignment> sorted = std::exchange(plan_.assignments, {});
+    std::ranges::sort(sorted, {}, [](const Assignment& a) { return std::pair(a.param, a.first); });
+    for (const Assignment& next : sorted) {
+      const int64_t unit_size = registry_.params()[next.param].unit_size();
       Assignment* last = plan_.assignments.empty() ? nullptr : &plan_.assignments.back();
-      if (last != nullptr && last->param == piece.param && last->owner == piece.owner && last->count >= unit_size &&
-          piece.count == unit_size) {
-        last->count += piece.count;
+      if (last != nullptr && last->param == next.param && last->owner == next.owner && last->count >= unit_size &&
+          next.count == unit_size) {
+        last->count += next.count;
       } else {
-        plan_.assignments.push_back(piece);
+        plan_.assignments.push_back(next);
       }
     }
   }
@@ -140,7 +138,7 @@ class Planner {
   }
 
   // Lays the parameters end to end, and gives each owner in turn its share of bytes, to the nearest allowed cut.
-  void deal(const std::vector<int>& params, const std::vector<double>& shares) {
+  void split_among_owners(const std::vector<int>& params, const std::vector<double>& shares) {
     int last = plan_.shard_size - 1;
     while (last > 0 && shares[last] == 0) --last;
     int owner = 0;
@@ -161,7 +159,7 @@ class Planner {
     }
   }
 
-  // At most one unit.
+  // The range lies within one unit.
   void assign(int param, int64_t first, int64_t count, int owner) {
     plan_.assignments.push_back({param, first, count, owner, routes_[param].rule == nullptr});
     bytes_[owner] += costs_[param].bytes_per_element * static_cast<double>(count);

@@ -1,11 +1,11 @@
-// Who owns what. A pure function of the registry, the rules and the world size, so it needs no hardware.
+// Which rank owns which parameter shard. The *owner* keeps the shard's optimizer state and updates it. The plan is a
+// pure function of the registry, the rules and the world size, so it needs no hardware.
 //
-// A parameter is cut only where its rule's granularity allows. Pieces that cannot be cut go to the ranks first,
-// balanced by update FLOPs and then by bytes; what can be cut finely then evens out the bytes.
+// A parameter is cut only where its rule's granularity allows. Matrices that must stay whole are assigned first, to
+// balance the update's FLOPs. The other parameters are then cut so as to balance the bytes.
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "dist/config.h"
@@ -14,7 +14,7 @@
 
 namespace lathe {
 
-// Elements [first, first + count) of a parameter: whole units, or a part of one unit.
+// A shard and its owner. The shard is elements [first, first + count) of a parameter: whole units, or a part of one.
 struct Assignment {
   int param = 0;
   int64_t first = 0;
@@ -30,8 +30,8 @@ struct OwnerLoad {
   double flops = 0;  // of one update, averaged over a rule's periodic work
 };
 
-// The world is `replicas` groups of `shard_size` consecutive ranks. Each group holds one copy of what is sharded.
-// Stage 0 is groups of one.
+// The world consists of `replicas` *shard groups* of `shard_size` consecutive ranks. Each group holds one copy of every
+// shard. At stage 0 each rank is a group of its own.
 struct ShardPlan {
   int stage = 0;
   bool reproducible = false;
@@ -40,15 +40,14 @@ struct ShardPlan {
   std::vector<Assignment> assignments;  // by parameter, then by element
   std::vector<OwnerLoad> loads;         // by owner
 
-  // The largest piece that cannot be cut: no rank count takes a rank's share below it.
+  // The largest range that cannot be cut. Its owner holds at least this much, however many ranks there are.
   int largest_piece_param = 0;
   int64_t largest_piece_elements = 0;
 
   int world_size() const { return shard_size * replicas; }
-  // One process with nothing to shard or to order keeps its weights as Weights::allocate does.
+  // Whether Weights::allocate is enough: one process, which need not add gradients in a fixed order.
   bool is_local() const { return world_size() == 1 && !reproducible; }
-  // Otherwise: whether each micro-batch's gradients are sent to their owners at once, rather than summed where they
-  // are made and sent once a step.
+  // Whether each micro-batch's gradients go to their owners at once. Otherwise a rank sends their sum once a step.
   bool reduces_each_round() const { return stage >= 2 || reproducible; }
 };
 
@@ -70,7 +69,7 @@ struct CostOptions {
   bool has_reduce = false;    // Communicator::has_reduce(), as with NCCL
 };
 
-// What each rank of the world allocates, computes and receives. Traffic leaves out the few bytes of shared sums.
+// What each rank of the world allocates, computes and receives. Traffic counts only weights and gradients.
 std::vector<RankCost> rank_costs(const Registry& registry, const ShardPlan& plan, const CostOptions& options);
 
 }  // namespace lathe

@@ -1,18 +1,18 @@
-// The gradients that the model writes, and how they get to their owners.
+// The gradients that the model writes, and when they go to their owners. reduce.h does the summing.
 //
-// In a *round* every rank runs one micro-batch. Each block is a bucket: as soon as the backward pass has finished it,
-// its gradients start towards the ranks that sum them, while the next block is computed.
+// In a *round* every rank runs one micro-batch. As soon as the backward pass has finished a block, that block's
+// gradients start towards their owners, while the model computes the next block.
 //
 // Up to stage 1 a rank keeps all gradients, adds its micro-batches up in them, and sends them in the last round.
-// From stage 2 on, and in reproducible mode, it keeps only its shards' sums: a block's gradients are written into a
-// slot, and sent in every round. The owner adds them in rank order, which is the order of the micro-batches.
+// From stage 2 on, and in reproducible mode, it keeps only its shards' sums. The model then writes a block's gradients
+// into a staging buffer, and they are sent in every round.
 #pragma once
 
 #include <array>
-#include <memory>
 #include <vector>
 
-#include "dist/zero/rank_context.h"
+#include "dist/zero/block_memory.h"
+#include "dist/zero/reduce.h"
 
 namespace lathe {
 
@@ -20,60 +20,46 @@ class ReducedGradients {
  public:
   explicit ReducedGradients(const RankContext& rank);
 
-  // Where this rank's optimizer reads an assignment's gradient.
-  Tensor owned(int assignment) const;
+  // Where this rank's optimizer reads a shard's gradient.
+  Tensor owned(int assignment) const { return memory_.owned(assignment); }
 
-  // A pass is, for each round, begin_round(), the model's calls and end_round(); and then finish_step(). Passes add up
-  // until hand_over().
+  // DataParallel::backward calls these around each round, and then finish_rounds(). Several such calls add up.
   void begin_round(int64_t round, int64_t micro_batches);
+  void end_round();
+  void finish_rounds();
+
+  // The model's backward pass calls these, through the store.
   void backward_reaches(int block);
   GradientTarget gradient(int buffer);
   void gradient_ready(int buffer);
-  void end_round();
-  void finish_step();
-  // The sums go to the optimizer, and the next pass starts afresh. They are zero if there was no pass.
+
+  // The optimizer takes the sums, which are zero if no round has run. The next round starts new ones.
   void hand_over();
 
  private:
-  struct Round {
-    bool sends = false;
-    int senders = 0;    // ranks below this have a gradient
-    bool adds = false;  // to the sums of earlier rounds
-  };
-
-  struct Slot {
-    Tensor memory;  // the block's gradients, unless all are kept
-    Tensor inbox;   // the other ranks' parts of what this rank sums
-    std::unique_ptr<Transfer> transfer;
-    int block = -1;  // whose transfer that is
-    Round round;
-  };
-
-  bool uses_library_reduce() const { return rank_.world.has_reduce() && !rank_.plan.reproducible; }
-  Slot& slot_of(int block) { return slots_[rank_.layout.blocks[block].slot]; }
-  Tensor memory_of(int block) const;
-  Tensor local_part(const ReduceRange& range) const;
-  Tensor sum_of(const ReduceRange& range) const;
+  bool sums_in_rank_order() const { return rank_.plan.reproducible || !rank_.world.has_reduce(); }
+  Tensor mine(const ReduceRange& range) const;
+  Tensor sum(const ReduceRange& range) const;
+  int turn_of(int block) const;
 
   void keep_only_own_sums();
-  bool is_ready(int block) const;
-  void send_buckets_before(int64_t bucket);
-  void send_next_bucket();
-  std::unique_ptr<Transfer> start_exchange(int block, const Tensor& inbox);
-  void finish_bucket(Slot& slot);
+  void send_until(int64_t turn);
+  void send(int block);
+  void wait_for(int staging);
 
   const RankContext& rank_;
-  Tensor kept_;  // all blocks; or this rank's shards
-  std::array<Slot, BlockLayout::kSlots> slots_;
+  BlockMemory memory_;
+  std::array<Tensor, BlockLayout::kStagingBuffers> inboxes_;  // for reduce_in_rank_order
+  std::array<PendingSum, BlockLayout::kStagingBuffers> pending_;
 
-  // Buckets start in one fixed order on every rank, whatever its backward pass does: last block first, resident last.
-  std::vector<int> buckets_;
-  std::vector<int> bucket_of_block_;
-  int next_bucket_ = 0;
+  // Every rank sends the blocks in this order, whatever its backward pass does: last to first, then the resident one.
+  std::vector<int> send_order_;
+  int next_turn_ = 0;  // in send_order_
 
-  bool has_sums_ = false;  // of an earlier pass
+  bool has_sums_ = false;  // from an earlier finish_rounds()
   bool in_round_ = false;
-  Round round_;
+  bool sends_ = false;         // in this round
+  BlockGradients round_;       // this round's settings, without ranges
   std::vector<bool> written_;  // by buffer
   std::vector<bool> ready_;
 };

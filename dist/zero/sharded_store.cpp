@@ -6,21 +6,21 @@
 
 namespace lathe {
 
-ShardedStore::ShardedStore(const Registry& registry, ShardPlan plan, Communicator& world, Device& device,
+ShardedStore::ShardedStore(const Registry& registry, const ShardPlan& plan, Communicator& world, Device& device,
                            Precision precision)
-    : plan_(std::move(plan)),
-      rank_{registry, plan_, BlockLayout(registry, plan_), world, device},
+    : rank_{registry, plan, BlockLayout(registry, plan), world, device},
+      group_(rank_),
       dtype_(precision.compute),
       weights_(rank_, dtype_),
       gradients_(rank_) {
   const bool has_masters = dtype_ == DType::bf16 && precision.master_weights;
   const Tensor masters = has_masters ? Tensor::zeros(device, {rank_.layout.owned_sizes[rank_.owner()]}) : Tensor();
-  for (int index = 0; index < std::ssize(plan_.assignments); ++index) {
-    const Assignment& assignment = plan_.assignments[index];
+  for (int index = 0; index < std::ssize(plan.assignments); ++index) {
+    const Assignment& assignment = plan.assignments[index];
     if (assignment.owner != rank_.owner()) continue;
     Shard shard{.param = assignment.param, .first = assignment.first, .grad = gradients_.owned(index)};
     (dtype_ == DType::f32 ? shard.master : shard.rounded) = weights_.owned(index);
-    if (has_masters) shard.master = rank_.owned_in(masters, index);
+    if (has_masters) shard.master = flat_slice(masters, rank_.layout.places[index].in_owned, assignment.count);
     shards_.push_back(std::move(shard));
   }
 }
@@ -41,11 +41,10 @@ void ShardedStore::values_replaced() {
   weights_.refresh(true);
 }
 
-std::vector<std::string> ShardedStore::all_gather(const std::string& mine) {
-  if (!has_peers()) return {mine};
-  const std::vector<std::string> all = rank_.world.all_gather(mine);
-  const RankGroup group = rank_.shard_group();
-  return {all.begin() + group.first, all.begin() + group.first + group.size};
+std::vector<std::string> ShardedStore::ShardGroup::all_gather_bytes(std::string_view mine) {
+  const std::vector<std::string> all = context.world.all_gather(mine);
+  const auto first = all.begin() + context.shard_group().first;
+  return {first, first + size()};
 }
 
 }  // namespace lathe

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "dist/zero/gathered_weights.h"
@@ -12,7 +11,8 @@ namespace lathe {
 // A model's parameters, spread over ranks by a plan. DataParallel drives it.
 class ShardedStore : public ParamStore {
  public:
-  ShardedStore(const Registry& registry, ShardPlan plan, Communicator& world, Device& device, Precision precision);
+  ShardedStore(const Registry& registry, const ShardPlan& plan, Communicator& world, Device& device,
+               Precision precision);
 
   ReducedGradients& gradients() { return gradients_; }
 
@@ -28,15 +28,20 @@ class ShardedStore : public ParamStore {
 
   void finish_gradients() override { gradients_.hand_over(); }
   const std::vector<Shard>& shards() const override { return shards_; }
+  ProcessGroup* shard_group() override { return group_.size() > 1 ? &group_ : nullptr; }
   void values_replaced() override;
   void values_updated() override { weights_.refresh(false); }
 
-  bool has_peers() const override { return plan_.shard_size > 1; }
-  std::vector<std::string> all_gather(const std::string& mine) override;
-
  private:
-  ShardPlan plan_;
+  // Gathers over the whole world, and keeps this group's results.
+  struct ShardGroup : ProcessGroup {
+    explicit ShardGroup(const RankContext& own) : ProcessGroup(own.owner(), own.plan.shard_size), context(own) {}
+    std::vector<std::string> all_gather_bytes(std::string_view mine) override;
+    const RankContext& context;
+  };
+
   RankContext rank_;
+  ShardGroup group_;
   DType dtype_;
   GatheredWeights weights_;
   ReducedGradients gradients_;

@@ -14,7 +14,8 @@ using Nccl = DeviceTest;
 TEST_P(Nccl, AWorldOfOneTalksToItself) {
   const TempDir folder;
   std::unique_ptr<Communicator> world;
-  const std::string obstacle = input_error_of([&] { world = start_nccl({.id_file = folder / "id", .timeout_s = 30}); });
+  const std::string obstacle =
+      input_error_of([&] { world = start_nccl({.file_prefix = folder / "id", .timeout_s = 30}); });
   if (!world) GTEST_SKIP() << obstacle;
 
   const Tensor x = random_tensor(device(), {1001}, 1);

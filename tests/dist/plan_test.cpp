@@ -50,15 +50,15 @@ TEST(Planner, CoversEveryElementOnceAndCutsOnlyWhereTheRuleAllows) {
     const std::vector<Route> routes = route_parameters(config, registry);
     for (const int ranks : {1, 3, 7, 100}) {
       std::vector<int64_t> covered(registry.params().size());
-      for (const Assignment& piece : plan_shards(registry, config, {}, ranks).assignments) {
-        const ParamInfo& param = registry.params()[piece.param];
-        const Granularity granularity = routes[piece.param].part->granularity(param);
-        const int64_t begin = piece.first % param.unit_size();
-        ASSERT_EQ(piece.first, std::exchange(covered[piece.param], piece.first + piece.count)) << rule.name;
-        EXPECT_TRUE(piece.count > 0 && piece.owner >= 0 && piece.owner < ranks);
+      for (const Assignment& shard : plan_shards(registry, config, {}, ranks).assignments) {
+        const ParamInfo& param = registry.params()[shard.param];
+        const Granularity granularity = routes[shard.param].part->granularity(param);
+        const int64_t begin = shard.first % param.unit_size();
+        ASSERT_EQ(shard.first, std::exchange(covered[shard.param], shard.first + shard.count)) << rule.name;
+        EXPECT_TRUE(shard.count > 0 && shard.owner >= 0 && shard.owner < ranks);
         EXPECT_EQ(begin % 4096, 0) << rule.name << " " << param.name;
         EXPECT_TRUE(granularity == Granularity::unit || begin % granule_size(granularity, param) == 0) << rule.name;
-        EXPECT_TRUE(begin + piece.count <= param.unit_size() || (begin == 0 && piece.count % param.unit_size() == 0));
+        EXPECT_TRUE(begin + shard.count <= param.unit_size() || (begin == 0 && shard.count % param.unit_size() == 0));
       }
       for (size_t i = 0; i < covered.size(); ++i) EXPECT_EQ(covered[i], registry.params()[i].numel());
     }
@@ -81,7 +81,7 @@ TEST(Planner, BalancesMuonOnLlama3AtAdamWsTraffic) {
 TEST(Planner, EachStageShardsOneMoreThing) {
   const Registry registry = registry_of(kLlama8b);
   const double weights = 8'030'261'248;
-  const double slots = 2.0 * 128256 * 4096;  // the embedding's and the head's blocks, which are the largest
+  const double staging = 2.0 * 128256 * 4096;  // the embedding's and the head's blocks, which are the largest
   for (const int ranks : {8, 64, 1024}) {
     const auto at = [&](int stage, int64_t RankCost::* field) {
       return largest(costs_of(registry, "adamw", stage, ranks), field);
@@ -91,8 +91,8 @@ TEST(Planner, EachStageShardsOneMoreThing) {
     EXPECT_NEAR(at(1, &RankCost::state_bytes), 8 * share, 0.08 * share);
     EXPECT_NEAR(at(1, &RankCost::param_bytes), 2 * weights + 4 * share, 0.04 * share);
     EXPECT_EQ(at(1, &RankCost::grad_bytes), 4 * weights);
-    EXPECT_NEAR(at(2, &RankCost::grad_bytes), 4 * (share + slots), 0.04 * share);
-    EXPECT_NEAR(at(3, &RankCost::param_bytes), 6 * share + 2 * slots, 0.06 * share);
+    EXPECT_NEAR(at(2, &RankCost::grad_bytes), 4 * (share + staging), 0.04 * share);
+    EXPECT_NEAR(at(3, &RankCost::param_bytes), 6 * share + 2 * staging, 0.06 * share);
   }
 }
 

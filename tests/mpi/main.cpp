@@ -32,7 +32,7 @@ void on_worlds(std::initializer_list<int> sizes, const std::function<void(Commun
       std::printf("rank %d: %s\n", everyone->rank(), error.what());
       everyone->abort(1);
     }
-    everyone->all_gather("");  // idle ranks sleep here, where MPI's own calls would spin
+    everyone->barrier();  // idle ranks sleep here, where MPI's own calls would spin
   }
 }
 

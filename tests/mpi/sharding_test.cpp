@@ -86,7 +86,7 @@ TEST(Reproducible, EveryRuleAtEveryStageGivesTheBitsOfOneProcess) {
   });
 }
 
-TEST(Reproducible, SoDoesNarrowStateWithMoreRanksThanMatrices) {
+TEST(Reproducible, SoDoesLowPrecisionStateWithMoreRanksThanMatrices) {
   on_worlds({3, 7}, [](Communicator& world) {
     const bool few = world.size() == 3;
     for (const std::string& rule : every_rule()) {
@@ -111,7 +111,7 @@ TEST(Reproducible, SoDoShardGroupsAndRecomputation) {
   });
 }
 
-TEST(Reproducible, SoDoesAMixtureWithIdleExpertsUnderEveryRule) {
+TEST(Reproducible, SoDoesAnMoeWithIdleExpertsUnderEveryRule) {
   ASSERT_GT(train_sharded({.model = kShardedMoe, .micro_batches = 4}, single_process(), cpu()).idle_experts, 0);
   on_worlds({3}, [](Communicator& world) {
     for (const std::string& rule : every_rule()) {
@@ -121,7 +121,7 @@ TEST(Reproducible, SoDoesAMixtureWithIdleExpertsUnderEveryRule) {
   });
 }
 
-TEST(Reproducible, SoDoesAMixtureInBf16WithRecomputation) {
+TEST(Reproducible, SoDoesAnMoeInBf16WithRecomputation) {
   on_worlds({2, 5, 7}, [](Communicator& world) {
     for (const char* rule : {"{name: muon, state_dtype: bf16}", "{name: soap, precondition_frequency: 2}",
                              "{name: adam_mini, state_dtype: int8}"}) {
@@ -297,6 +297,31 @@ TEST(Ranks, ExchangeAMessagePast2To31Bytes) {
   });
 }
 
+TEST(Ranks, GatherValuesListsAndTextsInRankOrder) {
+  on_worlds({1, 3}, [](Communicator& world) {
+    const auto list_of = [](int rank) { return std::vector<double>(rank, rank + 0.5); };
+    const auto texts_of = [](int rank) { return std::vector<std::string>(2 - rank, std::string(rank, '\0')); };
+    const auto values = world.all_gather(std::array{world.rank(), 7});
+    const auto lists = world.all_gather(list_of(world.rank()));
+    const auto texts = world.all_gather(texts_of(world.rank()));
+    for (int rank = 0; rank < world.size(); ++rank) {
+      EXPECT_EQ(values.at(rank), (std::array{rank, 7}));
+      EXPECT_EQ(lists.at(rank), list_of(rank));
+      EXPECT_EQ(texts.at(rank), texts_of(rank));
+    }
+  });
+}
+
+TEST(Ranks, AllThrowTheErrorOfOne) {
+  on_worlds({3}, [](Communicator& world) {
+    const auto differ = [&] { require_same(world, {{"seed", world.rank() == 2 ? "8" : "7"}, {"dim", "4"}}, ""); };
+    EXPECT_TRUE(mentions(input_error_of(differ), {"rank 2", "seed", "8", "7"}));
+    EXPECT_THROW(on_first_rank(world, [] { throw std::runtime_error(""); }), SharedFailure);
+    EXPECT_TRUE(first_rank_finds(world, [&] { return world.rank() == 0; }));
+  });
+}
+
+// Counts the traffic. With `reduces` it also has a reduce of its own, as NCCL does.
 class CountingWorld : public Communicator {
  public:
   explicit CountingWorld(Communicator& world) : Communicator(world.rank(), world.size()), world_(world) {}
@@ -306,12 +331,23 @@ class CountingWorld : public Communicator {
     for (const Message& message : receives) received_bytes += message.data.bytes();
     return world_.exchange(sends, receives);
   }
-  std::vector<std::string> all_gather(const std::string& mine) override {
+  std::vector<std::string> all_gather_bytes(std::string_view mine) override {
     ++host_collectives;
     return world_.all_gather(mine);
   }
+  bool has_reduce() const override { return reduces; }
+  std::unique_ptr<Transfer> reduce(const std::vector<Message>& messages) override {
+    for (const auto& [root, data] : messages) {
+      const auto terms = all_gather(data.to_floats());
+      for (int other = 0; root == rank() && other < size(); ++other) {
+        if (other != root) add_into(data, data, Tensor::from_floats(cpu(), data.shape(), terms[other]));
+      }
+    }
+    return world_.exchange({}, {});
+  }
   std::string library() const override { return ""; }
 
+  bool reduces = false;
   int64_t received_bytes = 0;
   int64_t exchanges = 0;
   int64_t host_collectives = 0;
@@ -319,6 +355,14 @@ class CountingWorld : public Communicator {
  private:
   Communicator& world_;
 };
+
+TEST(Ranks, AddUpPassesWithTheLibrarysReduceToo) {
+  on_worlds({4}, [](Communicator& world) {
+    CountingWorld like_nccl(world);
+    like_nccl.reduces = true;
+    expect_passes_to_add_up(like_nccl, cpu());
+  });
+}
 
 // GPT-2's block has 16 tensors, and Llama's 9. Learned positions would give GPT-2 one more block, so both rotate.
 TEST(Ranks, ExchangeOnceForABlockHoweverManyTensorsItHas) {

@@ -65,48 +65,38 @@ TEST(Launcher, VariablesThatDoNotFitAreRefused) {
 TEST(Launcher, ALaunchsIdIsSharedByItsRanksAndByNoOtherLaunch) {
   const auto id = [](const Words& variables) { return identity_under(variables).launch_id; };
   EXPECT_EQ(id(srun()), id(Words{"SLURM_PROCID=0", "SLURM_NODEID=0"} + srun()));
-  for (const char* change : {"SLURM_JOB_ID=124", "SLURM_STEP_ID=1", "SLURM_RESTART_COUNT=1", "LATHE_LAUNCH_ID=a"}) {
+  for (const char* change : {"SLURM_JOB_ID=124", "SLURM_STEP_ID=1", "LATHE_LAUNCH_ID=a"}) {
     EXPECT_NE(id(srun()), id(Words{change} + srun())) << change;
   }
-  EXPECT_EQ(id(torchrun()), "");
-  const auto on_one_host = [&](const std::string& folder) {
-    return id(Words{"LOCAL_WORLD_SIZE=4", "TORCHELASTIC_ERROR_FILE=" + folder + "/error.json"} + torchrun());
-  };
-  EXPECT_EQ(on_one_host("/a/attempt_0/0"), on_one_host("/a/attempt_0/3"));
-  EXPECT_NE(on_one_host("/a/attempt_0/0"), on_one_host("/b/attempt_0/0"));
+  EXPECT_NE(id(torchrun()), id(Words{"TORCHELASTIC_RUN_ID=job"} + torchrun()));
 }
 
 TEST(Launcher, TorchrunsHostsAgreeOnTheIdHoweverOftenEachHasRestarted) {
   for (const char* name : {"TORCHELASTIC_RUN_ID=job", "LATHE_LAUNCH_ID=mine"}) {
     const RankIdentity restarted = identity_under(Words{name, "TORCHELASTIC_RESTART_COUNT=2"} + torchrun());
     EXPECT_EQ(restarted.launch_id, identity_under(Words{name, "TORCHELASTIC_RESTART_COUNT=0"} + torchrun()).launch_id);
-    EXPECT_TRUE(restarted.may_repeat_id);
   }
 }
 
-TEST(RollCall, GivesEachAttemptANewNameWhateverTheLastHasLeft) {
+TEST(RollCall, PassesThisLaunchsMessageWhateverTheLastHasLeft) {
   const TempDir dir;
-  const std::string stale = "0123456789abcdef";
-  dir.write("ranks.1.aaaa", stale);
+  dir.write("ranks.1.aaaa", "stale");
   dir.write("ranks.2.bbbb", "");
-  const auto attempt = [&] {
+  for (const std::string& message : {std::string("a \0\nb", 5), std::string("later")}) {
     std::vector<std::future<std::string>> others;
     for (const int rank : {1, 2})
-      others.push_back(std::async(std::launch::async, roll_call, dir / "ranks", rank, 3, 600));
-    const std::string name = roll_call(dir / "ranks", 0, 3, 600);
-    for (std::future<std::string>& other : others) EXPECT_EQ(other.get(), name);
-    EXPECT_NE(name, stale);
-    return name;
-  };
-  EXPECT_NE(attempt(), attempt());
+      others.push_back(std::async(std::launch::async, roll_call, dir / "ranks", rank, 3, 600, "?????"));
+    EXPECT_EQ(roll_call(dir / "ranks", 0, 3, 600, message), message);
+    for (std::future<std::string>& other : others) EXPECT_EQ(other.get(), message);
+  }
   EXPECT_TRUE(std::filesystem::is_empty(dir.path()));
 }
 
 TEST(RollCall, TakesNoDeadRankForPresent) {
   const TempDir dir;
   dir.write("ranks.1.aaaa", "");
-  EXPECT_THROW(roll_call(dir / "ranks", 0, 2, 0.1), std::runtime_error);
-  EXPECT_THROW(roll_call(dir / "ranks", 1, 2, 0.1), std::runtime_error);
+  EXPECT_THROW(roll_call(dir / "ranks", 0, 2, 0.1, "x"), std::runtime_error);
+  EXPECT_THROW(roll_call(dir / "ranks", 1, 2, 0.1, "x"), std::runtime_error);
 }
 
 TEST(Cores, EachIsSplitAmongTheRanksThatMayUseIt) {

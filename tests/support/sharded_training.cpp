@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "dist/checkpoint_store.h"
 #include "dist/data_parallel.h"
@@ -19,15 +18,16 @@ namespace {
 
 constexpr int64_t kLength = 5;
 
-// Puts every rank's pieces together, as a checkpoint's reader would.
+// Puts every rank's shards together, as a checkpoint's reader would.
 std::map<std::string, std::string> assemble(const Weights& weights, const Optimizer& optimizer,
                                             const DataParallel& parallel) {
-  std::string mine;
-  const auto add = [&](const std::string& name, int64_t first, const Tensor& piece) {
-    std::string bytes(piece.bytes(), '\0');
-    piece.device().download(bytes.data(), piece.raw(), piece.bytes());
-    mine +=
-        name + " " + std::to_string(first * size_of(piece.dtype())) + " " + std::to_string(bytes.size()) + " " + bytes;
+  std::vector<std::string> my_names;
+  std::vector<size_t> my_offsets;
+  std::vector<std::string> my_contents;
+  const auto add = [&](const std::string& name, int64_t first, const Tensor& shard) {
+    my_names.push_back(name);
+    my_offsets.push_back(first * size_of(shard.dtype()));
+    shard.device().download(my_contents.emplace_back(shard.bytes(), '\0').data(), shard.raw(), shard.bytes());
   };
   std::map<std::string, bool> saves;
   for (const Shard& shard : weights.store().shards()) {
@@ -43,18 +43,15 @@ std::map<std::string, std::string> assemble(const Weights& weights, const Optimi
     if (saves.at(state.param) && !state.is_copy) add(state.param + "/" + state.slot, state.first, state.tensor);
   }
 
+  const auto names = parallel.world().all_gather(my_names);
+  const auto offsets = parallel.world().all_gather(my_offsets);
+  const auto contents = parallel.world().all_gather(my_contents);
   std::map<std::string, std::string> whole;
-  for (const std::string& theirs : parallel.world().all_gather(mine)) {
-    for (size_t at = 0; at < theirs.size();) {
-      const auto word = [&] {
-        const size_t start = std::exchange(at, theirs.find(' ', at) + 1);
-        return theirs.substr(start, at - start - 1);
-      };
-      std::string& bytes = whole[word()];
-      const size_t offset = std::stoull(word());
-      const size_t size = std::stoull(word());
-      bytes.resize(std::max(bytes.size(), offset + size), '?');
-      bytes.replace(offset, size, theirs, std::exchange(at, at + size), size);
+  for (size_t rank = 0; rank < names.size(); ++rank) {
+    for (size_t i = 0; i < names[rank].size(); ++i) {
+      std::string& bytes = whole[names[rank][i]];
+      bytes.resize(std::max(bytes.size(), offsets[rank][i] + contents[rank][i].size()), '?');
+      bytes.replace(offsets[rank][i], contents[rank][i].size(), contents[rank][i]);
     }
   }
   return whole;

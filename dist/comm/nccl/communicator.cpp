@@ -1,15 +1,15 @@
-// Transfers run in a stream of their own, beside the compute stream. One event holds a transfer back until the work
-// before it is done, and another holds later work back until the transfer is. The host waits for neither.
+// Transfers run in a stream of their own, beside the compute stream. One event makes a transfer wait for earlier
+// work, and another makes later work wait for the transfer. The host waits for neither.
 #include <algorithm>
 #include <cstring>
 #include <exception>
 #include <map>
 #include <utility>
 
-#include "dist/comm/nccl/id_file.h"
 #include "dist/comm/nccl/library.h"
 #include "dist/comm/nccl/watchdog.h"
 #include "dist/comm/nccl_communicator.h"
+#include "dist/launch/roll_call.h"
 #include "runtime/base/require.h"
 #include "runtime/cuda/driver/context.h"
 #include "runtime/cuda/open.h"
@@ -17,7 +17,7 @@
 namespace lathe::nccl {
 namespace {
 
-// NCCL cuts a larger group into several kernels, and with sends and receives can hang if ranks cut it differently.
+// NCCL splits a larger group of calls into several kernels. Sends and receives can hang if ranks split differently.
 constexpr int kMaxGroupCalls = 256;
 
 enum class Verb : uint8_t { send, receive, broadcast, reduce, gather };
@@ -27,7 +27,7 @@ struct Call {
   Message message;
 };
 
-// Calls that start together. Every rank that takes part in a call files it under the same key.
+// NCCL groups: calls that start together. All ranks that take part in a call put it under the same key.
 using Groups = std::map<std::pair<int, int>, std::vector<Call>>;
 
 ncclDataType_t nccl_type(DType type) {
@@ -36,8 +36,8 @@ ncclDataType_t nccl_type(DType type) {
   return type == DType::i32 ? ncclInt32 : ncclUint8;
 }
 
-// Urgent, so that a transfer's few blocks do not queue behind the thousands of a product.
-cudaStream_t new_urgent_stream() {
+// With high priority, a transfer's few thread blocks do not queue behind the thousands of a matmul.
+cudaStream_t new_priority_stream() {
   int least = 0;
   int greatest = 0;
   cuda::check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "creating a stream");
@@ -48,12 +48,12 @@ cudaStream_t new_urgent_stream() {
 
 class StreamTransfer final : public Transfer {
  public:
-  StreamTransfer(Groups groups, std::shared_ptr<Milestones> milestones)
-      : groups_(std::move(groups)), milestones_(std::move(milestones)) {}
+  StreamTransfer(Groups groups, std::shared_ptr<TransferEvents> events)
+      : groups_(std::move(groups)), events_(std::move(events)) {}
   StreamTransfer(const StreamTransfer&) = delete;
   StreamTransfer& operator=(const StreamTransfer&) = delete;
 
-  // The allocator hands the tensors' memory straight to later work in the compute stream.
+  // The allocator may give the tensors' memory to the next kernel, which must therefore wait.
   ~StreamTransfer() override { hold_compute_stream(); }
 
   void wait() override {
@@ -63,79 +63,79 @@ class StreamTransfer final : public Transfer {
 
  private:
   cudaError_t hold_compute_stream() const {
-    return groups_.empty() ? cudaSuccess : cudaStreamWaitEvent(cuda::stream(), milestones_->done.get(), 0);
+    return groups_.empty() ? cudaSuccess : cudaStreamWaitEvent(cuda::stream(), events_->done.get(), 0);
   }
 
   Groups groups_;
-  std::shared_ptr<Milestones> milestones_;
+  std::shared_ptr<TransferEvents> events_;
 };
 
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(const NcclLaunch& launch, const ncclUniqueId& id)
-      : Communicator(launch.rank, launch.size), watchdog_(launch) {
+      : Communicator(launch.rank, launch.size), watchdog_(launch.rank, launch.timeout_s) {
     set_timeout(launch.timeout_s);
-    const Watchdog::Turn turn(watchdog_, "start-up", timeout_s());
+    const Watchdog::Guard guard(watchdog_, "start-up", timeout_s());
     const ncclResult_t status = api().ncclCommInitRank(&comm_, size(), id, rank());
-    withdraw_id(launch);
     if (status == ncclInvalidUsage) {
       reject("{}; check that each rank has a GPU of its own", error_text(status, "start-up"));
     }
     check(status, "start-up");
-    turn.watch(comm_);
+    guard.watch(comm_);
   }
 
   // Destroying waits for the other ranks, which after an exception here may never come.
   ~NcclCommunicator() override {
-    const Watchdog::Turn turn(watchdog_, "shutting down", timeout_s());
+    const Watchdog::Guard guard(watchdog_, "shutting down", timeout_s());
     (std::uncaught_exceptions() > 0 ? api().ncclCommAbort : api().ncclCommDestroy)(comm_);
-    turn.watch(ncclComm_t{});
+    guard.watch(ncclComm_t{});
   }
 
-  // A group takes a few messages of each of a few pairs of ranks. Both ranks of a pair know a message's place in their
-  // sequence and the pair's round, (a + b) mod size, in which each rank has one partner. So they agree on its group.
+  // Ranks a and b must put a message into the same group. They choose it from two numbers that both know: the
+  // message's index among those from a to b, and the pairing (a + b) mod size, in which each rank has one partner.
   std::unique_ptr<Transfer> exchange(const std::vector<Message>& sends, const std::vector<Message>& receives) override {
-    const int rounds = std::min(size(), 32);
-    const int per_pair = kMaxGroupCalls / (2 * rounds);
+    const int pairings = std::min(size(), 32);
+    const int per_pair = kMaxGroupCalls / (2 * pairings);
     Groups groups;
     for (const Verb verb : {Verb::send, Verb::receive}) {
-      std::vector<int> places(size());
+      std::vector<int> counts(size());
       for (const Message& message : verb == Verb::send ? sends : receives) {
         if (!has_content(message)) continue;
-        const int round = (rank() + message.rank) % size();
-        groups[{places[message.rank]++ / per_pair, round / rounds}].push_back({verb, message});
+        const int pairing = (rank() + message.rank) % size();
+        groups[{counts[message.rank]++ / per_pair, pairing / pairings}].push_back({verb, message});
       }
     }
     return start("an exchange", std::move(groups));
   }
 
-  // Within a smaller group, sends move as many bytes as a ring would, and need no second NCCL communicator.
-  std::unique_ptr<Transfer> broadcast(const std::vector<Message>& parts, const RankGroup& group) override {
-    if (group.size < size()) return Communicator::broadcast(parts, group);
-    return start("a broadcast", collectives(Verb::broadcast, parts));
+  // Among some of the ranks, sends move as many bytes as a ring would, and need no second NCCL communicator.
+  std::unique_ptr<Transfer> broadcast(const std::vector<Message>& messages, const RankRange& ranks) override {
+    if (ranks.size < size()) return Communicator::broadcast(messages, ranks);
+    return start("a broadcast", collectives(Verb::broadcast, messages));
   }
 
   bool has_reduce() const override { return true; }
 
-  std::unique_ptr<Transfer> reduce(const std::vector<Message>& parts) override {
-    for (const Message& part : parts) {
-      LATHE_REQUIRE(part.data.dtype() == DType::f32, "reduce sums fp32, not {}", describe(part.data));
+  std::unique_ptr<Transfer> reduce(const std::vector<Message>& messages) override {
+    for (const Message& message : messages) {
+      LATHE_REQUIRE(message.data.dtype() == DType::f32, "reduce sums fp32, not {}", describe(message.data));
     }
-    return start("a reduction", collectives(Verb::reduce, parts));
+    return start("a reduction", collectives(Verb::reduce, messages));
   }
 
-  // NCCL gathers equal lengths. The first round has room for a length and a short text, which is usually all.
-  std::vector<std::string> all_gather(const std::string& mine) override {
-    constexpr size_t kShortText = 1016;
+  // NCCL gathers equal lengths. A first gather carries the length and the first bytes, which is usually everything.
+  std::vector<std::string> all_gather_bytes(std::string_view mine) override {
+    constexpr size_t kFirstBytes = 1016;
     const uint64_t length = mine.size();
     std::string head(reinterpret_cast<const char*>(&length), sizeof length);
-    std::vector<std::string> all = gather_padded(head.append(mine, 0, kShortText), sizeof length + kShortText);
+    std::vector<std::string> all = gather_padded(head.append(mine.substr(0, kFirstBytes)), sizeof length + kFirstBytes);
     std::vector<uint64_t> lengths(size());
     for (int i = 0; i < size(); ++i) {
       std::memcpy(&lengths[i], all[i].data(), sizeof length);
       all[i].erase(0, sizeof length);
     }
-    if (const uint64_t longest = std::ranges::max(lengths); longest > kShortText) all = gather_padded(mine, longest);
+    if (const uint64_t longest = std::ranges::max(lengths); longest > kFirstBytes)
+      all = gather_padded(std::string(mine), longest);
     for (int i = 0; i < size(); ++i) all[i].resize(lengths[i]);
     return all;
   }
@@ -151,11 +151,11 @@ class NcclCommunicator final : public Communicator {
     return true;
   }
 
-  Groups collectives(Verb verb, const std::vector<Message>& parts) const {
+  Groups collectives(Verb verb, const std::vector<Message>& messages) const {
     Groups groups;
-    int place = 0;
-    for (const Message& part : parts) {
-      if (has_content(part)) groups[{place++ / kMaxGroupCalls, 0}].push_back({verb, part});
+    int count = 0;
+    for (const Message& message : messages) {
+      if (has_content(message)) groups[{count++ / kMaxGroupCalls, 0}].push_back({verb, message});
     }
     return groups;
   }
@@ -167,7 +167,7 @@ class NcclCommunicator final : public Communicator {
     start("an all-gather", collectives(Verb::gather, {{rank(), rows}}))->wait();
     std::string joined(rows.bytes(), '\0');
     gpu_.download(joined.data(), rows.raw(), rows.bytes());
-    const Watchdog::Turn unless_aborted(watchdog_, "an all-gather", timeout_s());
+    const Watchdog::Guard unless_aborted(watchdog_, "an all-gather", timeout_s());
     std::vector<std::string> all(size());
     for (int i = 0; i < size(); ++i) all[i] = joined.substr(i * length, length);
     return all;
@@ -175,14 +175,14 @@ class NcclCommunicator final : public Communicator {
 
   std::unique_ptr<Transfer> start(const char* what, Groups groups) {
     if (groups.empty()) return std::make_unique<StreamTransfer>(Groups{}, nullptr);
-    const auto milestones = std::make_shared<Milestones>(what);
-    const Watchdog::Turn turn(watchdog_, what, timeout_s());
-    cuda::check(cudaEventRecord(milestones->ready.get(), cuda::stream()), what);
-    cuda::check(cudaStreamWaitEvent(stream_.get(), milestones->ready.get(), 0), what);
+    const auto events = std::make_shared<TransferEvents>(what);
+    const Watchdog::Guard guard(watchdog_, what, timeout_s());
+    cuda::check(cudaEventRecord(events->ready.get(), cuda::stream()), what);
+    cuda::check(cudaStreamWaitEvent(stream_.get(), events->ready.get(), 0), what);
     for (const auto& [key, calls] : groups) check(enqueue(calls), what);
-    cuda::check(cudaEventRecord(milestones->done.get(), stream_.get()), what);
-    turn.watch(milestones);
-    return std::make_unique<StreamTransfer>(std::move(groups), milestones);
+    cuda::check(cudaEventRecord(events->done.get(), stream_.get()), what);
+    guard.watch(events);
+    return std::make_unique<StreamTransfer>(std::move(groups), events);
   }
 
   // A group must be closed even if a call in it fails.
@@ -210,7 +210,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   Device& gpu_ = cuda::open_gpu();
-  std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream_{new_urgent_stream(), cudaStreamDestroy};
+  std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream_{new_priority_stream(), cudaStreamDestroy};
   ncclComm_t comm_ = nullptr;
   Watchdog watchdog_;
 };
@@ -221,8 +221,12 @@ class NcclCommunicator final : public Communicator {
 namespace lathe {
 
 std::unique_ptr<Communicator> start_nccl(const NcclLaunch& launch) {
-  nccl::api();  // a rank without the library says so before it waits for anything
-  return std::make_unique<nccl::NcclCommunicator>(launch, nccl::share_id(launch));
+  const nccl::Functions& api = nccl::api();  // a rank without the library says so before it waits for anything
+  ncclUniqueId id{};
+  if (launch.rank == 0) nccl::check(api.ncclGetUniqueId(&id), "making an id");
+  roll_call(launch.file_prefix, launch.rank, launch.size, launch.timeout_s, {id.internal, sizeof id.internal})
+      .copy(id.internal, sizeof id.internal);
+  return std::make_unique<nccl::NcclCommunicator>(launch, id);
 }
 
 }  // namespace lathe

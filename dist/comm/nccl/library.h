@@ -39,7 +39,7 @@ std::string error_text(ncclResult_t status, const char* what);
 // Throws unless status is ncclSuccess.
 void check(ncclResult_t status, const char* what);
 
-// Of the loaded library: "2.28.9".
+// The loaded library's version: "2.28.9".
 std::string version();
 
 }  // namespace lathe::nccl

@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "dist/comm/nccl/id_file.h"
 #include "dist/comm/nccl/library.h"
 #include "runtime/cuda/driver/context.h"
 
@@ -19,50 +18,41 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr Seconds kPause{0.02};
 constexpr Seconds kTimeToAbort{0.5};
-// A longer gap between two looks at the clock means that the job was suspended, which is not the other ranks' fault.
+// A longer gap between two readings of the clock means that the job was suspended, so it does not count as waiting.
 constexpr Seconds kLongestGap{1};
 
-Milestones::Event new_event() {
+TransferEvents::Event new_event() {
   cudaEvent_t event = nullptr;
   cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
   return {event, cudaEventDestroy};
 }
 
+// False once the watchdog is being destroyed.
+bool pause(const std::stop_token& stop) {
+  std::this_thread::sleep_for(kPause);
+  return !stop.stop_requested();
+}
+
 }  // namespace
 
-Milestones::Milestones(const char* transfer) : what(transfer), ready(new_event()), done(new_event()) {}
+TransferEvents::TransferEvents(const char* transfer) : what(transfer), ready(new_event()), done(new_event()) {}
 
-Watchdog::Turn::Turn(Watchdog& watchdog, const char* what, double timeout_s)
-    : watchdog_(watchdog), lock_(watchdog.turn_) {
+Watchdog::Guard::Guard(Watchdog& watchdog, const char* what, double timeout_s)
+    : watchdog_(watchdog), lock_(watchdog.mutex_) {
   watchdog.waiting_in_ = what;
   watchdog.timeout_s_ = timeout_s;
 }
 
-Watchdog::Watchdog(NcclLaunch launch)
-    : launch_(std::move(launch)),
-      timeout_s_(launch_.timeout_s),
-      poller_(&Watchdog::poll, this),
-      timer_(&Watchdog::keep_time, this) {}
+Watchdog::Watchdog(int rank, double timeout_s)
+    : rank_(rank),
+      timeout_s_(timeout_s),
+      poller_([this](const std::stop_token& stop) { poll(stop); }),
+      timer_([this](const std::stop_token& stop) { keep_time(stop); }) {}
 
-Watchdog::~Watchdog() {
-  {
-    const std::lock_guard lock(stop_mutex_);
-    stopping_ = true;
-  }
-  stop_signal_.notify_all();
-  timer_.join();
-  poller_.join();
-}
-
-bool Watchdog::pause() {
-  std::unique_lock lock(stop_mutex_);
-  return !stop_signal_.wait_for(lock, kPause, [&] { return stopping_; });
-}
-
-void Watchdog::poll() {
-  cudaSetDevice(cuda::gpu_index());  // each thread has its own
-  while (pause()) {
-    const std::lock_guard lock(turn_);
+void Watchdog::poll(const std::stop_token& stop) {
+  cudaSetDevice(cuda::gpu_index());  // the current device is set per thread
+  while (pause(stop)) {
+    const std::lock_guard lock(mutex_);
     if (const std::string cause = inspect_transfers(); !cause.empty()) announce(cause);
     if (!failed_) continue;
     if (comm_ != nullptr) api().ncclCommAbort(comm_);
@@ -72,7 +62,7 @@ void Watchdog::poll() {
 
 std::string Watchdog::inspect_transfers() {
   if (comm_ == nullptr) under_way_.clear();
-  // An error counts as done: it is the GPU's own, and the program's next call reports it.
+  // A CUDA error counts as done, because the program's next CUDA call reports it.
   while (!under_way_.empty() && cudaEventQuery(under_way_.front()->done.get()) != cudaErrorNotReady) {
     under_way_.pop_front();
     moving_ = true;
@@ -88,9 +78,9 @@ std::string Watchdog::inspect_transfers() {
   return state == ncclSuccess || state == ncclInProgress ? "" : error_text(state, waiting_in_);
 }
 
-void Watchdog::keep_time() {
+void Watchdog::keep_time(const std::stop_token& stop) {
   Seconds stuck{0};
-  for (auto last = Clock::now(); !failed_ && pause();) {
+  for (auto last = Clock::now(); !failed_ && pause(stop);) {
     const auto now = Clock::now();
     stuck = moving_.exchange(false) ? Seconds{0} : stuck + std::min<Seconds>(now - last, kLongestGap);
     last = now;
@@ -107,8 +97,7 @@ void Watchdog::keep_time() {
 
 void Watchdog::announce(const std::string& cause) {
   std::call_once(announced_, [&] {
-    std::fputs(fmt::format("error: rank {}: {}\n", launch_.rank, cause).c_str(), stderr);
-    withdraw_id(launch_);
+    std::fputs(fmt::format("error: rank {}: {}\n", rank_, cause).c_str(), stderr);
     failed_ = true;
   });
 }

@@ -3,20 +3,17 @@
 #include <nccl.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 
-#include "dist/comm/nccl_communicator.h"
-
 namespace lathe::nccl {
 
-// Where a transfer stands in the two streams.
-struct Milestones {
-  explicit Milestones(const char* transfer);
+// The events that show how far a transfer has come.
+struct TransferEvents {
+  explicit TransferEvents(const char* transfer);
 
   using Event = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
   const char* what;  // "a broadcast"
@@ -27,21 +24,17 @@ struct Milestones {
 // Ends the process, with status 1 and the cause, when NCCL reports a failure or the other ranks keep this one waiting
 // too long. It cannot throw instead: the program may be inside any CUDA or NCCL call, none of which has a timeout.
 //
-// One thread polls the libraries and reports each time that it finds nothing stuck. As it can get stuck in them itself,
-// a second thread, which calls neither, keeps the time.
+// One thread polls CUDA and NCCL for progress. It can get stuck in them itself, so a second thread keeps the time.
 class Watchdog {
  public:
-  explicit Watchdog(NcclLaunch launch);
-  ~Watchdog();
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
+  Watchdog(int rank, double timeout_s);
 
-  // Held around calls to NCCL, and timed. After a failure it never begins: aborted transfers leave garbage behind.
-  class Turn {
+  // Hold one around calls to NCCL, to time them. After a failure it blocks, since aborted transfers leave garbage.
+  class Guard {
    public:
-    Turn(Watchdog& watchdog, const char* what, double timeout_s);
+    Guard(Watchdog& watchdog, const char* what, double timeout_s);
     void watch(ncclComm_t comm) const { watchdog_.comm_ = comm; }
-    void watch(std::shared_ptr<Milestones> transfer) const { watchdog_.under_way_.push_back(std::move(transfer)); }
+    void watch(std::shared_ptr<TransferEvents> transfer) const { watchdog_.under_way_.push_back(std::move(transfer)); }
 
    private:
     Watchdog& watchdog_;
@@ -49,30 +42,25 @@ class Watchdog {
   };
 
  private:
-  void poll();
+  void poll(const std::stop_token& stop);
   // The cause of a failure, or "".
   std::string inspect_transfers();
-  void keep_time();
-  // False once the watchdog is being destroyed.
-  bool pause();
+  void keep_time(const std::stop_token& stop);
   void announce(const std::string& cause);
 
-  NcclLaunch launch_;
+  int rank_;
   std::atomic<double> timeout_s_;
   std::atomic<const char*> waiting_in_ = "start-up";
   std::atomic<bool> moving_ = false;  // set by poll(), cleared by keep_time()
   std::atomic<bool> failed_ = false;
   std::once_flag announced_;
 
-  std::mutex turn_;  // guards NCCL and the next two
+  std::mutex mutex_;  // guards NCCL and the next two
   ncclComm_t comm_ = nullptr;
-  std::deque<std::shared_ptr<Milestones>> under_way_;
+  std::deque<std::shared_ptr<TransferEvents>> under_way_;
 
-  std::mutex stop_mutex_;
-  std::condition_variable stop_signal_;
-  bool stopping_ = false;
-  std::thread poller_;
-  std::thread timer_;
+  std::jthread poller_;  // last, so that the threads end first
+  std::jthread timer_;
 };
 
 }  // namespace lathe::nccl
