@@ -124,10 +124,10 @@ class ElementRule : public Rule {
   static Tensor group_factors(const Math& now, ElementPass pass, const RuleState& state, const Step& step) {
     Device& device = state.device;
     const GroupSums sums(state.table);
-    pass.chunk_sums = sums.span_sums();
+    pass.chunk_sums = sums.chunk_sums();
     constexpr bool kReadsNoSlots = requires(Element element) { now.measure(element); };
     run_measure<(kReadsNoSlots ? 0 : kSlotCount)>(device, now, pass);
-    sums.add_spans(state.peers, needs_total(now));
+    sums.add_chunks(state.peers, needs_total(now));
     if (pass.segments.count == 0) return {};
 
     Tensor factors = Tensor::empty(device, {pass.segments.groups});

@@ -58,8 +58,10 @@ Optimizer::Optimizer(OptimizerConfig config, Weights& weights, uint64_t seed)
     StateSetup setup{store.device(), store.dtype(), config_.state_types, {}, nullptr};
     std::copy_if(shards.begin(), shards.end(), std::back_inserter(setup.shards),
                  [&](const Shard& shard) { return settings[shard.param].part == part; });
-    for (size_t i = 0; i < params.size() && store.has_peers(); ++i) {
-      if (settings[i].part == part && part->granularity(params[i]) == Granularity::unit) setup.peers = &store;
+    for (size_t i = 0; i < params.size(); ++i) {
+      if (settings[i].part == part && part->granularity(params[i]) == Granularity::unit) {
+        setup.peers = store.shard_group();
+      }
     }
     parts_.push_back({settings[first].rule, &params[first], part->make_states(setup)});
   }

@@ -1,28 +1,33 @@
 #include "optim/param_metrics.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <sstream>
 #include <utility>
+
+#include "runtime/process_group.h"
 
 namespace lathe {
 namespace {
 
-// Every rank's figures, passed around as lines of text.
-std::vector<RuleMetric> from_all_ranks(const std::vector<RuleMetric>& mine, ParamStore& store) {
-  std::string text;
-  for (const auto& [param, name, value] : mine)
-    text += fmt::format("{} {} {}\n", param, std::bit_cast<uint64_t>(value), name);
+std::vector<RuleMetric> from_all_ranks(const std::vector<RuleMetric>& mine, ProcessGroup* group) {
+  if (group == nullptr) return mine;
+  struct Number {
+    int64_t param;
+    double value;
+  };
+  std::vector<Number> my_numbers;
+  std::vector<std::string> my_names;
+  for (const auto& [param, name, value] : mine) {
+    my_numbers.push_back({param, value});
+    my_names.push_back(name);
+  }
+  const auto numbers = group->all_gather(my_numbers);
+  const auto names = group->all_gather(my_names);
   std::vector<RuleMetric> all;
-  for (const std::string& theirs : store.all_gather(text)) {
-    std::istringstream lines(theirs);
-    uint64_t bits = 0;
-    for (RuleMetric metric; lines >> metric.param >> bits && std::getline(lines >> std::ws, metric.name);) {
-      metric.value = std::bit_cast<double>(bits);
-      all.push_back(metric);
+  for (int rank = 0; rank < group->size(); ++rank) {
+    for (size_t i = 0; i < names[rank].size(); ++i) {
+      all.push_back({static_cast<int>(numbers[rank][i].param), names[rank][i], numbers[rank][i].value});
     }
   }
   return all;
@@ -31,7 +36,7 @@ std::vector<RuleMetric> from_all_ranks(const std::vector<RuleMetric>& mine, Para
 }  // namespace
 
 std::vector<ParamMetrics> gather_param_metrics(const Weights& weights, const UnitSums& before, const UnitSums& after,
-                                               const std::vector<RuleMetric>& own_figures) {
+                                               const std::vector<RuleMetric>& own_metrics) {
   const Registry& registry = weights.registry();
   std::map<int, std::map<std::string, double>> values;
   for (const auto& [unit, sums] : before) {
@@ -44,8 +49,8 @@ std::vector<ParamMetrics> gather_param_metrics(const Weights& weights, const Uni
   for (auto& [param, squares] : values) {
     for (auto& [name, value] : squares) value = std::sqrt(value);
   }
-  std::vector<RuleMetric> from_rules = from_all_ranks(own_figures, weights.store());
-  // A stack of experts has a figure for each, in an order that depends on their owners. Its mean must not.
+  std::vector<RuleMetric> from_rules = from_all_ranks(own_metrics, weights.store().shard_group());
+  // A stack of experts has a value for each, in an order that depends on their owners. Its mean must not.
   std::ranges::sort(from_rules, {}, [](const RuleMetric& metric) { return std::bit_cast<uint64_t>(metric.value); });
   std::map<std::pair<int, std::string>, double> counts;
   for (const auto& [param, name, value] : from_rules) {
@@ -54,7 +59,7 @@ std::vector<ParamMetrics> gather_param_metrics(const Weights& weights, const Uni
   }
   std::vector<ParamMetrics> metrics;
   metrics.reserve(values.size());
-  for (auto& [param, figures] : values) metrics.push_back({registry.params()[param].name, std::move(figures)});
+  for (auto& [param, named] : values) metrics.push_back({registry.params()[param].name, std::move(named)});
   return metrics;
 }
 

@@ -20,7 +20,7 @@ double mean_over(const Cycle& cycle, double plain, double heavy) {
 
 // The gradient is read for its norm and again for the update, and the weights are read and written. So is an element
 // rule's state; a matrix rule may only read some of its own.
-double least_traffic(const ParamInfo& param, const Route& route, Precision precision, bool is_matrix_rule) {
+double least_traffic(const ParamInfo& param, const ParamSettings& route, Precision precision, bool is_matrix_rule) {
   int64_t weight_bytes = 4 + 4;
   if (precision.compute == DType::bf16) weight_bytes = precision.master_weights ? 4 + 4 + 2 : 2 + 2;
   return static_cast<double>(param.numel() * (4 + 4 + weight_bytes) + route.state_bytes * (is_matrix_rule ? 1 : 2));
@@ -45,7 +45,7 @@ StepCost OptimizerBench::predict(const OptimizerConfig& config, const Registry& 
   StepCost cost;
   double product_seconds = 0;
   const Rule* periodic = nullptr;
-  const std::vector<Route> routes = route_parameters(config, registry);
+  const std::vector<ParamSettings> routes = param_settings(config, registry);
   for (size_t i = 0; i < routes.size(); ++i) {
     if (routes[i].rule == nullptr) continue;
     const ParamInfo& param = registry.params()[i];
@@ -54,7 +54,7 @@ StepCost OptimizerBench::predict(const OptimizerConfig& config, const Registry& 
     double multiplying = 0;
     if (rule != nullptr) {
       const ProductFlops flops = rule->product_flops(param);
-      const DType type = rule->product_type(device_, precision_.compute);
+      const DType type = rule->matmul_type(device_, precision_.compute);
       const double every_step = flops.every_step - (type == DType::f32 ? flops.saved_in_fp32 : 0);
       multiplying = static_cast<double>(param.units()) *
                     mean_over(rule->cycle(), every_step, every_step + flops.once_a_cycle) / product_rate(type);

@@ -53,7 +53,7 @@ Words keys_with_defaults(const ConfigNode& resolved) {
 }
 
 // That of an MLP matrix, then the roles that differ.
-Words granularities(const std::vector<Route>& routes, const Registry& model) {
+Words granularities(const std::vector<ParamSettings>& routes, const Registry& model) {
   const auto granularity = [&](size_t i) { return routes[i].part->granularity(model.params()[i]); };
   const auto mlp = static_cast<size_t>(Role::mlp);
   Words items{name_of(granularity(mlp))};
@@ -81,7 +81,7 @@ void print_rule(const std::string& name, const Registry& model) {
   Section keys(given, "optimizer");
   const OptimizerConfig config = read_optimizer_config(keys);
   const RuleInfo& info = *std::ranges::find(rule_catalog(), config.main.name, &RuleInfo::name);
-  const std::vector<Route> routes = route_parameters(config, model);
+  const std::vector<ParamSettings> routes = param_settings(config, model);
   const std::vector<SlotSpec>& slots = routes[static_cast<size_t>(Role::mlp)].slots;
   Words state;
   for (const SlotSpec& slot : slots) state.push_back(slot.name + (slot.kind == SlotKind::fp32_only ? " (fp32)" : ""));

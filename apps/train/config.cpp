@@ -133,7 +133,7 @@ RunConfig read_complete_config(const ConfigNode& tree, bool is_resolved) {
   config.data = read_data_config(data);
   config.train = read_train_config(train, is_resolved);
   config.schedule = read_schedule(schedule, config.train.steps);
-  config.optimizer = read_optimizer_config(optimizer);
+  config.optimizer = read_optimizer_config(optimizer, config.train.steps);
   config.dist = read_dist_config(dist);
   if (config.dist.reproducible && !config.train.deterministic_attention) {
     train.reject("deterministic_attention",

@@ -1,4 +1,4 @@
-// The figures of `lathe plan`: what GatheredWeights and ReducedGradients allocate and receive, counted instead.
+// The numbers of `lathe plan`: what GatheredWeights and ReducedGradients allocate and receive, counted instead.
 #include <algorithm>
 #include <numeric>
 
@@ -8,23 +8,23 @@
 namespace lathe {
 namespace {
 
-int64_t total(const std::array<int64_t, BlockLayout::kSlots>& sizes) {
+int64_t total(const std::array<int64_t, BlockLayout::kStagingBuffers>& sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
 }
 
 void count_memory(RankCost& cost, int rank, const ShardPlan& plan, const BlockLayout& layout,
                   const CostOptions& options) {
   const int64_t owned = layout.owned_sizes[rank % plan.shard_size];
-  const int64_t working = plan.stage == 3 ? owned + total(layout.slot_sizes) : layout.total_size;
+  const int64_t working = plan.stage == 3 ? owned + total(layout.staging_sizes) : layout.total_size;
   const bool has_masters = options.precision.compute == DType::bf16 && options.precision.master_weights;
   cost.param_bytes = working * size_of(options.precision.compute) + (has_masters ? 4 * owned : 0);
 
-  const int64_t gradients = plan.reduces_each_round() ? owned + total(layout.slot_sizes) : layout.total_size;
+  const int64_t gradients = plan.reduces_each_round() ? owned + total(layout.staging_sizes) : layout.total_size;
   const bool stages = plan.reproducible || !options.has_reduce;
   cost.grad_bytes = 4 * (gradients + (stages ? (plan.world_size() - 1) * total(layout.summed_sizes[rank]) : 0));
 }
 
-// Stage 3 gathers a block for each pass, except that the two slots still hold the blocks where a pass turns round.
+// Stage 3 gathers a block for each pass, except that the two staging buffers still hold the blocks where a pass turns round.
 int64_t gathers_per_step(const ShardPlan& plan, const BlockLayout& layout, int position, int64_t rounds) {
   if (plan.stage < 3 || position < 0) return 1;
   const int64_t forward = position < 2 ? 1 : rounds;

@@ -13,13 +13,13 @@ namespace lathe {
 std::vector<int64_t> update_scratch_bytes(const Registry& registry, const OptimizerConfig& optimizer,
                                           const ShardPlan& plan, DeviceKind device, int threads) {
   constexpr int64_t kCopies = 4;
-  const std::vector<Route> routes = route_parameters(optimizer, registry);
+  const std::vector<ParamSettings> settings = param_settings(optimizer, registry);
   std::map<std::tuple<int, int64_t, int64_t, int64_t>, int64_t> units;  // by owner, working size and shape
   for (const Assignment& assignment : plan.assignments) {
     const ParamInfo& param = registry.params()[assignment.param];
-    const Route& route = routes[assignment.param];
-    if (route.part == nullptr || route.part->granularity(param) != Granularity::matrix) continue;
-    units[{assignment.owner, working_elements(param, route.slots), param.rows(), param.cols()}] +=
+    const ParamSettings& own = settings[assignment.param];
+    if (own.part == nullptr || own.part->granularity(param) != Granularity::matrix) continue;
+    units[{assignment.owner, working_elements(param, own.slots), param.rows(), param.cols()}] +=
         assignment.count / param.unit_size();
   }
 

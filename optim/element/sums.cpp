@@ -1,10 +1,8 @@
 #include "optim/element/sums.h"
 
-#include <cstring>
-#include <string>
-
 #include "optim/element/exact_sum.h"
 #include "optim/element/run_pass.h"
+#include "runtime/process_group.h"
 
 namespace lathe {
 namespace {
@@ -114,7 +112,7 @@ GroupSums::GroupSums(const SegmentTable& table)
       chunk_sums_(Tensor::empty(table.device(), {table.on_device().group_chunks, sizeof(Terms)}, DType::u8)),
       sums_(Tensor::empty(table.device(), {table.on_device().groups + 1, sizeof(Sums)}, DType::u8)) {}
 
-void GroupSums::add_spans(ParamStore* peers, bool with_total) const {
+void GroupSums::add_chunks(ProcessGroup* peers, bool with_total) const {
   Device& device = table_.device();
   const Segments& segments = table_.on_device();
   Tensor shared;
@@ -131,11 +129,11 @@ void GroupSums::add_spans(ParamStore* peers, bool with_total) const {
     shared = Tensor::empty(device, {std::ssize(values), sizeof(Sums)}, DType::u8);
     device.upload(shared.raw(), values.data(), shared.bytes());
   } else {
-    local = sum_segments(table_, span_sums());
+    local = sum_segments(table_, chunk_sums());
   }
   for_each_index(
       device, 1, segments.groups + 1,
-      AddChunksOfGroups{segments, span_sums(), shared.data<Sums>(), local.data<PartialSums>(), sums_.data<Sums>()});
+      AddChunksOfGroups{segments, chunk_sums(), shared.data<Sums>(), local.data<PartialSums>(), sums_.data<Sums>()});
 }
 
 std::vector<Sums> GroupSums::download() const {
@@ -144,17 +142,15 @@ std::vector<Sums> GroupSums::download() const {
   return sums;
 }
 
-UnitSums GroupSums::by_unit(ParamStore* peers) const {
+UnitSums GroupSums::by_unit(ProcessGroup* peers) const {
   Device& device = table_.device();
-  const Tensor partial = sum_segments(table_, span_sums());
-  std::string mine(partial.bytes(), '\0');
+  const Tensor partial = sum_segments(table_, chunk_sums());
+  std::vector<PartialSums> mine(partial.size(0));
   if (!mine.empty()) device.download(mine.data(), partial.raw(), partial.bytes());
 
   std::map<UnitId, PartialSums> merged;
-  for (const std::string& bytes : peers != nullptr ? peers->all_gather(mine) : std::vector{mine}) {
-    for (size_t at = 0; at < bytes.size(); at += sizeof(PartialSums)) {
-      PartialSums part;
-      std::memcpy(&part, bytes.data() + at, sizeof part);
+  for (const auto& theirs : peers != nullptr ? peers->all_gather(mine) : std::vector(1, mine)) {
+    for (const PartialSums& part : theirs) {
       if (part.unit.param >= 0) merged[part.unit].add(part);
     }
   }
@@ -168,13 +164,13 @@ UnitSums squared_norms(const SegmentTable& table, ParamStore& store, bool with_w
   ElementPass pass{};
   pass.segments = table.on_device();
   pass.grad_scale = 1;
-  pass.chunk_sums = sums.span_sums();
+  pass.chunk_sums = sums.chunk_sums();
   if (with_weights) {
     run_measure<0>(table.device(), Squares<true>{}, pass);
   } else {
     run_measure<0>(table.device(), Squares<false>{}, pass);
   }
-  return sums.by_unit(store.has_peers() ? &store : nullptr);
+  return sums.by_unit(store.shard_group());
 }
 
 }  // namespace lathe

@@ -24,17 +24,17 @@ class GroupSums {
   explicit GroupSums(const SegmentTable& table);
 
   // Where the measure pass writes.
-  Terms* span_sums() const { return chunk_sums_.data<Terms>(); }
+  Terms* chunk_sums() const { return chunk_sums_.data<Terms>(); }
 
-  // Adds up each group's spans. With peers, or for the total, that takes by_unit() and so a wait for the device.
-  void add_spans(ParamStore* peers, bool with_total) const;
+  // Adds up each group's chunks. With peers, or for the total, that takes by_unit() and so a wait for the device.
+  void add_chunks(ProcessGroup* peers, bool with_total) const;
   // On the device: each group's sums, followed by the total.
   const Sums* on_device() const { return sums_.data<Sums>(); }
   // The same on the host. Waits for the device.
   std::vector<Sums> download() const;
 
   // The sums of every unit that is one group, on this rank or a peer. Waits for the device.
-  UnitSums by_unit(ParamStore* peers) const;
+  UnitSums by_unit(ProcessGroup* peers) const;
 
  private:
   const SegmentTable& table_;

@@ -14,8 +14,7 @@ struct StateSetup {
   DType compute;  // the type that the model trains in
   StateTypes state_types;
   std::vector<TrainedShard> shards;  // none, if this rank owns nothing of the rule's
-
-  ParamStore* peers;  // set if the rule sums over units that other ranks may hold parts of
+  ProcessGroup* peers;               // set if the rule sums over units that other ranks may hold parts of
 };
 
 struct RuleState : StateSetup {

@@ -131,11 +131,20 @@ std::optional<double> Section::given_number(const std::string& key, Range range,
 }
 
 void Section::read(const std::string& key, double& value, Range range) {
+  if (read_mapping_as_number && has(key) && given(key)->kind == Kind::mapping) {
+    value = read_mapping_as_number(key, range);
+    return;
+  }
   value = given_number(key, range, false).value_or(value);
   declare(key, number_node(value));
 }
 
 void Section::read(const std::string& key, float& value, Range range) {
+  if (read_mapping_as_number && has(key) && given(key)->kind == Kind::mapping) {
+    for (const char* end : {"from", "to"}) child(key).read(end, value, range);  // fp32 must hold both
+    value = static_cast<float>(read_mapping_as_number(key, range));
+    return;
+  }
   if (const std::optional<double> exact = given_number(key, range, false)) {
     const double size = std::abs(*exact);
     const bool fits = size == 0 || std::isinf(size) || (size >= FLT_MIN && size <= FLT_MAX);

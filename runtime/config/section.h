@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <limits>
 #include <memory>
@@ -91,6 +92,9 @@ class Section {
   // Sets what resolved() shows for a key that has been read, once its value is derived from others.
   void resolve(const std::string& key, ConfigNode value);
   ConfigNode resolved() const;
+
+  // While this is set, a real-valued key may be a mapping, such as a schedule. It reads the key and gives its number.
+  std::function<double(const std::string& key, Range range)> read_mapping_as_number;
 
  private:
   struct Entry {

@@ -70,8 +70,8 @@ Ending start_without_the_other(int rank) {
 }
 
 TEST(NcclFailure, StartUpEndsIfARankNeverComes) {
-  expect_ending(start_without_the_other(0), 1, {"timed out", "start-up"});
-  expect_ending(start_without_the_other(1), kThrew, {"rank 0 did not write", "dist.timeout_s"});
+  expect_ending(start_without_the_other(0), kThrew, {"rank 1", "dist.timeout_s"});
+  expect_ending(start_without_the_other(1), kThrew, {"rank 0", "dist.timeout_s"});
 }
 
 TEST(NcclFailure, TwoRanksOnOneGpuAreBadInput) {

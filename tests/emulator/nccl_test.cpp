@@ -49,7 +49,7 @@ void check_exchange(Communicator& world) {
   }
 }
 
-void check_broadcast(Communicator& world, const RankGroup& group) {
+void check_broadcast(Communicator& world, const RankRange& group) {
   std::vector<Message> parts(7);
   for (int part = 0; part < 7; ++part) {
     parts[part] = {group.member(part % group.size), on_gpu(values(world.rank(), part, uneven(part)), type_of(part))};

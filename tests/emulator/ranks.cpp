@@ -102,7 +102,7 @@ std::vector<Ending> run_ranks(int size, const std::function<void(NcclLaunch)>& b
     }
     endings[rank].output = read_file(folder / std::to_string(rank), 1 << 24);
   }
-  EXPECT_FALSE(std::filesystem::exists(folder / "id")) << "the id file was left behind";
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), size) << "only logs may remain";
   return endings;
 }
 

@@ -58,7 +58,7 @@ TEST(Roles, AndNotNamesOrShapesChooseTheRule) {
   registry.add_buffer(0, {{.name = "embedding.weight", .shape = {1000, 4}, .role = Role::mlp}});
   registry.add_buffer(0, {{.name = "blocks.0.mlp.up.weight", .shape = {8, 8}, .role = Role::head}});
   const OptimizerConfig config = parse_optimizer_config("{name: muon}");
-  const std::vector<Route> routes = route_parameters(config, registry);
+  const std::vector<ParamSettings> routes = param_settings(config, registry);
   EXPECT_EQ(routes[0].rule->name, "muon");
   EXPECT_EQ(routes[1].rule->name, "adamw");
 }

@@ -91,7 +91,7 @@ std::string describe_optimizer(const RunConfig& config, const Registry& registry
     warn(fmt::format("{} has no effect, since this optimizer has no such state that can be narrow; remove it",
                      config.where("optimizer." + key)));
   }
-  return describe_routing(config.optimizer, registry);
+  return describe_groups(config.optimizer, registry);
 }
 
 std::string describe_model(const RunConfig& config, const Registry& registry) {
