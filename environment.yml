@@ -14,20 +14,20 @@ dependencies:
 
   - cli11
   - fmt
+  - icu
   - libhwy>=1.0
   - openblas
   - nlohmann_json
   - xxhash
   - yaml-cpp
+  - zlib
+  - zstd
 
   # Optional.
-  - icu
   - libcurl
   - onednn=*=omp*
   - oniguruma
   - openmpi
-  - zlib
-  - zstd
 
   # For the tests.
   - gtest

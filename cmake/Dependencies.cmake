@@ -1,7 +1,6 @@
 # The libraries, which scripts/setup.sh installs. Those of CUDA, MPI and oneDNN are found where they are used.
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(Iconv REQUIRED)  # part of glibc, unless GNU libiconv's header comes first
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
@@ -17,6 +16,9 @@ lathe_required_module(yaml yaml-cpp)
 lathe_required_module(xxhash libxxhash)
 lathe_required_module(highway libhwy>=1.0)
 lathe_required_module(openblas openblas)
+lathe_required_module(ICU icu-uc)
+lathe_required_module(ZLIB zlib)
+lathe_required_module(ZSTD libzstd)
 
 # Debian packs LAPACKE apart. Elsewhere, as on conda-forge, it is part of OpenBLAS.
 pkg_check_modules(separate_lapacke QUIET lapacke)
@@ -51,7 +53,4 @@ function(lathe_optional_module name module purpose)
 endfunction()
 
 lathe_optional_module(ONIGURUMA oniguruma>=6.9.8 "tokenizers that have a Split pattern of their own")
-lathe_optional_module(ICU icu-uc "tokenizers that normalize text, such as Qwen's")
-lathe_optional_module(ZLIB zlib "gzip files")
-lathe_optional_module(ZSTD libzstd "zstd files")
 lathe_optional_module(CURL libcurl>=7.55 "downloads" HEADERS_ONLY)

@@ -2,12 +2,10 @@ lathe_glob(sources . bpe fetch prepare shards text)
 list(FILTER sources EXCLUDE REGEX "/http\\.cpp$")
 lathe_library(data ${sources})
 target_link_libraries(lathe_data PUBLIC lathe::runtime
-                      PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxhash ${CMAKE_DL_LIBS})
+                      PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::ICU PkgConfig::ZLIB
+                              PkgConfig::ZSTD ${CMAKE_DL_LIBS})
 
 lathe_optional_library(lathe_data ONIGURUMA bpe/regex.cpp)
-lathe_optional_library(lathe_data ICU bpe/nfc.cpp)
-lathe_optional_library(lathe_data ZLIB text/decompressor.cpp)
-lathe_optional_library(lathe_data ZSTD text/decompressor.cpp)
 
 # libcurl brings some thirty libraries with it, so it is loaded when first used. The build needs only its header.
 if(LATHE_WITH_CURL)

@@ -95,7 +95,7 @@ DataConfig read_data_config(Section& keys) {
   keys.finish();
 
   if (config.synthetic_tokens && !(config.train.patterns.empty() && config.mixture.empty())) {
-    keys.reject("synthetic_tokens", "stands in place of data.train; give only one of them");
+    keys.reject("synthetic_tokens", "replaces data.train; give only one of them");
   }
   if (config.synthetic_tokens) config.train.where = where(keys, "synthetic_tokens");
   return config;

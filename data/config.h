@@ -22,16 +22,13 @@ struct FileSet {
 
 struct DataConfig {
   FileSet train;
-  std::vector<FileSet> mixture;  // in place of train.patterns: the sources that have any weight, by name
+  std::vector<FileSet> mixture;  // replaces train.patterns: sources of weight above 0, sorted by name
   std::vector<FileSet> val;
   std::optional<int64_t> synthetic_tokens;  // in place of `train`
   std::optional<std::string> tokenizer;
   std::string tokenizer_where;
   const TokenFormat* headerless = nullptr;  // of .bin files without a header
   bool shuffle = true;
-  // No key sets this. A run that release 0.1.0 began goes on with its tokens: it took files at their word, text as the
-  // bytes that it has, and an end-of-text marker as text.
-  bool reads_literally = false;
 };
 
 // Reads and checks a `data` section. Opens no file.

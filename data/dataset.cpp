@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 template <class Open>
-auto blaming(const std::string& where, const Open& open) {
+auto with_location(const std::string& where, const Open& open) {
   try {
     return open();
   } catch (const InputError& error) {
@@ -21,7 +21,7 @@ auto blaming(const std::string& where, const Open& open) {
 }
 
 std::optional<DataManifest> manifest_of(const FileSet& set) {
-  const std::vector<DataManifest> manifests = blaming(set.where, [&] { return manifests_of(list_files(set)); });
+  const std::vector<DataManifest> manifests = with_location(set.where, [&] { return manifests_of(list_files(set)); });
   return manifests.empty() ? std::nullopt : std::optional(manifests.front());
 }
 
@@ -52,7 +52,7 @@ SampleOrder in_file_order(const TokenSource& source, const FileSet& set, int64_t
   return {.seq_len = seq_len, .samples = sample_count(source.size(), seq_len)};
 }
 
-// Where no tokenizer is known, the format is all there is to go by.
+// If a tokenizer is unknown, only the file formats can be compared.
 void require_same_ids(const FileSet& set, const SourceInfo& info, const std::string& other_key,
                       const SourceInfo& other) {
   if (!info.vocabulary.empty() && !other.vocabulary.empty()) {
@@ -102,10 +102,10 @@ int64_t bytes_of(const std::vector<int32_t>& ids, const Tokenizer& tokenizer) {
 ValidationSet open_validation_set(const FileSet& files, const DataConfig& config, const Tokenizer* tokenizer,
                                   DataShape shape, int64_t max_tokens) {
   const OpenFileSet opened =
-      blaming(files.where, [&] { return open_file_set(files, config, tokenizer, shape.vocab_size); });
+      with_location(files.where, [&] { return open_file_set(files, config, tokenizer, shape.vocab_size); });
   const SampleOrder order = in_file_order(*opened.source, files, shape.seq_len);
   const int64_t rows = std::min(order.samples, max_tokens / shape.seq_len);
-  return blaming(files.where, [&] {
+  return with_location(files.where, [&] {
     ValidationSet set{files, opened.source->info(), read_batch(*opened.source, order, 0, rows)};
     if (tokenizer != nullptr) {
       set.target_bytes = bytes_of(set.samples.targets, *tokenizer);
@@ -127,7 +127,7 @@ std::vector<FileSet> training_files(const DataConfig& config) {
 std::unique_ptr<Tokenizer> open_tokenizer(const DataConfig& config) {
   if (!config.tokenizer) return nullptr;
   const std::string& name = *config.tokenizer;
-  return blaming(config.tokenizer_where, [&] { return load_tokenizer(name); });
+  return with_location(config.tokenizer_where, [&] { return load_tokenizer(name); });
 }
 
 void adopt_tokenizer_of_data(DataConfig& config) {
@@ -138,8 +138,8 @@ void adopt_tokenizer_of_data(DataConfig& config) {
   config.tokenizer_where = config.train.where;
   for (const std::vector<FileSet>& sets : {training_files(config), config.val}) {
     for (const FileSet& set : sets) {
-      if (manifest_of(set) || !blaming(set.where, [&] { return holds_token_ids(list_files(set).front()); })) continue;
-      if (config.reads_literally) continue;
+      if (manifest_of(set) || !with_location(set.where, [&] { return holds_token_ids(list_files(set).front()); }))
+        continue;
       reject("{} has no manifest to show that its ids are those of {}; if they are, name that in data.tokenizer",
              set.where, *config.tokenizer);
     }
@@ -151,7 +151,7 @@ std::optional<int64_t> default_vocab_size(const DataConfig& config) {
   if (config.synthetic_tokens) return std::nullopt;
   if (const std::optional<DataManifest> manifest = training_manifest(config)) return manifest->vocabulary.size;
   const FileSet first = training_files(config).front();
-  return blaming(first.where, [&] { return usual_vocab_size(list_files(first).front(), config.headerless); });
+  return with_location(first.where, [&] { return usual_vocab_size(list_files(first).front(), config.headerless); });
 }
 
 TrainingSet open_training_set(const DataConfig& config, DataShape shape, uint64_t seed) {
@@ -161,8 +161,8 @@ TrainingSet open_training_set(const DataConfig& config, DataShape shape, uint64_
     sources.push_back(std::make_unique<SyntheticTokens>(*config.synthetic_tokens, shape.vocab_size, seed));
   }
   for (const FileSet& files : training_files(config)) {
-    sources.push_back(
-        blaming(files.where, [&] { return open_file_set(files, config, tokenizer.get(), shape.vocab_size).source; }));
+    sources.push_back(with_location(
+        files.where, [&] { return open_file_set(files, config, tokenizer.get(), shape.vocab_size).source; }));
   }
   TrainingSet set;
   if (config.mixture.empty()) {

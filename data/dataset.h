@@ -19,7 +19,7 @@ std::vector<FileSet> training_files(const DataConfig& config);
 // The configured tokenizer, or nullptr.
 std::unique_ptr<Tokenizer> open_tokenizer(const DataConfig& config);
 
-// Unless a tokenizer is configured, takes the one that lies beside prepared or fetched training data.
+// Unless a tokenizer is configured, uses the one stored with prepared or fetched training data.
 void adopt_tokenizer_of_data(DataConfig& config);
 
 // The tokenizer's size, or else what the training data's manifest or first header implies. Absent for synthetic tokens.
@@ -47,7 +47,7 @@ struct ValidationSet {
   FileSet files;
   SourceInfo info;
   Batch samples;             // the set's first ones, in order
-  int64_t target_bytes = 0;  // of the text that their targets stand for; 0 if the tokenizer is not known
+  int64_t target_bytes = 0;  // of the text that the targets decode to; 0 if the tokenizer is not known
 };
 
 // Reads as many whole samples of each set as `max_tokens` allows.

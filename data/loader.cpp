@@ -9,7 +9,7 @@
 namespace lathe {
 namespace {
 
-// Of the first `positions` that are left to a source, how many it takes: positions x share, rounded.
+// How many of the first `positions` offered to a source it takes: positions x share, rounded.
 int64_t taken(const MixtureSource& source, int64_t positions) {
   constexpr __uint128_t kHalf = __uint128_t{1} << (MixtureSource::kShareBits - 1);
   return static_cast<int64_t>((static_cast<__uint128_t>(positions) * source.share + kHalf) >>
@@ -58,7 +58,7 @@ int64_t SampleOrder::sample_at(int64_t position) const {
     }
     position -= before;
   }
-  return sample_in_epochs(position, samples, shuffle, seed);  // no mixture: the last of its sources takes all
+  return sample_in_epochs(position, samples, shuffle, seed);  // not reached in a mixture, whose last share is 1
 }
 
 Batch read_batch(TokenSource& source, const SampleOrder& order, int64_t position, int64_t rows) {

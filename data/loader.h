@@ -5,8 +5,8 @@
 // batch is the next B entries of that list, so how it is later split into micro-batches or ranks changes nothing.
 //
 // A mixture interleaves one such list for each source. The first source takes its share of the positions, evenly
-// spaced; the second takes its share of those that remain; and so on. Nothing is drawn at random, so any stretch of the
-// list holds the sources in proportion, and what lies at a position follows from that position alone.
+// spaced; the second takes its share of those that remain; and so on. Nothing is drawn at random, so any range of the
+// list holds the sources in proportion, and a position alone determines its sample.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ struct MixtureSource {
   int64_t samples = 1;
   uint64_t seed = 0;
   uint64_t share = 0;   // of the positions that the sources before it leave, in units of 2^-kShareBits
-  int64_t earlier = 0;  // entries of its own list that were read before position 0, as part of another mixture
+  int64_t earlier = 0;  // samples of this source that the run read before position 0, in an earlier mixture
 };
 
 // MixtureSource::share for each of these positive weights.
@@ -65,7 +65,7 @@ struct RowRange {
 // Those rows, one range after another, of the batch that starts at `position`.
 Batch read_rows(TokenSource& source, const SampleOrder& order, int64_t position, const std::vector<RowRange>& ranges);
 
-// Hands out consecutive batches, reading each on another thread while the one before it is in use.
+// Returns consecutive batches, reading each on another thread while the one before it is in use.
 class Loader {
  public:
   // The source must outlive the loader.

@@ -14,37 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// glob() recurses for each slash and each pair of braces, and tries every combination of the alternatives in braces.
-void limit_glob(const std::string& pattern) {
-  constexpr int64_t kMaxSlashes = 1024;
-  constexpr int64_t kMaxBraces = 256;
-  constexpr double kMaxCombinations = 100'000;
-  struct Braces {
-    double earlier = 0;  // combinations within the alternatives before this one
-    double current = 1;
-  };
-  if (std::ranges::count(pattern, '/') > kMaxSlashes || std::ranges::count(pattern, '{') > kMaxBraces) {
-    reject("the glob '{:.60}...' has more than {} slashes or {} braces; write a list of shorter ones", pattern,
-           kMaxSlashes, kMaxBraces);
-  }
-  std::vector<Braces> open(1);
-  for (size_t i = 0; i < pattern.size(); ++i) {
-    if (pattern[i] == '\\') {
-      ++i;
-    } else if (pattern[i] == '{') {
-      open.emplace_back();
-    } else if (pattern[i] == ',' && open.size() > 1) {
-      open.back() = {open.back().earlier + open.back().current, 1};
-    } else if (pattern[i] == '}' && open.size() > 1) {
-      const double combinations = open.back().earlier + open.back().current;
-      open.pop_back();
-      open.back().current *= combinations;
-    }
-  }
-  if (open[0].current <= kMaxCombinations) return;
-  reject("the braces in '{:.60}...' stand for more than {} names; use * for some of them", pattern, kMaxCombinations);
-}
-
 // Folders come back with a trailing slash.
 std::vector<std::string> shell_matches(const std::string& pattern) {
   glob_t found{};
@@ -59,9 +28,8 @@ std::vector<std::string> shell_matches(const std::string& pattern) {
 // The position of the first "**" that is a whole path component.
 size_t find_any_depth(const std::string& pattern) { return ("/" + pattern + "/").find("/**/"); }
 
-// With several ** there are exponentially many ways to one pattern, so `tried` holds those that have been expanded.
+// With several ** there are exponentially many routes to one pattern, so `tried` skips repeats.
 void collect_files(const std::string& pattern, std::set<std::string>& tried, std::set<std::string>& files) {
-  limit_glob(pattern);
   if (!tried.insert(pattern).second) return;
   const size_t stars = find_any_depth(pattern);
   if (stars == std::string::npos) {
@@ -115,7 +83,6 @@ std::vector<fs::path> expand_to_files_and_folders(const std::string& pattern) {
   std::error_code unreachable;
   if (fs::exists(pattern, unreachable)) return {pattern};
   if (find_any_depth(pattern) != std::string::npos) return expand_paths({pattern});
-  limit_glob(pattern);
   const std::vector<std::string> matches = shell_matches(pattern);
   if (matches.empty()) reject_unmatched(pattern);
   const std::set<std::string> sorted(matches.begin(), matches.end());

@@ -11,7 +11,7 @@ namespace lathe {
 // glob. Throws InputError for an entry that names no file.
 std::vector<std::filesystem::path> expand_paths(const std::vector<std::string>& patterns);
 
-// For one path or glob, as above, but a folder counts too, unless the glob has ** and so reaches into it.
+// The same for one path or glob, but it also returns folders. A glob with ** returns only files.
 std::vector<std::filesystem::path> expand_to_files_and_folders(const std::string& pattern);
 
 // A glob that matches exactly `path`.

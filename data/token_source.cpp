@@ -10,9 +10,9 @@
 namespace lathe {
 namespace {
 
-void require_among(int64_t first, std::span<int32_t> tokens, int64_t size) {
-  LATHE_REQUIRE(first >= 0 && first + std::ssize(tokens) <= size, "tokens [{}, {}) are not among {}", first,
-                first + std::ssize(tokens), size);
+void require_in_bounds(int64_t first, std::span<int32_t> tokens, int64_t size) {
+  LATHE_REQUIRE(first >= 0 && first + std::ssize(tokens) <= size, "tokens [{}, {}) are out of bounds for a size of {}",
+                first, first + std::ssize(tokens), size);
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ FileTokens::FileTokens(const std::vector<std::filesystem::path>& paths, int64_t 
 }
 
 void FileTokens::read(int64_t first, std::span<int32_t> tokens) {
-  require_among(first, tokens, size());
+  require_in_bounds(first, tokens, size());
   while (!tokens.empty()) {
     const auto file = static_cast<size_t>(std::ranges::upper_bound(ends_, first) - ends_.begin());
     const int64_t left_in_file = ends_[file] - first;
@@ -57,9 +57,9 @@ void FileTokens::read(int64_t first, std::span<int32_t> tokens) {
 }
 
 const MappedTokens& FileTokens::mapped(size_t file) {
-  std::unique_ptr<MappedTokens>& slot = open_[file % kOpenFiles];
-  if (!slot || &slot->file() != &files_[file]) slot = std::make_unique<MappedTokens>(files_[file]);
-  return *slot;
+  std::unique_ptr<MappedTokens>& entry = open_[file % kOpenFiles];
+  if (!entry || &entry->file() != &files_[file]) entry = std::make_unique<MappedTokens>(files_[file]);
+  return *entry;
 }
 
 void FileTokens::check_all_ids() {
@@ -79,7 +79,7 @@ EncodedTokens::EncodedTokens(std::vector<int32_t> ids, int64_t files, const char
 }
 
 void EncodedTokens::read(int64_t first, std::span<int32_t> tokens) {
-  require_among(first, tokens, size());
+  require_in_bounds(first, tokens, size());
   std::copy_n(ids_.begin() + first, tokens.size(), tokens.begin());
 }
 

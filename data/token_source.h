@@ -75,8 +75,8 @@ class EncodedTokens final : public TokenSource {
   std::vector<int32_t> ids_;
 };
 
-// The sources of a mixture, under one numbering. Each starts at a multiple of `alignment`, so that its samples are
-// samples of the whole. A read stays within one source, and size() does not count the gaps between them.
+// The sources of a mixture, end to end. Each starts at a multiple of `alignment`, so that no sample spans two
+// sources. A read stays within one source, and size() does not count the gaps between them.
 class JoinedTokens final : public TokenSource {
  public:
   JoinedTokens(std::vector<std::unique_ptr<TokenSource>> parts, int64_t alignment);

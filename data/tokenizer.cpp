@@ -16,7 +16,6 @@ namespace lathe {
 namespace {
 
 constexpr const char* kReplacementCharacter = "\xef\xbf\xbd";
-constexpr int32_t kMaxTableTokens = 1 << 24;  // the largest vocabulary that a model may have
 
 class ByteTokenizer final : public Tokenizer {
  public:
@@ -81,10 +80,6 @@ std::unique_ptr<Tokenizer> load_token_table(const std::string& path) {
   const auto [magic, version, count, end_of_text] = header;
   if (magic != kTokenizerMagic || (version != 1 && version != 2) || count <= 0) {
     reject("{} is not a tokenizer in llm.c's format, version 1 or 2; use such a file, or `bytes`", path);
-  }
-
-  if (count > kMaxTableTokens) {
-    reject("{}: header promises {} tokens, and the limit is {}; download it again", path, count, kMaxTableTokens);
   }
   if (version == 2 && (end_of_text < 0 || end_of_text >= count)) {
     reject("{}: its end-of-text id {} is not among its {} tokens; download it again", path, end_of_text, count);

@@ -37,8 +37,8 @@ class Tokenizer {
   virtual std::vector<int32_t> encode(std::string_view text) const = 0;
   // Appends the ids of a document's text. A special token's spelling stays text, and no token is added.
   virtual void encode_document(std::string_view text, std::vector<int32_t>& ids) const;
-  // For streaming a document: a late position n at which `text` may be cut whatever follows it, so that the two sides
-  // encode to the ids of the whole. 0 if there is none, as within one long word: read more and ask again.
+  // For streaming a document: a position near the end of `text` at which a cut changes no id, whatever text
+  // follows. 0 if there is none, as within one long word: read more and ask again.
   virtual size_t safe_cut(std::string_view /*text*/) const { return 0; }
 
   // The token's bytes, which need not be whole characters. U+FFFD for an id outside the vocabulary.

@@ -102,12 +102,12 @@ class BpeTokenizer final : public Tokenizer {
     const auto on_new_word = [&](std::string_view word, std::vector<int32_t>& out) {
       encode_word(word, state.scratch, out);
     };
-    const auto on_normalized = [&](std::string_view piece) {
-      definition_.pre_tokenizer.split(piece, [&](Words words) { state.cache.encode(words, on_new_word, ids); });
+    const auto on_normalized = [&](std::string_view part) {
+      definition_.pre_tokenizer.split(part, [&](Words words) { state.cache.encode(words, on_new_word, ids); });
     };
-    const auto on_raw = [&](std::string_view piece) {
+    const auto on_raw = [&](std::string_view part) {
       std::string storage;
-      normalized_tokens_.encode(definition_.nfc ? to_nfc(piece, storage) : piece, with_special, on_normalized, ids);
+      normalized_tokens_.encode(definition_.nfc ? to_nfc(part, storage) : part, with_special, on_normalized, ids);
     };
     raw_tokens_.encode(text, with_special, on_raw, ids);
   }

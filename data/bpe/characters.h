@@ -38,7 +38,7 @@ inline Character character_at(const char* at, const char* end) {
 // The character that ends at `at`. Needs begin < at.
 Character character_before(const char* begin, const char* at);
 
-// The end of the run of characters of one class that starts at `at`.
+// The end of the sequence of characters of one class that starts at `at`.
 inline const char* skip_class(CharClass kind, const char* at, const char* end) {
   while (at < end) {
     const Character next = character_at(at, end);
@@ -48,7 +48,7 @@ inline const char* skip_class(CharClass kind, const char* at, const char* end) {
   return at;
 }
 
-// As the Digits pre-tokenizer sees it.
+// By the Digits pre-tokenizer's definition.
 bool is_digit(Character character);
 
 }  // namespace lathe::bpe

@@ -26,7 +26,7 @@ class PairCounts {
     queue_new_pairs();
   }
 
-  // A pair's count only falls once it is queued, so an entry is put right when it comes to the top.
+  // A pair's count only falls once it is queued, so a stale entry is corrected when it reaches the top.
   std::optional<Pair> pop_most_frequent() {
     while (!queue_.empty()) {
       const Candidate top = queue_.top();

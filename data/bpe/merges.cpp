@@ -6,7 +6,7 @@
 namespace lathe::bpe {
 namespace {
 
-constexpr uint64_t kEmptySlot = ~uint64_t{0};  // its rank reads as kNoMerge
+constexpr uint64_t kEmptyBucket = ~uint64_t{0};  // its rank reads as kNoMerge
 
 uint64_t pair_of(int32_t left, int32_t right) { return static_cast<uint64_t>(left) << kIdBits | right; }
 
@@ -16,10 +16,10 @@ uint64_t candidate(uint32_t rank, uint32_t position) { return uint64_t{rank} << 
 }  // namespace
 
 MergeTable::MergeTable(const ByteIds& byte_ids, std::span<const Merge> merges)
-    : byte_ids_(byte_ids), slots_(std::bit_ceil(4 * merges.size() + 1), kEmptySlot) {
+    : byte_ids_(byte_ids), buckets_(std::bit_ceil(4 * merges.size() + 1), kEmptyBucket) {
   for (const Merge& merge : merges) {
     const uint64_t pair = pair_of(merge.left, merge.right);
-    slots_[slot_of(pair)] = pair << kRankBits | merged_.size();
+    buckets_[bucket_of(pair)] = pair << kRankBits | merged_.size();
     merged_.push_back(merge.merged);
   }
   for (const int32_t left : byte_ids) {
@@ -27,15 +27,15 @@ MergeTable::MergeTable(const ByteIds& byte_ids, std::span<const Merge> merges)
   }
 }
 
-size_t MergeTable::slot_of(uint64_t pair) const {
-  const size_t mask = slots_.size() - 1;
+size_t MergeTable::bucket_of(uint64_t pair) const {
+  const size_t mask = buckets_.size() - 1;
   size_t at = (pair * 0x9e3779b97f4a7c15 >> 38) & mask;
-  while (slots_[at] != kEmptySlot && slots_[at] >> kRankBits != pair) at = (at + 1) & mask;
+  while (buckets_[at] != kEmptyBucket && buckets_[at] >> kRankBits != pair) at = (at + 1) & mask;
   return at;
 }
 
 uint32_t MergeTable::rank(int32_t left, int32_t right) const {
-  return slots_[slot_of(pair_of(left, right))] & kNoMerge;
+  return buckets_[bucket_of(pair_of(left, right))] & kNoMerge;
 }
 
 // Leaves the tokens as a linked list in scratch.symbols. The candidates are the leaves of a tournament tree, in which

@@ -43,13 +43,13 @@ class MergeTable {
   void encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
 
  private:
-  size_t slot_of(uint64_t pair) const;
+  size_t bucket_of(uint64_t pair) const;
   uint32_t rank(int32_t left, int32_t right) const;
   void merge_bytes(std::string_view bytes, Scratch& scratch) const;
 
   ByteIds byte_ids_;
   std::vector<int32_t> merged_;       // by rank
-  std::vector<uint64_t> slots_;       // a hash table of left, right and rank
+  std::vector<uint64_t> buckets_;     // a hash table of left, right and rank
   std::vector<uint32_t> byte_ranks_;  // [256, 256]: the same for two single bytes
 };
 

@@ -1,15 +1,13 @@
 #include "data/bpe/nfc.h"
 
+#include <unicode/bytestream.h>
+#include <unicode/normalizer2.h>
+#include <unicode/uniset.h>
+
 #include <algorithm>
 #include <cstdint>
 
 #include "runtime/base/require.h"
-
-#ifdef LATHE_WITH_ICU
-
-#include <unicode/bytestream.h>
-#include <unicode/normalizer2.h>
-#include <unicode/uniset.h>
 
 namespace lathe::bpe {
 namespace {
@@ -33,10 +31,8 @@ const icu::Normalizer2& normalizer() {
 
 }  // namespace
 
-void require_nfc() { normalizer(); }
-
-// Nothing below U+0300, whose first byte is CC, changes or joins the character before it. So ICU need only see each run
-// of non-ASCII characters that has such a byte, and the character before the run.
+// Nothing below U+0300, whose first byte is CC, changes or joins the character before it. So ICU need only see each
+// sequence of non-ASCII characters that has such a byte, and the character before it.
 std::string_view to_nfc(std::string_view text, std::string& storage) {
   const auto may_change = [](uint8_t byte) { return byte >= 0xcc; };
   const auto is_ascii = [](uint8_t byte) { return byte < 0x80; };
@@ -69,25 +65,3 @@ bool nfc_keeps(char32_t left, char32_t right) {
 }
 
 }  // namespace lathe::bpe
-
-#else
-
-namespace lathe::bpe {
-
-void require_nfc() {
-  reject("its NFC normalizer needs ICU, which this build lacks; install libicu-dev and build again");
-}
-
-std::string_view to_nfc(std::string_view text, std::string& /*storage*/) {
-  require_nfc();
-  return text;
-}
-
-bool nfc_keeps(char32_t /*left*/, char32_t /*right*/) {
-  require_nfc();
-  return false;
-}
-
-}  // namespace lathe::bpe
-
-#endif

@@ -6,9 +6,6 @@
 
 namespace lathe::bpe {
 
-// Throws InputError in a build without ICU, as do the functions below.
-void require_nfc();
-
 // `text` itself, or its normal form in `storage`. Bytes that are not UTF-8 pass through.
 std::string_view to_nfc(std::string_view text, std::string& storage);
 

@@ -104,7 +104,7 @@ inline const char* llama3_word_end(const char* at, const char* end, int max_digi
   return spaces_end(at, stop, end);
 }
 
-// The Digits pre-tokenizer, which sets apart each digit or each run of them.
+// The Digits pre-tokenizer, which splits off each digit or each whole number.
 inline const char* digits_word_end(const char* at, const char* end, bool individual) {
   const auto digit = [](Character c) { return c.code < 0x80 ? c.kind == CharClass::number : is_digit(c); };
   const Character first = character_at(at, end);

@@ -39,7 +39,7 @@ void apply(const SplitStep& step, std::string_view text, Take take) {
       return scan(text, [=](const char* at, const char* end) { return llama3_word_end(at, end, digits); }, take);
     }
     case Kind::each_digit:
-    case Kind::digit_runs: {
+    case Kind::whole_numbers: {
       const bool each = step.kind == Kind::each_digit;
       return scan(text, [=](const char* at, const char* end) { return digits_word_end(at, end, each); }, take);
     }
@@ -88,7 +88,7 @@ size_t PreTokenizer::last_cut(std::string_view text,
   if (pattern == steps.end() || pattern->kind == Kind::regex || text.empty()) return 0;
   const bool adds_space = std::ranges::find(steps.begin(), pattern, Kind::prefix_space, &SplitStep::kind) != pattern;
 
-  // The limit keeps a caller linear who asks again after each block of one enormous word.
+  // Without this limit, asking again after each chunk of one huge word would take quadratic time.
   constexpr size_t kLookBack = 1 << 16;
   for (size_t cut = text.size() - 1; cut > 0 && text.size() - cut < kLookBack; --cut) {
     const char* at = text.data() + cut;

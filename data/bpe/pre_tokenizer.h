@@ -21,7 +21,7 @@ struct Words {
 };
 
 struct SplitStep {
-  enum class Kind { gpt2, llama3, qwen, regex, each_digit, digit_runs, prefix_space };
+  enum class Kind { gpt2, llama3, qwen, regex, each_digit, whole_numbers, prefix_space };
 
   Kind kind;
   std::optional<Regex> regex{};
@@ -33,7 +33,7 @@ struct SplitStep {
 struct PreTokenizer {
   std::vector<SplitStep> steps;
 
-  // Hands over the words in order, a batch at a time.
+  // Passes the words in order, a batch at a time.
   void split(std::string_view text, FunctionRef<void(Words)> take) const;
 
   // The last position near the end of `text` that ends a word whatever follows, and whose two neighbours `allowed`

@@ -1,16 +1,14 @@
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "data/bpe/alphabet.h"
-#include "data/bpe/nfc.h"
 #include "data/bpe/tokenizer_json.h"
 #include "data/bpe/word_index.h"
 #include "data/tokenizer.h"
 #include "runtime/base/require.h"
 #include "runtime/io/file.h"
-#include "runtime/io/json_limits.h"
+#include "runtime/io/json.h"
 
 namespace lathe::bpe {
 namespace {
@@ -20,7 +18,6 @@ using Json = nlohmann::json;
 using Kind = SplitStep::Kind;
 
 constexpr int64_t kMaxFileBytes = 256 << 20;
-constexpr size_t kMaxTemplateTokens = 4096;
 
 [[noreturn]] void refuse(const std::string& what) {
   reject("{} is not supported; use a byte-level BPE tokenizer in the style of GPT-2, Llama-3, Qwen or SmolLM", what);
@@ -30,7 +27,7 @@ constexpr size_t kMaxTemplateTokens = 4096;
 
 // Puts the file's name before any error that `read` throws.
 template <class Read>
-auto naming(const std::string& name, const Read& read) {
+auto with_file_name(const std::string& name, const Read& read) {
   try {
     return read();
   } catch (const InputError& error) {
@@ -44,8 +41,11 @@ auto naming(const std::string& name, const Read& read) {
 Json parse(std::string_view content) {
   if (content.starts_with("version https://git-lfs")) reject("is a Git LFS pointer; run `git lfs pull` in its folder");
   if (content.substr(0, 4).find('\0') != std::string_view::npos) reject("is not UTF-8 text; save it as UTF-8");
-  if (const std::string excess = json_excess(content); !excess.empty()) damaged("is " + excess);
-  return Json::parse(content);
+  try {
+    return parse_json(content);
+  } catch (const InputError& error) {
+    damaged(error.what());
+  }
 }
 
 // Null if absent.
@@ -70,15 +70,13 @@ T value_or(const Json& object, const char* key, const T& fallback) {
 std::string type_of(const Json& stage) { return stage.at("type").get<std::string>(); }
 
 // A stage is null, one step, or a Sequence that lists steps under `key`.
-std::vector<const Json*> steps_of(const Json& stage, const char* key, int depth = 0) {
+std::vector<const Json*> steps_of(const Json& stage, const char* key) {
   if (stage.is_null()) return {};
   if (type_of(stage) != "Sequence") return {&stage};
-  if (depth > 8) refuse("a Sequence nested so deeply");
   std::vector<const Json*> steps;
   for (const Json& item : list(stage, key)) {
-    for (const Json* step : steps_of(item, key, depth + 1)) steps.push_back(step);
+    for (const Json* step : steps_of(item, key)) steps.push_back(step);
   }
-  if (steps.size() > 64) refuse("a Sequence so long");
   return steps;
 }
 
@@ -106,7 +104,7 @@ PreTokenizer read_pre_tokenizer(const Json& stage) {
     } else if (type == "Split") {
       steps.push_back(read_split(*step));
     } else if (type == "Digits") {
-      steps.push_back({value_or(*step, "individual_digits", false) ? Kind::each_digit : Kind::digit_runs});
+      steps.push_back({value_or(*step, "individual_digits", false) ? Kind::each_digit : Kind::whole_numbers});
     } else {
       refuse("the pre-tokenizer " + type);
     }
@@ -151,7 +149,6 @@ class Reader {
     check_model_kind(model);
     for (const Json* step : steps_of(field(root, "normalizer"), "normalizers")) {
       if (type_of(*step) != "NFC") refuse("the normalizer " + type_of(*step));
-      require_nfc();
       result_.nfc = true;
     }
     result_.pre_tokenizer = read_pre_tokenizer(field(root, "pre_tokenizer"));
@@ -312,20 +309,17 @@ class Reader {
   void read_template(const Json& processor) {
     std::vector<int32_t> before, after;
     int texts = 0;
-    for (const Json& piece : list(processor, "single")) {
-      if (piece.contains("Sequence")) {
+    for (const Json& item : list(processor, "single")) {
+      if (item.contains("Sequence")) {
         ++texts;
         continue;
       }
-      const auto name = piece.at("SpecialToken").at("id").get<std::string>();
+      const auto name = item.at("SpecialToken").at("id").get<std::string>();
       for (const Json& id : list(processor.at("special_tokens").at(name), "ids")) {
         if (!id.is_number_unsigned() || id.get<uint64_t>() >= is_taken_.size() || !is_taken_[id.get<size_t>()]) {
           damaged(fmt::format("the template's token '{}' has an id outside the vocabulary", name));
         }
         (texts == 0 ? before : after).push_back(id.get<int32_t>());
-        if (before.size() + after.size() > kMaxTemplateTokens) {
-          refuse(fmt::format("a template of more than {} tokens", kMaxTemplateTokens));
-        }
       }
     }
     if (texts != 1) refuse("a template that does not hold the text exactly once");
@@ -342,7 +336,7 @@ class Reader {
 };
 
 Reader read(const std::string& name, std::string content) {
-  return naming(name, [&] { return Reader(name, std::move(content)); });
+  return with_file_name(name, [&] { return Reader(name, std::move(content)); });
 }
 
 // An empty object if there is no such file.
@@ -350,16 +344,16 @@ Json read_beside(const fs::path& tokenizer, const char* name) {
   const fs::path path = tokenizer.parent_path() / name;
   if (std::error_code unreachable; !fs::exists(path, unreachable)) return Json::object();
   const std::string content = read_file(path, kMaxFileBytes);
-  return naming(path.string(), [&] { return parse(content); });
+  return with_file_name(path.string(), [&] { return parse(content); });
 }
 
-// tokenizer_config.json. One from before added_tokens_decoder is completed by two other files, as in transformers.
+// tokenizer_config.json. If it lacks added_tokens_decoder, two older files complete it, as in transformers.
 Json read_configuration(const fs::path& tokenizer, const Reader& reader) {
   Json config = read_beside(tokenizer, kTokenizerConfigFile);
   if (config.contains("added_tokens_decoder")) return config;
   const Json names = read_beside(tokenizer, "special_tokens_map.json");
   const Json ids = read_beside(tokenizer, "added_tokens.json");
-  return naming(tokenizer.parent_path().string(), [&] {
+  return with_file_name(tokenizer.parent_path().string(), [&] {
     if (!names.empty()) config.update(names);
     const Json leaves = config.flatten();
     for (const auto& [spelling, id] : ids.get_ref<const Json::object_t&>()) {
@@ -382,14 +376,15 @@ Definition read_tokenizer_json(const fs::path& path) {
   if (path.filename() != kTokenizerFile) return std::move(reader).finish(std::nullopt);
   const Json config = read_configuration(path, reader);
   std::optional<int32_t> named;
-  naming((path.parent_path() / kTokenizerConfigFile).string(), [&] {
+  with_file_name((path.parent_path() / kTokenizerConfigFile).string(), [&] {
     reader.add_listed_tokens(value_or(config, "added_tokens_decoder", Json::object()));
     named = reader.named_end_of_text(config);
     reader.add_named_tokens(config);
   });
   if (!named) {
     const Json model = read_beside(path, "config.json");
-    named = naming((path.parent_path() / "config.json").string(), [&] { return reader.named_end_of_text(model); });
+    named =
+        with_file_name((path.parent_path() / "config.json").string(), [&] { return reader.named_end_of_text(model); });
   }
   return std::move(reader).finish(named);
 }

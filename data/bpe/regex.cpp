@@ -79,7 +79,7 @@ Regex::Regex(const std::string& pattern) {
   code_ = std::shared_ptr<OnigRegexType>(regex, onig_free);
 }
 
-// Oniguruma gets the stretches of valid UTF-8, and each byte between them is a word.
+// Oniguruma gets the ranges of valid UTF-8, and each byte between them is a word.
 void Regex::split(std::string_view text, FunctionRef<void(const char*)> end_word) const {
   std::string copy;  // made at the first character that needs a stand-in
   size_t begin = 0;

@@ -15,7 +15,7 @@ class Regex {
   // Throws InputError for a bad pattern, and in a build without Oniguruma.
   explicit Regex(const std::string& pattern);
 
-  // Reports the end of each match and of each stretch between matches, in order.
+  // Reports the end of each match and of each gap between matches, in order.
   void split(std::string_view text, FunctionRef<void(const char*)> end_word) const;
 
  private:

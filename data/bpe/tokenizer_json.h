@@ -21,7 +21,7 @@ Definition parse_tokenizer_json(const std::string& name, std::string content);
 std::string write_tokenizer_json(std::span<const std::string> tokens, std::span<const Merge> merges, bool end_of_text);
 // A tokenizer.json's content with another list of added tokens.
 std::string with_added_tokens(const std::string& json, std::span<const AddedToken> tokens);
-// What makes transformers use that tokenizer.json as it is.
+// A tokenizer_config.json that makes transformers use the tokenizer.json unchanged.
 std::string write_tokenizer_config(const std::string& json, const std::optional<std::string>& start,
                                    const std::optional<std::string>& stop);
 

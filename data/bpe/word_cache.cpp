@@ -20,7 +20,7 @@ constexpr auto kMasks = [] {
   return masks;
 }();
 
-// Bytes up to `limit` may be read. One load of fixed size is much faster than a copy of the word's own.
+// Bytes up to `limit` may be read. One load of fixed size is much faster than a copy of variable size.
 std::array<uint64_t, 2> key_of(std::string_view word, const char* limit) {
   uint64_t low, high;
   if (limit - word.data() >= 16) [[likely]] {

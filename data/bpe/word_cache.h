@@ -33,7 +33,7 @@ class WordCache {
 
   std::span<const int32_t> find_or_encode(std::string_view word, EncodeWord encode_word);
 
-  // First level: each word has one place, which it takes over from the word before.
+  // First level: direct-mapped, so a new word evicts the one with the same hash.
   std::vector<ShortWord> short_words_ = std::vector<ShortWord>(1 << kShortWordBits);
   // Second level: emptied when full. Word i has ids_[starts_[i]] up to ids_[starts_[i + 1]].
   WordIndex words_;

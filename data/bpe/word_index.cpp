@@ -11,31 +11,31 @@ uint32_t hash_of(std::string_view word) { return static_cast<uint32_t>(XXH3_64bi
 
 }  // namespace
 
-size_t WordIndex::slot_of(std::string_view wanted, uint32_t hash) const {
-  const size_t mask = slots_.size() - 1;
+size_t WordIndex::bucket_of(std::string_view wanted, uint32_t hash) const {
+  const size_t mask = buckets_.size() - 1;
   for (size_t at = hash & mask;; at = (at + 1) & mask) {
-    const Slot slot = slots_[at];
-    if (slot.index == kAbsent || (slot.hash == hash && word(slot.index) == wanted)) return at;
+    const Bucket bucket = buckets_[at];
+    if (bucket.index == kAbsent || (bucket.hash == hash && word(bucket.index) == wanted)) return at;
   }
 }
 
-int32_t WordIndex::find(std::string_view word) const { return slots_[slot_of(word, hash_of(word))].index; }
+int32_t WordIndex::find(std::string_view word) const { return buckets_[bucket_of(word, hash_of(word))].index; }
 
 int32_t WordIndex::insert(std::string_view word) {
-  if (2 * starts_.size() > slots_.size()) grow();
+  if (2 * starts_.size() > buckets_.size()) grow();
   const uint32_t hash = hash_of(word);
-  Slot& slot = slots_[slot_of(word, hash)];
-  if (slot.index == kAbsent) {
-    slot = {hash, size()};
+  Bucket& bucket = buckets_[bucket_of(word, hash)];
+  if (bucket.index == kAbsent) {
+    bucket = {hash, size()};
     text_ += word;
     starts_.push_back(text_.size());
   }
-  return slot.index;
+  return bucket.index;
 }
 
 void WordIndex::grow() {
-  for (const Slot slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
-    if (slot.index != kAbsent) slots_[slot_of(word(slot.index), slot.hash)] = slot;
+  for (const Bucket bucket : std::exchange(buckets_, std::vector<Bucket>(2 * buckets_.size()))) {
+    if (bucket.index != kAbsent) buckets_[bucket_of(word(bucket.index), bucket.hash)] = bucket;
   }
 }
 

@@ -24,15 +24,15 @@ class WordIndex {
   int32_t insert(std::string_view word);
 
  private:
-  struct Slot {
+  struct Bucket {
     uint32_t hash = 0;
     int32_t index = kAbsent;
   };
 
-  size_t slot_of(std::string_view wanted, uint32_t hash) const;
+  size_t bucket_of(std::string_view wanted, uint32_t hash) const;
   void grow();
 
-  std::vector<Slot> slots_ = std::vector<Slot>(16);  // a power of two, at most half full
+  std::vector<Bucket> buckets_ = std::vector<Bucket>(16);  // a power of two, at most half full
   std::string text_;
   std::vector<size_t> starts_{0};
 };

@@ -1,79 +1,47 @@
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
-#include <string_view>
 
 #include "data/bpe/alphabet.h"
 #include "data/bpe/tokenizer_json.h"
-#include "runtime/io/json_string.h"
 
 namespace lathe::bpe {
 namespace {
 
-// Merges are spelled "left right", which all versions of the `tokenizers` library read.
-constexpr std::string_view kTokenizerJson = R"({{
-  "version": "1.0",
-  "truncation": null,
-  "padding": null,
-  "added_tokens": [{}],
-  "normalizer": null,
-  "pre_tokenizer": {{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true}},
-  "post_processor": null,
-  "decoder": {{"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true}},
-  "model": {{
-    "type": "BPE",
-    "dropout": null,
-    "unk_token": null,
-    "continuing_subword_prefix": null,
-    "end_of_word_suffix": null,
-    "fuse_unk": false,
-    "byte_fallback": false,
-    "vocab": {{{}
-    }},
-    "merges": [{}
-    ]
-  }}
-}}
-)";
+using Json = nlohmann::json;
 
-constexpr std::string_view kSpecialToken = R"(
-    {{"id": {}, "content": {},
-     "single_word": false, "lstrip": false, "rstrip": false, "normalized": false, "special": true}}
-  )";
-
-void add_line(std::string& lines, const std::string& item) {
-  lines.append(lines.empty() ? "\n      " : ",\n      ").append(item);
+Json to_json(const AddedToken& token) {
+  return {{"id", token.id},          {"content", token.spelling}, {"single_word", false},
+          {"lstrip", token.lstrip},  {"rstrip", token.rstrip},    {"normalized", token.normalized},
+          {"special", token.special}};
 }
 
 }  // namespace
 
 std::string write_tokenizer_json(std::span<const std::string> tokens, std::span<const Merge> merges, bool end_of_text) {
-  std::string added, vocabulary, pairs;
-  for (size_t id = 0; id < tokens.size(); ++id) {
-    add_line(vocabulary, fmt::format("{}: {}", json_string(to_alphabet(tokens[id])), id));
+  Json root = Json::parse(R"({
+    "version": "1.0", "truncation": null, "padding": null, "normalizer": null, "post_processor": null,
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true},
+    "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true},
+    "added_tokens": [],
+    "model": {"type": "BPE", "dropout": null, "unk_token": null, "continuing_subword_prefix": null,
+              "end_of_word_suffix": null, "fuse_unk": false, "byte_fallback": false, "vocab": {}, "merges": []}})");
+  Json& model = root["model"];
+  for (size_t id = 0; id < tokens.size(); ++id) model["vocab"][to_alphabet(tokens[id])] = id;
+  // All versions of the `tokenizers` library read a merge that is spelled "left right".
+  for (const Merge& merge : merges) {
+    model["merges"].push_back(to_alphabet(tokens[merge.left]) + ' ' + to_alphabet(tokens[merge.right]));
   }
   if (end_of_text) {
-    add_line(vocabulary, fmt::format("{}: {}", json_string(kEndOfText), tokens.size()));
-    added = fmt::format(kSpecialToken, tokens.size(), json_string(kEndOfText));
+    const auto id = static_cast<int32_t>(tokens.size());
+    model["vocab"][kEndOfText] = id;
+    root["added_tokens"].push_back(to_json({.spelling = kEndOfText, .id = id, .special = true}));
   }
-  for (const Merge& merge : merges) {
-    add_line(pairs, json_string(to_alphabet(tokens[merge.left]) + ' ' + to_alphabet(tokens[merge.right])));
-  }
-  return fmt::format(kTokenizerJson, added, vocabulary, pairs);
+  return root.dump(2) + '\n';
 }
 
 std::string with_added_tokens(const std::string& json, std::span<const AddedToken> tokens) {
-  nlohmann::json root = nlohmann::json::parse(json);
-  nlohmann::json& entries = root["added_tokens"] = nlohmann::json::array();
-  for (const AddedToken& token : tokens) {
-    entries.push_back({{"id", token.id},
-                       {"content", token.spelling},
-                       {"single_word", false},
-                       {"lstrip", token.lstrip},
-                       {"rstrip", token.rstrip},
-                       {"normalized", token.normalized},
-                       {"special", token.special}});
-  }
+  Json root = Json::parse(json);
+  Json& entries = root["added_tokens"] = Json::array();
+  for (const AddedToken& token : tokens) entries.push_back(to_json(token));
   return root.dump() + '\n';
 }
 
@@ -81,19 +49,14 @@ std::string with_added_tokens(const std::string& json, std::span<const AddedToke
 // add_prefix_space of a pre-tokenizer that is not a Sequence.
 std::string write_tokenizer_config(const std::string& json, const std::optional<std::string>& start,
                                    const std::optional<std::string>& stop) {
-  const nlohmann::json root = nlohmann::json::parse(json);
-  const bool adds_space =
-      root.value(nlohmann::json::json_pointer("/pre_tokenizer/add_prefix_space"), nlohmann::json()) == true;
-  return fmt::format(R"({{
-  "tokenizer_class": "PreTrainedTokenizerFast",
-  "model_input_names": ["input_ids", "attention_mask"],
-  "add_prefix_space": {},
-  "bos_token": {},
-  "eos_token": {},
-  "clean_up_tokenization_spaces": false
-}}
-)",
-                     adds_space, start ? json_string(*start) : "null", stop ? json_string(*stop) : "null");
+  const Json adds_space = Json::parse(json).value(Json::json_pointer("/pre_tokenizer/add_prefix_space"), Json());
+  const Json config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
+                       {"model_input_names", Json::array({"input_ids", "attention_mask"})},
+                       {"add_prefix_space", adds_space == true},
+                       {"bos_token", start ? Json(*start) : Json()},
+                       {"eos_token", stop ? Json(*stop) : Json()},
+                       {"clean_up_tokenization_spaces", false}};
+  return config.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace lathe::bpe

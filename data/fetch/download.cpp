@@ -30,7 +30,7 @@ constexpr int kPartialContent = 206;
 constexpr int kNotFound = 404;
 constexpr int kRangeNotSatisfiable = 416;
 
-bool may_pass(int status) { return status == 408 || status == 429 || status >= 500; }
+bool is_temporary(int status) { return status == 408 || status == 429 || status >= 500; }
 
 // The number that follows `marker`, as in "bytes 100-199/200".
 std::optional<int64_t> number_after(std::string_view text, std::string_view marker) {
@@ -41,7 +41,7 @@ std::optional<int64_t> number_after(std::string_view text, std::string_view mark
   return result.ec == std::errc() && number >= 0 ? std::optional(number) : std::nullopt;
 }
 
-// The hub's tag for a large file is its SHA-256, in quotes. That for a small one is something else, and gives "".
+// The hub's tag for a large file is its SHA-256, in quotes. Returns "" for any other tag.
 std::string sha256_in(std::string tag) {
   if (tag.starts_with("W/")) tag.erase(0, 2);
   std::erase(tag, '"');
@@ -62,8 +62,7 @@ std::string advice_when_unreachable(const std::string& url) {
     if (value != nullptr && *value != '\0') return fmt::format("check the network, and the proxy in {}", name);
   }
   return "is this machine offline? Name a proxy in https_proxy or a mirror in HF_ENDPOINT, or fetch the data on "
-         "another "
-         "machine and copy its folder";
+         "another machine and copy its folder";
 }
 
 // What has arrived of a file, with the ETag by which the server tells its versions apart.
@@ -120,7 +119,7 @@ class Part {
   std::unique_ptr<std::FILE, Close> file_;
 };
 
-struct Setback {
+struct Failure {
   std::string cause;
   bool is_unreachable = false;
   std::optional<int64_t> wait_s{};
@@ -137,35 +136,35 @@ class Download {
     return sha256_;
   }
 
-  // The body is declined. Unlike HEAD, that works wherever a download does.
+  // Sends a GET and drops the body. Unlike HEAD, this works on every server that allows the download.
   std::string ask_sha256(const RetryPolicy& policy) {
-    retry(policy, [&]() -> std::optional<Setback> {
+    retry(policy, [&]() -> std::optional<Failure> {
       const HttpResponse response =
           get(0, [](const HttpResponse& /*response*/, std::string_view /*bytes*/) { return false; });
-      if (response.failure != HttpFailure::none) return broken(response);
-      return response.status == kOk ? std::nullopt : std::optional(judge_refusal(response));
+      if (response.failure != HttpFailure::none) return connection_failure(response);
+      return response.status == kOk ? std::nullopt : std::optional(refusal(response));
     });
     return sha256_;
   }
 
  private:
-  void retry(const RetryPolicy& policy, const std::function<std::optional<Setback>()>& step) {
+  void retry(const RetryPolicy& policy, const std::function<std::optional<Failure>()>& step) {
     constexpr int64_t kRetriesWhenOffline = 1;
     constexpr double kLongestBackOff = 60;
     constexpr int64_t kLongestRequestedWait = 600;
     int64_t failures = 0;
     int64_t furthest = part_.size();
-    while (const std::optional<Setback> setback = step()) {
+    while (const std::optional<Failure> failure = step()) {
       if (part_.size() > furthest) failures = 0;
       furthest = std::max(furthest, part_.size());
-      const bool is_offline = setback->is_unreachable && !has_reached_server_;
+      const bool is_offline = failure->is_unreachable && !has_reached_server_;
       if (failures >= (is_offline ? std::min(kRetriesWhenOffline, policy.retries) : policy.retries)) {
-        fail(setback->cause, setback->is_unreachable ? advice_when_unreachable(url_)
+        fail(failure->cause, failure->is_unreachable ? advice_when_unreachable(url_)
                                                      : "run the same command later, and it goes on from here");
       }
       double wait_s = std::min(std::ldexp(policy.first_wait_s, static_cast<int>(failures++)), kLongestBackOff);
-      if (setback->wait_s) wait_s = static_cast<double>(std::min(*setback->wait_s, kLongestRequestedWait));
-      warn(fmt::format("{}: {}; trying again in {:g} s", path_.filename().string(), setback->cause, wait_s));
+      if (failure->wait_s) wait_s = static_cast<double>(std::min(*failure->wait_s, kLongestRequestedWait));
+      warn(fmt::format("{}: {}; trying again in {:g} s", path_.filename().string(), failure->cause, wait_s));
       wait(wait_s);
     }
   }
@@ -204,7 +203,7 @@ class Download {
     return response;
   }
 
-  Setback broken(const HttpResponse& response) const {
+  Failure connection_failure(const HttpResponse& response) const {
     if (response.failure == HttpFailure::permanent) {
       fail(response.cause, "check HF_ENDPOINT, any proxy, and the certificates in CURL_CA_BUNDLE");
     }
@@ -212,7 +211,7 @@ class Download {
   }
 
   // Absent once the whole file is there.
-  std::optional<Setback> attempt() {
+  std::optional<Failure> attempt() {
     std::optional<bool> is_accepted;
     const auto on_body = [&](const HttpResponse& response, std::string_view bytes) {
       if (!is_accepted) is_accepted = accept(response);
@@ -220,25 +219,25 @@ class Download {
       return *is_accepted;
     };
     const HttpResponse response = get(part_.size(), on_body);
-    if (response.failure != HttpFailure::none) return broken(response);
-    if (!(is_accepted ? *is_accepted : accept(response))) return judge_refusal(response);
+    if (response.failure != HttpFailure::none) return connection_failure(response);
+    if (!(is_accepted ? *is_accepted : accept(response))) return refusal(response);
     if (part_.size() == total_.value_or(part_.size())) {
       if (sha256_.empty() || sha256_of(part_.synced()) == sha256_) return std::nullopt;
       part_.restart();
-      return Setback{"what arrived has another SHA-256 than the server gives, and was deleted"};
+      return Failure{"what arrived has another SHA-256 than the server gives, and was deleted"};
     }
-    Setback wrong_size{fmt::format("got {} bytes of {}", part_.size(), *total_)};
+    Failure wrong_size{fmt::format("got {} bytes of {}", part_.size(), *total_)};
     if (part_.size() > *total_) part_.restart();
     return wrong_size;
   }
 
-  Setback judge_refusal(const HttpResponse& response) {
+  Failure refusal(const HttpResponse& response) {
     if (response.status == kPartialContent || response.status == kRangeNotSatisfiable) {
       part_.restart();
       return {"what was downloaded before does not fit the server's file", false, 0};
     }
     const std::string cause = fmt::format("the server answered {}", response.status);
-    if (may_pass(response.status)) return {cause, false, number_after(response.header("retry-after"), "")};
+    if (is_temporary(response.status)) return {cause, false, number_after(response.header("retry-after"), "")};
     if (response.status != kNotFound) fail(cause, "check HF_ENDPOINT and any proxy");
     throw NotFound(fmt::format("cannot download {}: {}, so it has no such file; check HF_ENDPOINT", shown_url_, cause));
   }

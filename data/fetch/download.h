@@ -23,9 +23,9 @@ class NotFound : public std::runtime_error {
 // Bytes on disk, and in all. It may throw, to stop the download.
 using DownloadProgress = std::function<void(int64_t done, std::optional<int64_t> total)>;
 
-// Downloads into "<path>.part", going on from what that already holds, and renames it once it has the size and the
-// SHA-256 that the server gave. Returns the latter, or "" if there was none. Warns of each retry. A failure leaves the
-// part for the next call.
+// Downloads into "<path>.part", resuming if that exists. Renames it to `path` once its size and SHA-256 match the
+// server's. Returns the SHA-256, or "" if the server gave none. Warns of each retry. A failure leaves the partial file
+// for the next call.
 std::string download(const std::string& url, const std::filesystem::path& path, const RetryPolicy& policy,
                      const DownloadProgress& progress);
 

@@ -54,7 +54,7 @@ struct Transfer {
 
   // No exception may pass through libcurl, which is C.
   template <class Step>
-  bool goes_on_after(const Step& step) {
+  bool run_callback(const Step& step) {
     try {
       step();
     } catch (...) {
@@ -81,18 +81,18 @@ void take_header(Transfer& transfer, std::string line) {
 
 size_t on_header(char* data, size_t /*one*/, size_t size, void* state) {
   auto& transfer = *static_cast<Transfer*>(state);
-  return transfer.goes_on_after([&] { take_header(transfer, {data, size}); }) ? size : 0;
+  return transfer.run_callback([&] { take_header(transfer, {data, size}); }) ? size : 0;
 }
 
 size_t on_body(char* data, size_t /*one*/, size_t size, void* state) {
   auto& transfer = *static_cast<Transfer*>(state);
   const auto hand_over = [&] { transfer.was_declined = !transfer.handlers.on_body(transfer.response, {data, size}); };
-  return transfer.goes_on_after(hand_over) ? size : 0;
+  return transfer.run_callback(hand_over) ? size : 0;
 }
 
 int on_progress(void* state, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
   auto& transfer = *static_cast<Transfer*>(state);
-  return transfer.goes_on_after(transfer.handlers.on_tick) ? 0 : 1;
+  return transfer.run_callback(transfer.handlers.on_tick) ? 0 : 1;
 }
 
 HttpFailure classify(CURLcode code, const HttpResponse& response) {

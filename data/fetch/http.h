@@ -23,18 +23,18 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;  // by lower-case name
   HttpFailure failure = HttpFailure::none;
   std::string cause;
-  // What the hub says of the file: an X-Linked-ETag on the way, or else the ETag of a response without redirects.
+  // The hub's tag for the file: an X-Linked-ETag from any redirect, or else the ETag of a response without redirects.
   std::string hub_tag;
 
   // Empty if absent.
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
 };
 
-// What these throw passes through http_get().
+// Their exceptions pass through http_get().
 struct HttpHandlers {
-  // The next piece of the body. False ends the request, as no failure.
+  // Receives the next part of the body. Returning false ends the request without a failure.
   std::function<bool(const HttpResponse&, std::string_view)> on_body;
-  // About once a second or more often, even while nothing arrives.
+  // Called at least about once a second, even while nothing arrives.
   std::function<void()> on_tick;
 };
 

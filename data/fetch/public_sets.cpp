@@ -78,7 +78,7 @@ class Fetch {
     if (earlier_ ? earlier_->source != set_.name : has_foreign_files) {
       reject("--out: {} holds other data than {}; choose another folder", options_.out.string(), set_.name);
     }
-    take_back_gathered();
+    undo_partial_publish();
     // Shards that an earlier call fetched stay in the set.
     const int64_t shards =
         std::clamp(earlier_ ? std::ssize(earlier_->train) : 0, options_.shards.value_or(set_.shards), set_.shards);
@@ -88,7 +88,7 @@ class Fetch {
     manifest.source = set_.name;
     manifest.tokenizer =
         earlier_ && earlier_->tokenizer == kDecodingTokenizer ? obtain_decoding_tokenizer() : obtain_tokenizer();
-    manifest.vocabulary = vocabulary_of(*load_tokenizer(place_of(manifest.tokenizer)));
+    manifest.vocabulary = vocabulary_of(*load_tokenizer(path_of(manifest.tokenizer)));
     manifest.val.push_back(obtain_shard(set_.file("val", 0), "validation shard"));
     for (int64_t number = 1; number <= shards; ++number) {
       manifest.train.push_back(obtain_shard(set_.file("train", number), fmt::format("shard {}/{}", number, shards)));
@@ -106,12 +106,12 @@ class Fetch {
   // Two of the sets use the same names for different files.
   fs::path staged(const std::string& file) const { return staging_.path() / fmt::format("{}.{}", set_.name, file); }
   fs::path gathered() const { return staging_.path() / set_.name; }
-  fs::path place_of(const std::string& file) const {
+  fs::path path_of(const std::string& file) const {
     return std::ranges::count(arrived_, file) > 0 ? staged(file) : out_ / file;
   }
 
-  // From a call that was killed as it published.
-  void take_back_gathered() const {
+  // Recovers the files of a call that was killed while it moved them into place.
+  void undo_partial_publish() const {
     std::error_code absent;
     for (const fs::directory_entry& entry : fs::directory_iterator(gathered(), absent)) {
       const std::string file = entry.path().filename();
@@ -133,7 +133,7 @@ class Fetch {
                      format_bytes(available)));
   }
 
-  // Makes place_of(file) the server's file, and returns the SHA-256 that the server gives, if any. A download that
+  // Makes path_of(file) the server's file, and returns the SHA-256 that the server gives, if any. A download that
   // fails its check is deleted, so that the next call starts it afresh.
   template <class Check>
   std::string obtain(const char* repository, const std::string& file, const std::string& activity, const Check& check) {
@@ -205,10 +205,10 @@ class Fetch {
     if (sha256.empty() && !std::exchange(has_warned_, true)) {
       warn(fmt::format("the server gives no SHA-256 for {}, so only its size and header are checked", file));
     }
-    ShardRecord record = record_shard(place_of(file));
+    ShardRecord record = record_shard(path_of(file));
     record.file = file;
     record.sha256 = sha256;
-    const auto bytes = static_cast<int64_t>(fs::file_size(place_of(file)));
+    const auto bytes = static_cast<int64_t>(fs::file_size(path_of(file)));
     progress_(activity, bytes, bytes);
     return record;
   }

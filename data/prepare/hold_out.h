@@ -26,15 +26,15 @@ class DocumentStarts {
 };
 
 // Tokens [begin, end).
-struct Stretch {
+struct TokenRange {
   int64_t begin = 0;
   int64_t end = 0;
 };
 
-// About `fraction` of the tokens, as stretches in order: one from a random place in each of many equal parts of the
+// About `fraction` of the tokens, as ranges in order: one from a random place in each of many equal parts of the
 // input. They are whole documents, unless those are too long for their share. `start_of_character` moves a cut within a
-// document back to where it splits none.
-std::vector<Stretch> choose_held_out(const DocumentStarts& starts, int64_t tokens, double fraction,
-                                     FunctionRef<int64_t(int64_t)> start_of_character);
+// document back to a character boundary.
+std::vector<TokenRange> choose_held_out(const DocumentStarts& starts, int64_t tokens, double fraction,
+                                        FunctionRef<int64_t(int64_t)> start_of_character);
 
 }  // namespace lathe

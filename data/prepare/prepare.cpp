@@ -1,5 +1,7 @@
 #include "data/prepare/prepare.h"
 
+#include <unicode/utf8.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -32,19 +34,19 @@ void check_destination(const fs::path& folder, const PrepareOptions& options) {
     const std::string name = entry.path().filename();
     const bool is_ours = manifest && (name == kDataManifestFile || name == manifest->tokenizer ||
                                       name == kTokenizerConfigFile || manifest->find(name) != nullptr);
-    if (!is_ours) reject("--out: {} holds {}, which is no part of a prepared data set; choose another", out, name);
+    if (!is_ours) reject("--out: {} holds {}, which is not part of a prepared data set; choose another", out, name);
   }
   if (manifest && !options.replace) {
     reject("--out: {} already holds a data set; choose another folder, or add --force to replace it", out);
   }
 }
 
-// Calls `write` with the tokens of a stretch, a chunk at a time.
-void copy_tokens(TokenSource& tokens, Stretch stretch, FunctionRef<void(std::span<const int32_t>)> write) {
+// Calls `write` with the tokens of a range, a chunk at a time.
+void copy_tokens(TokenSource& tokens, TokenRange range, FunctionRef<void(std::span<const int32_t>)> write) {
   constexpr int64_t kChunk = 1 << 18;
   std::vector<int32_t> chunk;
-  for (int64_t first = stretch.begin; first < stretch.end; first += kChunk) {
-    chunk.resize(std::min(kChunk, stretch.end - first));
+  for (int64_t first = range.begin; first < range.end; first += kChunk) {
+    chunk.resize(std::min(kChunk, range.end - first));
     tokens.read(first, chunk);
     write(chunk);
   }
@@ -96,7 +98,7 @@ class Preparation {
 
     std::vector<fs::path> train = all.finish();
     if (holds_out) {
-      const std::vector<Stretch> held_out = write_validation(train, starts, manifest);
+      const std::vector<TokenRange> held_out = write_validation(train, starts, manifest);
       train = write_training(train, held_out, all.size());
     }
     manifest.train = record(train);
@@ -128,8 +130,8 @@ class Preparation {
       ByteStream pipe(input, false);
       input.path = scratch_ / fmt::format("input_{}", copies++);
       OutputFile copy(input.path);
-      for (std::string_view block = pipe.next_block(); !block.empty(); block = pipe.next_block()) {
-        copy.write(block.data(), std::ssize(block));
+      for (std::string_view chunk = pipe.next_chunk(); !chunk.empty(); chunk = pipe.next_chunk()) {
+        copy.write(chunk.data(), std::ssize(chunk));
         progress_("copying " + input.name, pipe.bytes_read(), std::nullopt);
       }
       input.size = pipe.bytes_read();
@@ -166,17 +168,17 @@ class Preparation {
     for (int64_t at = position; at >= std::max<int64_t>(0, position - 3); --at) {
       std::array<int32_t, 1> id{};
       tokens.read(at, id);
-      if ((static_cast<uint8_t>(tokenizer_->decode(id[0])[0]) & 0xc0U) != 0x80) return at;
+      if (!U8_IS_TRAIL(tokenizer_->decode(id[0])[0])) return at;
     }
     return position;  // it is not UTF-8
   }
 
-  // A run validates on the set's first tokens, so the stretches are shuffled.
-  std::vector<Stretch> write_validation(const std::vector<fs::path>& all, const DocumentStarts& starts,
-                                        DataManifest& manifest) const {
+  // A run validates on the set's first tokens, so the ranges are shuffled.
+  std::vector<TokenRange> write_validation(const std::vector<fs::path>& all, const DocumentStarts& starts,
+                                           DataManifest& manifest) const {
     FileTokens tokens(all, tokenizer_->vocab_size());
-    std::vector<Stretch> held_out = choose_held_out(starts, tokens.size(), options_.val_fraction,
-                                                    [&](int64_t at) { return start_of_character(tokens, at); });
+    std::vector<TokenRange> held_out = choose_held_out(starts, tokens.size(), options_.val_fraction,
+                                                       [&](int64_t at) { return start_of_character(tokens, at); });
     const Permutation order(std::ssize(held_out), RandomStream(1, Purpose::data_order));
     ShardWriter val = shard_writer("val_");
     for (int64_t i = 0; i < std::ssize(held_out); ++i) {
@@ -191,7 +193,7 @@ class Preparation {
   }
 
   // Each shard is deleted once it is copied, so that the disk need not hold the data twice.
-  std::vector<fs::path> write_training(const std::vector<fs::path>& all, std::span<const Stretch> held_out,
+  std::vector<fs::path> write_training(const std::vector<fs::path>& all, std::span<const TokenRange> held_out,
                                        int64_t total) const {
     ShardWriter train = shard_writer("train_");
     int64_t offset = 0;  // of the shard

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// It also marks the folder as ours, and so as safe to empty.
+// The lock file also shows that lathe made the folder, so that it is safe to empty.
 constexpr const char* kLock = "staging.lock";
 constexpr const char* kReplaced = "replaced";
 
@@ -82,12 +82,12 @@ StagingFolder::StagingFolder(const fs::path& destination, std::string option, Us
     path_ = destination_ / kInside;
     remove_link(path_);
   } else if (is_mount_point(destination_)) {
-    reject("{}: {} is a mount point, so nothing can be moved into it at one stroke; name a folder inside it", option_,
+    reject("{}: {} is a mount point, so nothing can be moved into it atomically; name a folder inside it", option_,
            destination.string());
   }
   lock(destination);
   was_abandoned_ = !holds_only_the_lock(path_);
-  // A lock of one byte says that the leftovers are worth keeping.
+  // A lock file of one byte marks an unfinished download, which must be kept.
   if (use == Use::download) {
     fs::resize_file(path_ / kLock, 1);
   } else if (fs::file_size(path_ / kLock) == 1) {
@@ -98,7 +98,7 @@ StagingFolder::StagingFolder(const fs::path& destination, std::string option, Us
   clear();
 }
 
-// A holder that finishes takes the folder and its lock away, and then both are made again.
+// The previous holder deletes the folder and the lock file when it finishes, so this loop creates them again.
 void StagingFolder::lock(const fs::path& shown) {
   const FileLock::Options options{
       .setting = option_,

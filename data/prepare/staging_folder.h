@@ -9,14 +9,14 @@
 
 namespace lathe {
 
-// Where a command puts its output together, out of sight, before it publishes that. It is locked against other
-// processes, and the next one clears up after a kill.
+// A temporary folder in which a command assembles its output before moving it into place. It is locked against other
+// processes. If a process is killed, the next one cleans up.
 class StagingFolder {
  public:
   enum class Use : uint8_t {
-    replace,   // "<destination>.partial". The output takes the place of what is there
-    download,  // The same, but the output is added to what is there, and files wait for a later attempt
-    add,       // The output is added. A destination that exists may be a mount point, so it gets kInside
+    replace,   // "<destination>.partial". The output replaces the destination
+    download,  // Likewise, but the output is added, and partial files are kept for a later attempt
+    add,       // The output is added. If the destination exists, this is kInside, as it may be a mount point
   };
   static constexpr const char* kInside = ".lathe.partial";
 
@@ -33,8 +33,8 @@ class StagingFolder {
   // Whether it held the files of a process that was killed.
   bool was_abandoned() const { return was_abandoned_; }
 
-  // Makes `output`, a folder in path(), the destination, at one stroke. If it is added to a folder that exists, each
-  // file is, and the one named `last` after all others.
+  // Atomically renames `output`, a folder in path(), to the destination. When adding to an existing folder, it moves
+  // the files one by one, and the one named `last` at the end.
   void publish(const std::filesystem::path& output, const std::string& last) const;
 
  private:

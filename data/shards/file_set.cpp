@@ -27,8 +27,10 @@ std::optional<Paths> shards_in(const Paths& folders, bool for_validation) {
       const auto is_prepared = [](const fs::path& other) { return read_data_manifest(other).has_value(); };
       const auto prepared = std::ranges::find_if(folders, is_prepared);
       if (prepared == folders.end()) return std::nullopt;
-      reject("one glob matches the data set {} and also {}, which is none; narrow it, or list the sets",
-             prepared->string(), folder.string());
+      reject(
+          "one glob matches the data set {} and also {}, which is not a data set; make the glob stricter, or list the "
+          "sets",
+          prepared->string(), folder.string());
     }
     const std::vector<ShardRecord>& records = for_validation ? manifest->val : manifest->train;
     if (records.empty()) {
@@ -56,8 +58,8 @@ Vocabulary byte_vocabulary() { return vocabulary_of(*load_tokenizer(kByteTokeniz
 constexpr int64_t kMuchText = 256 << 20;
 
 // The ids are those that `lathe data prepare` would write.
-std::unique_ptr<TokenSource> encode_text(const Paths& paths, const FileSet& set, const DataConfig& config,
-                                         const Tokenizer& tokenizer, int64_t vocab_size, const char* format) {
+std::unique_ptr<TokenSource> encode_text(const Paths& paths, const FileSet& set, const Tokenizer& tokenizer,
+                                         int64_t vocab_size, const char* format) {
   std::vector<TextInput> inputs;
   int64_t bytes = 0;
   for (const fs::path& path : paths) {
@@ -74,7 +76,7 @@ std::unique_ptr<TokenSource> encode_text(const Paths& paths, const FileSet& set,
                     set.where, format_bytes(bytes)));
   }
   std::vector<int32_t> ids;
-  encode_documents(inputs, {.splits_at_markers = !config.reads_literally}, tokenizer,
+  encode_documents(inputs, {}, tokenizer,
                    [&](const EncodedText& text) { ids.insert(ids.end(), text.ids.begin(), text.ids.end()); });
   if (!ids.empty() && std::ranges::max(ids) >= vocab_size) {
     reject("its text has token {}, which is outside the vocabulary of {} ids; raise model.vocab_size to {}",
@@ -83,7 +85,7 @@ std::unique_ptr<TokenSource> encode_text(const Paths& paths, const FileSet& set,
   return std::make_unique<EncodedTokens>(std::move(ids), std::ssize(paths), format);
 }
 
-// Whether the file's bytes are not its text: it is JSON Lines, or has CR LF.
+// Whether the file is JSON Lines or has CR LF, so that its bytes cannot be used directly as tokens.
 bool needs_converting(const TokenFile& file) {
   constexpr int64_t kChunk = 1 << 20;
   const InputFile input(file.path);
@@ -98,9 +100,7 @@ bool needs_converting(const TokenFile& file) {
 }
 
 std::unique_ptr<FileTokens> open_files(const Paths& paths, const DataConfig& config, int64_t vocab_size) {
-  for (const fs::path& path : paths) {
-    if (!config.reads_literally) require_plausible(inspect_token_file(path, config.headerless));
-  }
+  for (const fs::path& path : paths) require_plausible(inspect_token_file(path, config.headerless));
   return std::make_unique<FileTokens>(paths, vocab_size, config.headerless);
 }
 
@@ -108,15 +108,14 @@ std::unique_ptr<FileTokens> open_files(const Paths& paths, const DataConfig& con
 std::unique_ptr<TokenSource> open_as_bytes(const Paths& paths, const FileSet& set, const DataConfig& config,
                                            int64_t vocab_size) {
   std::unique_ptr<FileTokens> text = open_files(paths, config, vocab_size);
-  const auto other =
-      config.reads_literally ? text->files().end() : std::ranges::find_if(text->files(), needs_converting);
+  const auto other = std::ranges::find_if(text->files(), needs_converting);
   if (other == text->files().end())
     return std::make_unique<WatchedTokens>(std::move(text), std::vector<DataManifest>());
   if (text->size() > kMuchText) {
     reject("{} is JSON Lines or has CR LF, and {} is too much to convert at each start; use `lathe data prepare`",
            other->path.string(), format_bytes(text->size()));
   }
-  return encode_text(paths, set, config, *load_tokenizer(kByteTokenizer), vocab_size, kText.name);
+  return encode_text(paths, set, *load_tokenizer(kByteTokenizer), vocab_size, kText.name);
 }
 
 // A tokenizer may have more ids than the one that made the shards, such as special tokens that were added later.
@@ -173,7 +172,7 @@ OpenFileSet open_file_set(const FileSet& set, const DataConfig& config, const To
     opened = {open_as_bytes(paths, set, config, vocab_size), kByteTokenizer};
     vocabulary = byte_vocabulary();
   } else if (tokenizer->can_encode()) {
-    opened.source = encode_text(paths, set, config, *tokenizer, vocab_size, EncodedTokens::kFormat);
+    opened.source = encode_text(paths, set, *tokenizer, vocab_size, EncodedTokens::kFormat);
   } else {
     reject(
         "{} is text, which the tokenizer {} cannot encode; use token shards, or set data.tokenizer to bytes or to a "

@@ -19,11 +19,11 @@ std::vector<std::filesystem::path> list_files(const FileSet& set);
 
 struct OpenFileSet {
   std::unique_ptr<TokenSource> source;
-  // The one that the files themselves imply, for load_tokenizer(): their manifest's, or `bytes` for text.
+  // The tokenizer that the files imply, for load_tokenizer(): their manifest's, or `bytes` for text.
   std::optional<std::string> own_tokenizer;
 };
 
-// `tokenizer` is the configured one, or nullptr. Text is encoded with it, and shards that another made are refused.
+// `tokenizer` is the configured one, or nullptr. Text is encoded with it, and shards from another one are refused.
 OpenFileSet open_file_set(const FileSet& set, const DataConfig& config, const Tokenizer* tokenizer, int64_t vocab_size);
 
 }  // namespace lathe

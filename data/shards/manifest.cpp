@@ -2,25 +2,24 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "data/shards/token_file.h"
 #include "runtime/base/require.h"
 #include "runtime/io/confine.h"
-#include "runtime/io/json_limits.h"
+#include "runtime/io/json.h"
 
 namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr const char* kFormat = "lathe-dataset";
 constexpr int64_t kVersion = 1;
 constexpr int64_t kMaxManifestBytes = 256 << 20;
-constexpr JsonLimits kLimits{.keys_of_object = 4096};
 constexpr const char* kMakeAgain = "restore it, or prepare or fetch the data again";
-constexpr const char* kMendManifest =
+constexpr const char* kRepairManifest =
     "restore it, or delete it and prepare or fetch the data again. If another program wrote it, move it away";
 
 std::string file_name(const Json& value) {
@@ -57,35 +56,20 @@ DataManifest parse_manifest(const Json& root) {
   return manifest;
 }
 
-Json to_json(const std::vector<ShardRecord>& shards) {
-  Json list = Json::array();
+OrderedJson to_json(const std::vector<ShardRecord>& shards) {
+  OrderedJson list = OrderedJson::array();
   for (const ShardRecord& shard : shards) {
     list.push_back({{"file", shard.file}, {"tokens", shard.tokens}, {"checksum", shard.checksum}});
     if (!shard.sha256.empty()) list.back()["sha256"] = shard.sha256;
-    if (!shard.blocks.empty()) list.back()["blocks"] = shard.blocks;
+    if (!shard.chunk_checksums.empty()) list.back()["blocks"] = shard.chunk_checksums;
   }
   return list;
 }
 
-// Damage may hit the format's name, so the other keys count too. What is not JSON cannot be shown to be another's.
+// A damaged manifest may lack the format's name, so other keys identify it too. Invalid JSON counts as ours.
 bool is_another_programs(const std::string& text) {
   const auto has = [&](const char* word) { return text.find(word) != std::string::npos; };
   return !has(kFormat) && !(has("\"vocab_size\"") && has("\"checksum\"") && has("\"train\"")) && Json::accept(text);
-}
-
-// A damaged name would leave its shard unlisted, and so unchecked.
-void require_no_other_name(const fs::path& file, const DataManifest& manifest) {
-  const int64_t bytes = InputFile(file).size() - kHeaderBytes;
-  for (const auto* shards : {&manifest.train, &manifest.val}) {
-    for (const ShardRecord& shard : *shards) {
-      if ((bytes != 2 * shard.tokens && bytes != 4 * shard.tokens) || fs::exists(manifest.folder / shard.file))
-        continue;
-      reject(
-          "{} is not in the {} beside it, which lists a missing {} of that size; give it that name, or restore the "
-          "manifest",
-          file.string(), kDataManifestFile, shard.file);
-    }
-  }
 }
 
 }  // namespace
@@ -103,24 +87,24 @@ Vocabulary vocabulary_of(const Tokenizer& tokenizer, std::optional<int64_t> size
   return {ids, checksum.hex()};
 }
 
-std::string block_checksum(std::string_view block) {
+std::string chunk_checksum(std::string_view chunk) {
   Checksum checksum;
-  checksum.update(block.data(), std::ssize(block));
-  return checksum.hex().substr(0, kBlockChecksumDigits);
+  checksum.update(chunk.data(), std::ssize(chunk));
+  return checksum.hex().substr(0, kChunkChecksumDigits);
 }
 
 ShardRecord record_shard(const fs::path& path) {
   const InputFile file(path);
   Checksum whole;
-  std::string blocks;
-  std::string block;
-  for (int64_t at = 0; at < file.size(); at += kShardBlockBytes) {
-    block.resize(std::min(kShardBlockBytes, file.size() - at));
-    file.read(block.data(), at, std::ssize(block));
-    whole.update(block.data(), std::ssize(block));
-    if (file.size() > kShardBlockBytes) blocks += block_checksum(block);
+  std::string chunks;
+  std::string chunk;
+  for (int64_t at = 0; at < file.size(); at += kShardChunkBytes) {
+    chunk.resize(std::min(kShardChunkBytes, file.size() - at));
+    file.read(chunk.data(), at, std::ssize(chunk));
+    whole.update(chunk.data(), std::ssize(chunk));
+    if (file.size() > kShardChunkBytes) chunks += chunk_checksum(chunk);
   }
-  return {path.filename(), inspect_token_file(path).count, whole.hex(), blocks};
+  return {path.filename(), inspect_token_file(path).count, whole.hex(), chunks};
 }
 
 int64_t total_tokens(const std::vector<ShardRecord>& shards) {
@@ -151,8 +135,7 @@ std::optional<DataManifest> read_data_manifest(const fs::path& folder) {
   if (is_another_programs(text)) return std::nullopt;
   std::string problem;
   try {
-    if (const std::string excess = json_excess(text, kLimits); !excess.empty()) reject("it is {}", excess);
-    const Json root = Json::parse(text);
+    const Json root = parse_json(text);
     if (!root.is_object() || root.value("format", "") != kFormat) reject("its format is not {}", kFormat);
     const int64_t version = count_at(root, "version", 1);
     if (version <= kVersion) {
@@ -162,15 +145,15 @@ std::optional<DataManifest> read_data_manifest(const fs::path& folder) {
     }
     problem = fmt::format("has version {}, and this lathe reads {}; use a newer lathe", version, kVersion);
   } catch (const Json::exception& error) {
-    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kMendManifest);
+    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kRepairManifest);
   } catch (const InputError& error) {
-    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kMendManifest);
+    problem = fmt::format("is damaged ({:.200}); {}", error.what(), kRepairManifest);
   }
   reject("{} {}", path.string(), problem);
 }
 
 void write_data_manifest(const fs::path& folder, const DataManifest& manifest) {
-  Json root = {{"format", kFormat}, {"version", kVersion}};
+  OrderedJson root = {{"format", kFormat}, {"version", kVersion}};
   if (!manifest.source.empty()) root["source"] = manifest.source;
   root["tokenizer"] = {{"name", manifest.tokenizer},
                        {"vocab_size", manifest.vocabulary.size},
@@ -190,7 +173,6 @@ std::vector<DataManifest> manifests_of(const std::vector<fs::path>& files) {
     std::optional<DataManifest>& manifest = entry->second;
     if (is_new) manifest = read_data_manifest(entry->first);
     const ShardRecord* record = manifest ? manifest->find(file.filename()) : nullptr;
-    if (manifest && record == nullptr && !fs::is_symlink(file)) require_no_other_name(file, *manifest);
     if (record == nullptr) return false;
     check_shard(file, *record, false);
     if (std::ranges::count(manifests, manifest->folder, &DataManifest::folder) == 0) manifests.push_back(*manifest);

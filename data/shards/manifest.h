@@ -1,4 +1,4 @@
-// manifest.json, which lies beside the shards of a prepared or fetched data set and says what their ids mean.
+// manifest.json, which lists the data shards of a prepared or fetched data set and names their tokenizer.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,8 @@ namespace lathe {
 
 inline constexpr const char* kDataManifestFile = "manifest.json";
 
-// What ids stand for. Two tokenizers with the same vocabulary can share shards, whatever their file formats.
+// Identifies the text of every id. Two tokenizers with the same vocabulary can share shards, whatever their file
+// formats.
 struct Vocabulary {
   int64_t size = 0;
   std::string checksum;
@@ -25,17 +26,17 @@ struct Vocabulary {
 // Of the tokenizer's first `size` ids; by default, of all.
 Vocabulary vocabulary_of(const Tokenizer& tokenizer, std::optional<int64_t> size = std::nullopt);
 
-// A shard is checked a block at a time, so that a run need not read all of it for its first sample.
-inline constexpr int64_t kShardBlockBytes = 512 << 10;
-inline constexpr int64_t kBlockChecksumDigits = 8;
-std::string block_checksum(std::string_view block);
+// A shard is checked a chunk at a time, so that a run need not read all of it for its first sample.
+inline constexpr int64_t kShardChunkBytes = 512 << 10;
+inline constexpr int64_t kChunkChecksumDigits = 8;
+std::string chunk_checksum(std::string_view chunk);
 
 struct ShardRecord {
   std::string file;  // a name in the manifest's folder
   int64_t tokens = 0;
-  std::string checksum;  // XXH3 of the whole file
-  std::string blocks{};  // each block's checksum, end to end. Empty for one block, and in a manifest of release 0.1.0
-  std::string sha256{};  // the hub's, if the file was found to have it
+  std::string checksum;           // XXH3 of the whole file
+  std::string chunk_checksums{};  // stored as "blocks", end to end. Empty for one chunk, and in release 0.1.0
+  std::string sha256{};           // from the hub, if the download matched it
 };
 
 // Reads the whole shard.
@@ -61,7 +62,7 @@ struct DataManifest {
 std::optional<DataManifest> read_data_manifest(const std::filesystem::path& folder);
 void write_data_manifest(const std::filesystem::path& folder, const DataManifest& manifest);
 
-// The manifests that list any of these files, each once. One is looked for beside the file, or beside a link's target.
+// The manifests that list any of these files, each once. It looks beside each file, and beside a link's target.
 // Throws InputError for a shard with another number of tokens than its manifest says.
 std::vector<DataManifest> manifests_of(const std::vector<std::filesystem::path>& files);
 

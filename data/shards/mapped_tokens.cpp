@@ -49,7 +49,7 @@ MappedTokens::MappedTokens(const TokenFile& file)
 MappedTokens::~MappedTokens() { munmap(mapping_, file_.bytes()); }
 
 void MappedTokens::read(int64_t first, std::span<int32_t> tokens, int64_t vocab_size) const {
-  // Touching a page past the end of a file that has shrunk would kill the process without a word.
+  // Touching a page past the end of a file that has shrunk would kill the process with SIGBUS.
   struct stat status{};
   if (fstat(input_.descriptor(), &status) != 0 || status.st_size != file_.bytes()) {
     reject("{} changed while it was in use: it had {} bytes and now has {}; restore it", file_.path.string(),
@@ -57,7 +57,7 @@ void MappedTokens::read(int64_t first, std::span<int32_t> tokens, int64_t vocab_
   }
   const int64_t begin = file_.offset + first * file_.format->token_bytes;
   const int64_t end = begin + std::ssize(tokens) * file_.format->token_bytes;
-  constexpr int64_t kPages = 64 << 10;  // a whole number of them
+  constexpr int64_t kPages = 64 << 10;  // a multiple of any page size
   const int64_t page = begin / kPages * kPages;
   if (end - begin > kPages) madvise(mapping_ + page, end - page, MADV_WILLNEED);  // one request, not one for each page
   const uint32_t largest = copy_ids(mapping_ + begin, file_.format->token_bytes, tokens);

@@ -16,10 +16,10 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string samples_of(const fs::path& path) {
-  constexpr int64_t kBlocks = 16;
+  constexpr int64_t kChunks = 16;
   const InputFile file(path);
   Checksum checksum;
-  add_sampled_blocks(checksum, file, 0, file.size(), kBlocks);
+  add_sampled_chunks(checksum, file, 0, file.size(), kChunks);
   return checksum.hex();
 }
 

@@ -8,8 +8,8 @@
 
 namespace lathe {
 
-// Says where validation data is also trained on, if it is: a file is in both sets, under any name or as a copy, or most
-// of what is validated on occurs in a training set that is small enough to search.
+// Describes validation data that leaks into training, if there is any. It finds a file that is in both sets, even as a
+// copy. If the training set is small enough to search, it also finds a validation set that mostly occurs in it.
 std::optional<std::string> find_overlap(const DataConfig& config, const TrainingSet& training,
                                         const std::vector<ValidationSet>& validation);
 

@@ -8,10 +8,10 @@
 
 namespace lathe {
 
-// Compares a shard with its manifest, each block when its tokens are first needed.
+// Compares a data shard with its manifest. Each chunk is checked when its tokens are first needed.
 //
-// Where the manifest has no checksum for a block, or another one, that of the whole file decides. The blocks' checksums
-// are then kept in the user's cache, so that only one start has to read all of the shard.
+// If a chunk's checksum is missing or differs, the checksum of the whole file decides. The chunks' checksums are then
+// saved in the user's cache, so that later starts need not read the whole shard.
 class ShardCheck {
  public:
   ShardCheck(TokenFile file, ShardRecord record);
@@ -22,12 +22,12 @@ class ShardCheck {
   const ShardRecord& record() const { return record_; }
 
  private:
-  bool agrees(int64_t block) const;
+  bool chunk_matches(int64_t chunk) const;
   void require_whole();
 
   TokenFile file_;
   ShardRecord record_;
-  std::vector<bool> is_checked_;  // by block
+  std::vector<bool> is_checked_;  // by chunk
 };
 
 }  // namespace lathe

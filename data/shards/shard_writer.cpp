@@ -32,8 +32,8 @@ void ShardWriter::write(std::span<const int32_t> ids) {
     const int64_t count = std::min<int64_t>(std::ssize(ids), shard_tokens_ - size_ % shard_tokens_);
     const void* bytes = ids.data();
     if (format_.token_bytes == sizeof(uint16_t)) {
-      narrow_.assign(ids.begin(), ids.begin() + count);
-      bytes = narrow_.data();
+      ids_as_uint16_.assign(ids.begin(), ids.begin() + count);
+      bytes = ids_as_uint16_.data();
     }
     open_->write(bytes, count * format_.token_bytes);
     ids = ids.subspan(count);
@@ -45,7 +45,7 @@ void ShardWriter::write(std::span<const int32_t> ids) {
 void ShardWriter::close_shard() {
   open_->finish();
   open_.reset();
-  seal_last_shard();
+  write_header();
 }
 
 std::vector<fs::path> ShardWriter::finish() {
@@ -54,7 +54,7 @@ std::vector<fs::path> ShardWriter::finish() {
 }
 
 // The header comes last, once the count is known.
-void ShardWriter::seal_last_shard() const {
+void ShardWriter::write_header() const {
   const fs::path& shard = shards_.back();
   const int64_t tokens = (size_ - 1) % shard_tokens_ + 1;
   const std::array<int32_t, 3> header = {format_.magic, format_.version, static_cast<int32_t>(tokens)};

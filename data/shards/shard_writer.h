@@ -11,7 +11,7 @@
 
 namespace lathe {
 
-// Writes one sequence of ids as <prefix>000000.bin, <prefix>000001.bin and so on, in the narrower of llm.c's two
+// Writes one sequence of ids as <prefix>000000.bin, <prefix>000001.bin and so on, in the smaller of llm.c's two
 // formats that holds the vocabulary.
 class ShardWriter {
  public:
@@ -26,7 +26,7 @@ class ShardWriter {
 
  private:
   void close_shard();
-  void seal_last_shard() const;
+  void write_header() const;
 
   std::filesystem::path prefix_;
   const TokenFormat& format_;
@@ -34,7 +34,7 @@ class ShardWriter {
   int64_t size_ = 0;
   std::vector<std::filesystem::path> shards_;
   std::optional<OutputFile> open_;
-  std::vector<uint16_t> narrow_;
+  std::vector<uint16_t> ids_as_uint16_;
 };
 
 }  // namespace lathe

@@ -92,13 +92,13 @@ bool holds_token_ids(const std::filesystem::path& path) {
 }
 
 void add_to_checksum(Checksum& checksum, const TokenFile& file, bool whole) {
-  constexpr int64_t kSampledBlocks = 16;
+  constexpr int64_t kSampledChunks = 16;
   constexpr int64_t kChunkBytes = 1 << 20;
   const InputFile input(file.path);
   const int64_t body = file.bytes() - file.offset;
   checksum.update(&file.count, sizeof file.count);
-  if (!whole && body > kSampledBlocks * kSampledBlockBytes) {
-    return add_sampled_blocks(checksum, input, file.offset, file.bytes(), kSampledBlocks);
+  if (!whole && body > kSampledChunks * kSampledChunkBytes) {
+    return add_sampled_chunks(checksum, input, file.offset, file.bytes(), kSampledChunks);
   }
   std::vector<char> chunk(std::min(body, kChunkBytes));
   for (int64_t at = file.offset; at < file.bytes(); at += kChunkBytes) {

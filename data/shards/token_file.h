@@ -54,12 +54,12 @@ bool holds_token_ids(const std::filesystem::path& path);
 // Throws InputError, with the fix, if a file that begins with `start` is one that people mistake for UTF-8 text.
 void reject_known_binary(const std::string& name, std::string_view start);
 [[noreturn]] void reject_parquet(const std::string& name);
-// Throws InputError if the first tokens show that the file is not what it was taken for: ids in place of text, or ids
-// of twice the width.
+// Throws InputError if the first tokens show that the file has another format: it holds ids and not text, or its
+// ids are twice as wide.
 void require_plausible(const TokenFile& file);
 
-// Adds the file's token count and tokens to a checksum. Unless `whole`, only 16 evenly spaced blocks of 4 KiB stand
-// for the tokens.
+// Adds the file's token count and tokens to a checksum. Unless `whole`, only 16 evenly spaced chunks of 4 KiB are
+// read.
 void add_to_checksum(Checksum& checksum, const TokenFile& file, bool whole);
 
 // A TokenFile mapped into memory. Pages are unmapped again after each read, so resident memory stays flat.

@@ -16,19 +16,19 @@ WatchedTokens::WatchedTokens(std::unique_ptr<FileTokens> tokens, const std::vect
   for (const TokenFile& file : tokens_->files()) {
     end += file.count;
     Watch& watch = watches_.emplace_back(Watch{end, stamp_of(file), checksum_of(file)});
-    if (const ShardRecord* record = find_record(manifests, file.path)) watch.listed.emplace(file, *record);
-    if (watch.listed && !source_info.checksum_is_sampled) watch.listed->require(0, file.count);
+    if (const ShardRecord* record = find_record(manifests, file.path)) watch.manifest_check.emplace(file, *record);
+    if (watch.manifest_check && !source_info.checksum_is_sampled) watch.manifest_check->require(0, file.count);
   }
 }
 
-// The stamp is looked at after reading, so that no change slips in between.
+// The timestamps are checked after the read, so that a change during the read is noticed.
 void WatchedTokens::read(int64_t first, std::span<int32_t> tokens) {
   LATHE_REQUIRE(first >= 0 && first + std::ssize(tokens) <= size(), "a read at {} leaves the data", first);
   while (!tokens.empty()) {
     const auto watch = std::ranges::upper_bound(watches_, first, {}, &Watch::end);
     const TokenFile& file = tokens_->files()[watch - watches_.begin()];
     const int64_t count = std::min(watch->end - first, std::ssize(tokens));
-    if (watch->listed) watch->listed->require(first - (watch->end - file.count), count);
+    if (watch->manifest_check) watch->manifest_check->require(first - (watch->end - file.count), count);
     tokens_->read(first, tokens.first(count));
     check(file, *watch);
     tokens = tokens.subspan(count);
@@ -49,11 +49,11 @@ std::string WatchedTokens::checksum_of(const TokenFile& file) const {
   return checksum.hex();
 }
 
-// A write sets the stamp before it changes the content, so a new stamp is trusted only once it has stood for a while.
+// A write sets the stamp before it changes the content, so a new stamp is trusted only after a second.
 void WatchedTokens::check(const TokenFile& file, Watch& watch) {
   constexpr std::chrono::seconds kSettling{1};
   const std::optional<Stamp> stamp = stamp_of(file);
-  if (!stamp) return;  // it has lost its name but was still open, or the read would have failed
+  if (!stamp) return;  // the file was deleted or moved, but is still open
   const auto now = std::chrono::steady_clock::now();
   watch.was_written |= !watch.stamp || watch.stamp->written != stamp->written;
   if (std::exchange(watch.stamp, stamp) != stamp) watch.suspect_until = now + kSettling;
@@ -65,7 +65,7 @@ void WatchedTokens::check(const TokenFile& file, Watch& watch) {
 }
 
 void WatchedTokens::require_same_content(const TokenFile& file, const Watch& watch) const {
-  const ShardRecord* record = watch.was_written && watch.listed ? &watch.listed->record() : nullptr;
+  const ShardRecord* record = watch.was_written && watch.manifest_check ? &watch.manifest_check->record() : nullptr;
   const bool is_sampled = source_info.checksum_is_sampled;
   bool is_same = false;
   try {
@@ -73,14 +73,14 @@ void WatchedTokens::require_same_content(const TokenFile& file, const Watch& wat
               (!is_sampled || record == nullptr || digest_file(file.path).checksum == record->checksum);
   } catch (const InputError&) {
     if (stamp_of(file) == watch.stamp) throw;
-    return;  // it was moved or deleted just now; whatever takes its name has a new stamp, and is compared in its turn
+    return;  // it was moved or deleted just now; a new file of that name is checked at the next read
   }
   if (!is_same) {
     reject(
         "{} changed while it was in use{}: it now holds other tokens; restore it, or add --force to go on with those",
         file.path.string(), is_sampled && record != nullptr ? ", or since its manifest was written" : "");
   }
-  if (!is_sampled || !watch.was_written || watch.listed) return;
+  if (!is_sampled || !watch.was_written || watch.manifest_check) return;
   reject(
       "{} was touched or written to while it was in use, and no manifest can tell whether its tokens are the same; if "
       "they are, run the same command again",

@@ -15,11 +15,11 @@
 
 namespace lathe {
 
-// Files that may be damaged, and that someone may overwrite or replace while a run lasts.
+// Detects token files that are damaged, or that change during a run.
 //
-// No token of a shard that a manifest lists is handed out before it has been compared with that. Each read also asks
-// the file system whether the file has been written to. Backups and `touch` give the same answer, so the content then
-// decides. Other tokens are an InputError, and so is a write to a large file of which only samples are known.
+// A shard that a manifest lists is compared with it before its tokens are returned. Each read also checks the file's
+// timestamps. Backups and `touch` change those too, so the content is then compared. Changed tokens are an InputError.
+// So is any write to a large file without a manifest, since only samples of its content are known.
 class WatchedTokens final : public TokenSource {
  public:
   WatchedTokens(std::unique_ptr<FileTokens> tokens, const std::vector<DataManifest>& manifests);
@@ -38,7 +38,7 @@ class WatchedTokens final : public TokenSource {
     int64_t end = 0;  // tokens up to and including this file
     std::optional<Stamp> stamp;
     std::string checksum;
-    std::optional<ShardCheck> listed{};
+    std::optional<ShardCheck> manifest_check{};
     std::optional<std::chrono::steady_clock::time_point> suspect_until{};
     bool was_written = false;  // only then is a large file worth reading whole
   };

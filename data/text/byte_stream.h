@@ -3,8 +3,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+
+struct z_stream_s;
+struct ZSTD_DCtx_s;
 
 namespace lathe {
 
@@ -14,24 +18,21 @@ inline constexpr const char* kStandardInput = "-";
 struct TextInput {
   std::filesystem::path path;
   std::string name;   // for messages; its extension hints at the format
-  int64_t size = -1;  // as stored; -1 for what can be read only once
+  int64_t size = -1;  // on disk; -1 for a pipe, which can be read only once
 };
 
-class Decompressor;
-
-// The bytes of an input, unpacked if they start as gzip or zstd does. Every failure is an InputError.
+// The bytes of an input, decompressed if it is in gzip or zstd format. Every failure is an InputError.
 class ByteStream {
  public:
-  static constexpr size_t kBlockBytes = 64 << 10;
+  static constexpr size_t kChunkBytes = 64 << 10;
 
-  explicit ByteStream(const TextInput& input, bool unpack = true);
-  ~ByteStream();
+  explicit ByteStream(const TextInput& input, bool decompress = true);
   ByteStream(const ByteStream&) = delete;
   ByteStream& operator=(const ByteStream&) = delete;
 
-  // Valid until the next call. Only the last block is short, however a pipe delivers them; then they are empty.
-  std::string_view next_block();
-  // Before unpacking.
+  // Valid until the next call. Only the last chunk is short, even from a pipe. After it, chunks are empty.
+  std::string_view next_chunk();
+  // Counts the compressed bytes.
   int64_t bytes_read() const { return bytes_read_; }
 
  private:
@@ -41,15 +42,20 @@ class ByteStream {
   };
 
   bool refill();
+  // Each consumes from unread_, and returns how many bytes it wrote.
+  size_t decompress_gzip(std::span<char> output);
+  size_t decompress_zstd(std::span<char> output);
 
   std::string name_;
   Descriptor descriptor_;
   int64_t bytes_read_ = 0;
   bool has_ended_ = false;
-  std::string stored_;
-  std::string_view unused_;  // the end of stored_
-  std::unique_ptr<Decompressor> decompressor_;
-  std::string unpacked_;
+  std::string input_;
+  std::string_view unread_;  // the end of input_
+  std::string output_;
+  std::shared_ptr<z_stream_s> gzip_;
+  std::shared_ptr<ZSTD_DCtx_s> zstd_;
+  bool is_between_streams_ = false;  // a file may hold several compressed streams, end to end
 };
 
 }  // namespace lathe

@@ -1,15 +1,16 @@
 #include "data/text/documents.h"
 
+#include <unicode/utf8.h>
+
 #include <algorithm>
 #include <cctype>
-#include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
 #include "data/shards/token_file.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
-#include "runtime/io/json_depth.h"
+#include "runtime/io/json.h"
 
 namespace lathe {
 namespace {
@@ -18,7 +19,6 @@ using Json = nlohmann::json;
 
 constexpr std::string_view kBlank = " \t\r\n";
 constexpr size_t kMaxLineBytes = 1 << 30;
-constexpr int64_t kMaxLineDepth = 10'000;
 
 // ".jsonl" for "A.JSONL.gz".
 std::string content_extension(std::string name) {
@@ -44,7 +44,7 @@ std::vector<std::pair<size_t, size_t>> find_markers(std::string_view text, std::
   return found;
 }
 
-// Blanks alone beside a marker, as the line end after the last one, are no document.
+// Whitespace next to a marker, such as the newline after the last one, is not a document.
 void for_each_plain_part(const Passage& passage, FunctionRef<void(const DocumentPart&)> visit) {
   const std::string_view text = passage.text;
   size_t begin = 0;
@@ -56,14 +56,6 @@ void for_each_plain_part(const Passage& passage, FunctionRef<void(const Document
   }
   if (begin > 0 && passage.ends_document && skip_blanks(text.substr(begin)).empty()) return;
   visit({text.substr(begin), begin > 0 || passage.starts_input});
-}
-
-// Without the library's own numbering, and without its copy of the line, which may be huge.
-std::string cause_of(const Json::exception& error) {
-  std::string_view cause = error.what();
-  cause = cause.substr(0, cause.find("; last read"));
-  if (const size_t dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
-  return std::string(cause.substr(0, 200));
 }
 
 [[noreturn]] void reject_missing_field(const Json& record, const std::string& field, const std::string& where) {
@@ -80,15 +72,11 @@ std::string document_in(std::string_view line, const std::string& field, const s
   constexpr const char* kFix =
       "JSON Lines has one object a line, as `jq -c '.[]'` makes of an array; for plain text, give `lathe data prepare` "
       "--format text";
-  // A line nests no deeper than it is long, which spares most lines a second pass.
-  if (std::ssize(line) > kMaxLineDepth && json_depth(line) > kMaxLineDepth) {
-    reject("{}:{}: is nested more than {} levels deep; repair or remove the line", name, number, kMaxLineDepth);
-  }
   Json record;
   try {
-    record = Json::parse(line);
-  } catch (const Json::exception& error) {
-    reject("{}:{}: is not valid JSON ({}); {}", name, number, cause_of(error), kFix);
+    record = parse_json(line);
+  } catch (const InputError& error) {
+    reject("{}:{}: is {}; {}", name, number, error.what(), kFix);
   }
   // The parser takes a NUL for the end of its input.
   if (line.find('\0') != std::string_view::npos) reject("{}:{}: has a NUL byte; repair the line", name, number);
@@ -109,7 +97,7 @@ bool is_json_lines(const std::string& name, std::string_view start, const std::s
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
   start = skip_blanks(start);
   if (extension == ".txt" || !start.starts_with('{') || !skip_blanks(start.substr(1)).starts_with('"')) return false;
-  // Any other extension may be a part's number, as in c4-train.00000-of-01024.gz, or that of code that starts so.
+  // Any other extension may be a part number, as in c4-train.00000-of-01024.gz, or belong to source code.
   return extension.empty() || Json::parse(start.substr(0, start.find('\n')), nullptr, false).contains(field);
 }
 
@@ -134,10 +122,10 @@ void PassageReader::open(const TextInput& input) {
       options_.format == TextFormat::jsonl ||
       (options_.format == TextFormat::automatic && is_json_lines(input.name, upcoming_.text, options_.field_name()));
   has_seen_json_ = has_seen_json_ || upcoming_.is_json;
-  if (options_.splits_at_markers && options_.format != TextFormat::raw) upcoming_.markers = markers_;
+  if (options_.format != TextFormat::raw) upcoming_.markers = markers_;
 }
 
-// Before the last marker, or else clear of one that starts the text and of one that its end may be the start of.
+// Cuts before the last marker. Without one, cuts early enough that a marker at the end of the text is not split.
 size_t PassageReader::cut_plain_text() const {
   const std::string_view text = upcoming_.text;
   const auto found = find_markers(text, upcoming_.markers);
@@ -146,7 +134,7 @@ size_t PassageReader::cut_plain_text() const {
   size_t longest = 0;
   for (const std::string& marker : upcoming_.markers) longest = std::max(longest, marker.size());
   size_t end = text.size() - std::min(longest, text.size() - begin);
-  while (end > begin && end < text.size() && (static_cast<uint8_t>(text[end]) & 0xc0U) == 0x80) --end;
+  while (end > begin && end < text.size() && U8_IS_TRAIL(text[end])) --end;
   const size_t cut = tokenizer_.safe_cut(text.substr(begin, end - begin));
   return cut > 0 ? begin + cut : 0;
 }

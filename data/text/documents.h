@@ -1,8 +1,8 @@
 // From inputs to documents: each line of a JSON Lines file is one, and so is a plain text file, or what lies between
 // its end-of-text markers.
 //
-// Reading is in two steps. One thread at a time cuts the inputs into passages, which is cheap, and any thread then
-// takes a passage apart.
+// Reading has two steps. One thread at a time cuts the inputs into passages, which is cheap. Any thread then splits a
+// passage into documents.
 #pragma once
 
 #include <cstdint>
@@ -19,19 +19,18 @@
 
 namespace lathe {
 
-// `automatic` goes by the file's name, and by its start if the name has no extension. `raw` is plain text that is
+// `automatic` looks at the file's extension, or else at its first line. `raw` is plain text that is
 // neither checked nor converted.
 enum class TextFormat : uint8_t { automatic, text, jsonl, raw };
 
 struct TextOptions {
   TextFormat format = TextFormat::automatic;
   std::optional<std::string> field{};  // of JSON Lines
-  bool splits_at_markers = true;
 
   std::string field_name() const { return field.value_or("text"); }
 };
 
-// What TextFormat::automatic makes of a file of that name and start.
+// Whether TextFormat::automatic reads a file with this name and these first bytes as JSON Lines.
 bool is_json_lines(const std::string& name, std::string_view start, const std::string& field);
 
 // The spellings that separate documents in plain text: GPT-2's, and the tokenizer's own. None if it has no id for them.
@@ -61,7 +60,7 @@ class PassageReader {
 
   // Each input gives at least one, which may be empty.
   std::optional<Passage> next();
-  // Of all the inputs, as stored.
+  // Over all inputs, before decompression.
   int64_t bytes_read() const { return bytes_of_closed_ + (stream_ ? stream_->bytes_read() : 0); }
 
  private:

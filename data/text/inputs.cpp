@@ -34,7 +34,7 @@ struct Listing {
   std::set<std::string> hidden;
 };
 
-// `closed` holds the folders not to enter, among them those above, to which a link may lead back.
+// `closed` holds the folders to skip. It includes the parents, since a link may lead back to one.
 void list_folder(const fs::path& folder, std::vector<fs::path> closed, Listing& listing) {
   closed.push_back(folder);
   std::error_code error;
@@ -56,7 +56,7 @@ void add_folder(const fs::path& folder, const std::vector<fs::path>& excluded, s
   list_folder(folder, excluded, listing);
   if (!listing.hidden.empty()) {
     const size_t others = listing.hidden.size() - 1;
-    warn(fmt::format("left out the hidden {}{}; name what you want of that as an input", *listing.hidden.begin(),
+    warn(fmt::format("left out the hidden {}{}; to read a hidden file, name it as an input", *listing.hidden.begin(),
                      others > 0 ? fmt::format(" and {} more", others) : ""));
   }
   if (listing.files.empty()) warn(folder.string() + " holds no file");

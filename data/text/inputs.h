@@ -9,8 +9,8 @@
 namespace lathe {
 
 // The inputs that a command line names, in its order: files, pipes, "-", globs (see data/paths.h) and folders. A folder
-// gives all the files below it, sorted by the bytes of their paths, but for those in the `excluded` folders. Warns of
-// hidden files in a folder, which are left out, and of a file that comes twice.
+// gives all the files below it, sorted by the bytes of their paths, except those in the `excluded` folders. Warns of
+// hidden files in a folder, which are left out.
 std::vector<TextInput> find_text_inputs(const std::vector<std::string>& arguments,
                                         const std::vector<std::filesystem::path>& excluded = {});
 

@@ -39,15 +39,15 @@ void TextStream::append_lines(std::string& text, bool is_last) {
 
 bool TextStream::append_to(std::string& text) {
   if (has_ended_) return false;
-  std::string_view block = bytes_.next_block();
-  has_ended_ = block.size() < ByteStream::kBlockBytes;
+  std::string_view chunk = bytes_.next_chunk();
+  has_ended_ = chunk.size() < ByteStream::kChunkBytes;
   if (raw_) {
-    text += block;
+    text += chunk;
     return true;
   }
   const bool is_first = !decoder_;
-  if (is_first && decoder_.emplace(block).is_utf8()) require_text(name_, block);
-  const bool is_valid = decoder_->decode(block, has_ended_, decoded_);
+  if (is_first && decoder_.emplace(chunk).is_utf8()) require_text(name_, chunk);
+  const bool is_valid = decoder_->decode(chunk, has_ended_, decoded_);
   if (is_first) return_ends_line_ = decoded_.find('\n') == std::string::npos;
   append_lines(text, has_ended_ || !is_valid);
   if (is_valid) return true;
@@ -55,9 +55,8 @@ bool TextStream::append_to(std::string& text) {
     reject("{}:{}: is not valid {}; repair it, or save it again", name_, line_, decoder_->encoding());
   reject(
       "{}:{}: the byte 0x{:02x} is not UTF-8; convert the file, as with `iconv -f WINDOWS-1252 -t UTF-8`, leave it "
-      "out, "
-      "or take it as it is with `lathe data prepare --format raw`",
-      name_, line_, static_cast<uint8_t>(decoder_->pending()[0]));
+      "out, or take it as it is with `lathe data prepare --format raw`",
+      name_, line_, decoder_->invalid_byte());
 }
 
 }  // namespace lathe

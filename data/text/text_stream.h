@@ -10,14 +10,14 @@
 namespace lathe {
 
 // An input as UTF-8 with line feeds, however it was saved. A byte-order mark is dropped, and tells UTF-16 and UTF-32
-// from UTF-8. CR LF becomes LF, and so does a CR alone if the first block has no LF. Whatever is not text in its
-// encoding is an InputError with the line, since any guess at it could be wrong.
+// from UTF-8. CR LF becomes LF, and so does a CR alone if the first chunk has no LF. A byte that is invalid in the
+// encoding is an InputError that names the line.
 class TextStream {
  public:
   // `raw` passes the bytes on as they are.
   TextStream(const TextInput& input, bool raw);
 
-  // Appends about a block. False, with nothing appended, at the end.
+  // Appends about a chunk. False, with nothing appended, at the end.
   bool append_to(std::string& text);
   int64_t bytes_read() const { return bytes_.bytes_read(); }
 

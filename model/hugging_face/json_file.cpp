@@ -1,10 +1,8 @@
 #include "model/hugging_face/json_file.h"
 
-#include <nlohmann/json.hpp>
-
 #include "runtime/base/require.h"
 #include "runtime/io/file.h"
-#include "runtime/io/json_limits.h"
+#include "runtime/io/json.h"
 
 namespace lathe {
 namespace {
@@ -12,7 +10,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int64_t kMaxBytes = 32 << 20;  // the index of a model with 70,000 tensors has 7 MB
-constexpr JsonLimits kLimits{.values = 1'000'000};
 
 ConfigNode to_node(const Json& json, const std::string& origin) {
   ConfigNode node{.origin = origin};
@@ -30,16 +27,11 @@ ConfigNode to_node(const Json& json, const std::string& origin) {
 
 ConfigNode read_json_object(const std::filesystem::path& path) {
   const std::string text = read_file(path, kMaxBytes);
-  if (const std::string excess = json_excess(text, kLimits); !excess.empty()) {
-    reject("{}: is {}; check that it is the right file", path.string(), excess);
-  }
   Json json;
   try {
-    json = Json::parse(text);
-  } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();  // after a code in brackets
-    reject("{}: not valid JSON: {}; correct it, or copy it again", path.string(),
-           cause.substr(cause.find(' ') + 1, 200));
+    json = parse_json(text);
+  } catch (const InputError& error) {
+    reject("{}: {}; correct it, or copy it again", path.string(), error.what());
   }
   if (!json.is_object()) reject("{}: is not a JSON object; check that it is the right file", path.string());
   return to_node(json, path.string());

@@ -1,4 +1,4 @@
-// Text as editors save it: in UTF-8, or in UTF-16 or UTF-32 behind a byte-order mark.
+// Text as editors save it: UTF-8, or UTF-16 or UTF-32 with a byte-order mark.
 #pragma once
 
 #include <cstddef>
@@ -6,28 +6,30 @@
 #include <string>
 #include <string_view>
 
+struct UConverter;
+
 namespace lathe {
 
-// How many bytes at the start of `text` are whole characters of UTF-8.
+// The length of the longest prefix of `text` that is valid UTF-8.
 size_t valid_utf8_prefix(std::string_view text);
 
-// Turns a file's bytes, which may be cut anywhere, into UTF-8.
+// Converts a file to UTF-8, one chunk at a time. A chunk may end within a character.
 class TextDecoder {
  public:
-  // Takes the encoding from the byte-order mark at the file's `start`, and drops that. Without one it is UTF-8.
+  // Reads the encoding from the byte-order mark, and removes the mark from `start`. No mark means UTF-8.
   explicit TextDecoder(std::string_view& start);
 
-  // "UTF-8", "UTF-16LE" and so on.
   const char* encoding() const { return encoding_; }
   bool is_utf8() const { return !converter_; }
 
-  // Appends the whole characters. False if it stopped at bytes that are none; pending() then starts with those.
+  // Appends the complete characters to `text`. Stops at an invalid byte, and returns false.
   bool decode(std::string_view bytes, bool is_last, std::string& text);
-  const std::string& pending() const { return pending_; }
+  // The byte at which decode() stopped, in a UTF-8 file.
+  unsigned char invalid_byte() const { return pending_[0]; }
 
  private:
   const char* encoding_ = "UTF-8";
-  std::shared_ptr<void> converter_;
+  std::shared_ptr<UConverter> converter_;
   std::string pending_;
 };
 

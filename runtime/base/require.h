@@ -18,7 +18,7 @@ template <class... Args>
 
 }  // namespace lathe
 
-// Checks a caller's side of a contract. A macro, so that the message is built only on failure.
+// Checks a function's preconditions. It is a macro so that the message is built only on failure.
 #define LATHE_REQUIRE(condition, ...)                                        \
   do {                                                                       \
     if (!(condition)) throw std::invalid_argument(fmt::format(__VA_ARGS__)); \

@@ -16,7 +16,7 @@ struct ConfigNode {
   std::string text{};                  // of a scalar
   std::vector<ConfigNode> children{};  // of a list or mapping, in the order written
   std::string origin{};                // "configs/small.yaml:14" or "command line"; empty for a default
-  bool is_carried = false;             // inherited past a layer that changed what its section is about
+  bool is_carried = false;             // inherited, although a later file or override changed its section's name
 
   static ConfigNode scalar(std::string text);
   static ConfigNode mapping();

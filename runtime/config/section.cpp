@@ -14,7 +14,7 @@ namespace {
 
 using Kind = ConfigNode::Kind;
 
-constexpr double kLargestWhole = 0x1p53;  // beyond it a double skips integers
+constexpr double kLargestInteger = 0x1p53;  // beyond it a double skips integers
 
 std::optional<double> parse_number(std::string text) {
   if (text.starts_with('+')) text.erase(0, 1);
@@ -124,7 +124,7 @@ std::optional<double> Section::given_number(const std::string& key, Range range,
   if (!contains(range, *value)) reject(key, fmt::format("= {} is out of range; use {}", entry->text, expected));
   if (whole && *value != std::floor(*value))
     reject(key, fmt::format("= {} is not whole; use {}", entry->text, expected));
-  if (whole && std::abs(*value) >= kLargestWhole) {
+  if (whole && std::abs(*value) >= kLargestInteger) {
     reject(key, fmt::format("= {} is too large; use a whole number below 2^53", entry->text));
   }
   return value;
@@ -159,7 +159,7 @@ void Section::read(const std::string& key, bool& value) {
     std::transform(text.begin(), text.end(), text.begin(), [](unsigned char c) { return std::tolower(c); });
     value = text == "true" || text == "yes" || text == "on";
     if (!value && text != "false" && text != "no" && text != "off") {
-      reject(key, fmt::format("= {} is not a switch; use true or false", entry->text));
+      reject(key, fmt::format("= {} is not a boolean; use true or false", entry->text));
     }
   }
   declare(key, ConfigNode::scalar(value ? "true" : "false"));

@@ -3,7 +3,7 @@
 //   keys.read("beta1", beta1, kDecayRate);   // beta1 holds its default, and is replaced if the key is given
 //   keys.finish();                           // any key that nobody read is an error
 //
-// Reading a key is what declares it. Each read also records the value in force, so resolved() is the complete
+// Reading a key is what declares it. Each read also records the value that is used, so resolved() is the complete
 // configuration, and reading an empty Section lists the defaults. `key: null` means "not given".
 #pragma once
 
@@ -43,7 +43,7 @@ class Section {
   explicit Section(ConfigNode node, std::string path = "");
 
   bool has(const std::string& key) const { return given(key) != nullptr; }
-  // The entry as written, or nullptr. Looking does not count as reading.
+  // The entry as written, or nullptr. This does not mark the key as read.
   const ConfigNode* given(const std::string& key) const;
   // The keys written here, in order: for mappings whose keys the user chooses.
   std::vector<std::string> given_keys() const;

@@ -19,21 +19,22 @@ namespace {
 
 using Kind = ConfigNode::Kind;
 
-// In bytes of memory, since a few lines of aliases can stand for billions of entries.
-constexpr int64_t kMaxAliasBytes = 32 << 20;
-constexpr int64_t kMaxTreeBytes = 128 << 20;
+constexpr size_t kMaxAliasBytes = 32 << 20;  // a few lines of aliases can expand to billions of entries
 constexpr size_t kMaxDepth = 32;
-constexpr size_t kMaxKeys = 4096;
-constexpr size_t kMaxDottedKeyBytes = 1024;
-// yaml-cpp holds all tokens from an opening bracket to its closing one before it reports the first, at 400 bytes each.
-constexpr int64_t kMaxPunctuation = 1'000'000;
+constexpr size_t kMaxKeyBytes = 255;  // YAML allows a key 1,024 characters, and to_yaml() may write 4 for a byte
+
+size_t bytes_of(const ConfigNode& node) {
+  size_t bytes = sizeof node + node.key.size() + node.text.size();
+  for (const ConfigNode& child : node.children) bytes += bytes_of(child);
+  return bytes;
+}
 
 size_t indentation(std::string_view text, size_t line_start) {
   return std::min(text.find_first_not_of(' ', line_start), text.size()) - line_start;
 }
 
-// Whether the scalar at `at` starts with a quote that runs on past its own value: to the end of the text, or into a
-// line that is not indented below its key. YAML forbids both, but yaml-cpp takes those lines as part of the value.
+// Whether the scalar at `at` opens a quote that stays open until the end of the text, or until a
+// line that is not indented below its key. YAML forbids both, but yaml-cpp reads those lines as part of the value.
 bool has_open_quote(std::string_view text, size_t at) {
   while (at < text.size() && (text[at] == '&' || text[at] == '!')) {  // an anchor or a tag
     at = text.find_first_not_of(" \t\r\n", text.find_first_of(" \t\r\n", at));
@@ -59,7 +60,7 @@ bool has_open_quote(std::string_view text, size_t at) {
 // Builds the tree from the parser's events, which unlike yaml-cpp's own nodes show repeated keys and aliases.
 class TreeBuilder : public YAML::EventHandler {
  public:
-  // `text` is what the parser's marks count in: UTF-8 without a byte-order mark. It is empty if that is not at hand.
+  // The parser's positions index `text`, which is UTF-8 without a byte-order mark. It may be empty.
   TreeBuilder(std::string_view text, std::string source, bool with_lines)
       : text_(text), source_(std::move(source)), with_lines_(with_lines) {}
 
@@ -70,7 +71,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override { ++documents_; }
-  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add_new({.origin = origin(mark)}, anchor); }
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add({.origin = origin(mark)}, anchor); }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     refuse_unknown(tag, mark);
@@ -84,27 +85,23 @@ class TreeBuilder : public YAML::EventHandler {
     }
     if (value.find('\0') != std::string::npos)
       reject("{}: has a NUL byte, which would end a path; remove it", origin(mark));
-    add_new({.kind = Kind::scalar, .text = value, .origin = origin(mark)}, anchor);
+    add({.kind = Kind::scalar, .text = value, .origin = origin(mark)}, anchor);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) reject("{}: an alias refers to the value that contains it; remove it", origin(mark));
-    const int64_t bytes = bytes_of(found->second, open_.size(), dotted_key_bytes());
-    alias_bytes_ += bytes;
+    alias_bytes_ += bytes_of(found->second);
     if (alias_bytes_ > kMaxAliasBytes)
       reject("{}: its aliases expand past {} MiB; use fewer", source_, kMaxAliasBytes >> 20);
-    charge(bytes);
     add(found->second, YAML::NullAnchor);
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
-    refuse_unknown(tag, mark);
-    open(Kind::list, mark, anchor);
+    open(Kind::list, tag, mark, anchor);
   }
   void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value /*style*/) override {
-    refuse_unknown(tag, mark);
-    open(Kind::mapping, mark, anchor);
+    open(Kind::mapping, tag, mark, anchor);
   }
   void OnSequenceEnd() override { close(); }
   void OnMapEnd() override { close(); }
@@ -116,48 +113,16 @@ class TreeBuilder : public YAML::EventHandler {
     std::optional<ConfigNode> key;  // of a mapping, while its value is awaited
   };
 
-  // A tag such as !include or !env asks for something that would not be done.
+  // lathe does not implement tags such as !include or !env, and must not ignore them.
   void refuse_unknown(const std::string& tag, const YAML::Mark& mark) const {
     if (tag.empty() || tag == "?" || tag == "!" || tag.starts_with("tag:yaml.org,2002:")) return;
-    reject("{}: the tag {} means nothing to lathe; remove it, or quote a value that starts with !", origin(mark), tag);
+    reject("{}: the tag {} is not supported; remove it, or quote a value that starts with !", origin(mark), tag);
   }
 
-  // Of the keys above the next value, joined by dots.
-  size_t dotted_key_bytes() const {
-    size_t bytes = 0;
-    for (const Collection& collection : open_) bytes += collection.key ? collection.key->text.size() + 1 : 0;
-    return bytes;
-  }
-
-  // The memory that a value takes at that place, if it may stand there. Each entry counts with its whole dotted key,
-  // as which it is later compared and reported.
-  static int64_t bytes_of(const ConfigNode& node, size_t depth, size_t key_bytes) {
-    if (depth > kMaxDepth) reject("{}: nested more than {} levels deep; flatten it", node.origin, kMaxDepth);
-    if (key_bytes > kMaxDottedKeyBytes) {
-      reject("{}: a key, with those above it, is longer than {} bytes; shorten it", node.origin, kMaxDottedKeyBytes);
-    }
-    auto bytes = static_cast<int64_t>(sizeof node + key_bytes + node.text.size() + node.origin.size());
-    for (const ConfigNode& child : node.children) {
-      bytes += bytes_of(child, depth + 1, key_bytes + (child.key.empty() ? 0 : child.key.size() + 1));
-    }
-    return bytes;
-  }
-
-  void charge(int64_t bytes) {
-    tree_bytes_ += bytes;
-    if (tree_bytes_ <= kMaxTreeBytes) return;
-    reject("{}: its values take more than {} MiB; for a long list of files, write a glob", source_,
-           kMaxTreeBytes >> 20);
-  }
-
-  void add_new(ConfigNode leaf, YAML::anchor_t anchor) {
-    charge(bytes_of(leaf, 0, dotted_key_bytes()));
-    add(std::move(leaf), anchor);
-  }
-
-  void open(Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
+  void open(Kind kind, const std::string& tag, const YAML::Mark& mark, YAML::anchor_t anchor) {
+    refuse_unknown(tag, mark);
+    if (open_.size() == kMaxDepth) reject("{}: nested more than {} levels deep; flatten it", origin(mark), kMaxDepth);
     open_.push_back({{.kind = kind, .origin = origin(mark)}, anchor, {}});
-    charge(bytes_of(open_.back().node, open_.size(), dotted_key_bytes()));
   }
 
   void close() {
@@ -167,10 +132,7 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   void add(ConfigNode node, YAML::anchor_t anchor) {
-    if (anchor != YAML::NullAnchor) {
-      charge(bytes_of(node, 0, 0));
-      anchors_[anchor] = node;
-    }
+    if (anchor != YAML::NullAnchor) anchors_[anchor] = node;
     if (open_.empty()) {
       if (documents_ > 0 && node.kind == Kind::null) return;  // a closing "---"
       if (documents_ > 0) reject("{}: a second YAML document starts here; keep one, without \"---\"", node.origin);
@@ -190,7 +152,7 @@ class TreeBuilder : public YAML::EventHandler {
       if (node.text.starts_with("\u00a0")) {
         reject("{}: is indented with a no-break space, as text from a web page may be; use plain spaces", node.origin);
       }
-      if (parent.node.children.size() == kMaxKeys) reject("{}: a mapping has at most {} keys", node.origin, kMaxKeys);
+      if (node.text.size() > kMaxKeyBytes) reject("{}: a key has over {} bytes; shorten it", node.origin, kMaxKeyBytes);
       if (const ConfigNode* earlier = parent.node.find(node.text)) {
         reject("{}: the key {} is already given at {}; keep one", node.origin, node.text, earlier->origin);
       }
@@ -204,15 +166,14 @@ class TreeBuilder : public YAML::EventHandler {
   ConfigNode root_;
   std::vector<Collection> open_;
   std::map<YAML::anchor_t, ConfigNode> anchors_;
-  int64_t alias_bytes_ = 0;
-  int64_t tree_bytes_ = 0;
+  size_t alias_bytes_ = 0;
   int documents_ = 0;
 };
 
 std::string as_utf8(const std::string& bytes, const std::string& source) {
   std::string_view rest = bytes;
   TextDecoder decoder(rest);
-  if (decoder.is_utf8()) return bytes;
+  if (decoder.is_utf8()) return std::string(rest);
   std::string text;
   if (decoder.decode(rest, true, text)) return text;
   reject("{}:{}: is not valid {}; save the file again", source, 1 + std::ranges::count(text, '\n'), decoder.encoding());
@@ -228,24 +189,12 @@ std::string with_line_feeds(std::string text) {
   return text;
 }
 
-void limit_punctuation(const std::string& text, const std::string& source) {
-  constexpr std::string_view kPunctuation = "[]{},:?&*!#'\"";
-  if (std::ranges::count_if(text, [&](char c) { return kPunctuation.find(c) != std::string_view::npos; }) >
-      kMaxPunctuation) {
-    reject("{}: has more than {} brackets, commas and other marks; for a long list of files, write a glob", source,
-           kMaxPunctuation);
-  }
-}
-
 }  // namespace
 
 ConfigNode parse_yaml(const std::string& text, const std::string& source, bool with_lines) {
-  limit_punctuation(text, source);
   const std::string plain = with_line_feeds(as_utf8(text, source));
   std::istringstream stream(plain);
-  const size_t skipped = plain.starts_with("\xef\xbb\xbf") ? 3 : 0;
-  TreeBuilder builder(plain.find('\0') == std::string::npos ? std::string_view(plain).substr(skipped) : "", source,
-                      with_lines);
+  TreeBuilder builder(plain.find('\0') == std::string::npos ? std::string_view(plain) : "", source, with_lines);
   try {
     YAML::Parser parser(stream);
     // Bounded, since yaml-cpp reports a stray "," as an endless series of empty documents.

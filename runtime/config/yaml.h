@@ -13,7 +13,7 @@ ConfigNode parse_yaml(const std::string& text, const std::string& source, bool w
 // Parses a command-line "a.b.c=value", whose value is YAML, into the tree {a: {b: {c: value}}}.
 ConfigNode parse_override(const std::string& assignment);
 
-// Text that parse_yaml reads back as the same tree. `one_line` gives the flow style: {a: 1, b: [x, y]}.
+// parse_yaml reads the result back as the same tree. `one_line` gives the flow style: {a: 1, b: [x, y]}.
 std::string to_yaml(const ConfigNode& node, bool one_line = false);
 
 }  // namespace lathe

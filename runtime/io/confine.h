@@ -1,4 +1,4 @@
-// A folder may come from anyone. These keep the names in its files, and its symbolic links, from leading out of it.
+// A folder may come from anyone. These functions stop its file names and symbolic links from leading outside it.
 #pragma once
 
 #include <filesystem>
@@ -9,13 +9,13 @@ namespace lathe {
 // Whether `folder / name` is an entry of `folder` itself: one part of a path, and neither "." nor "..".
 bool is_file_name(std::string_view name);
 
-// Whether it is such names, joined by slashes.
+// Whether `path` consists of such names, joined by slashes.
 bool is_path_below(std::string_view path);
 
-// Call one of these before opening a file of ours to write, so that the bytes cannot go through a link. They do
-// nothing unless `path` is one.
+// Call one of these before writing to a file, so that the write cannot follow a symbolic link. They do
+// nothing unless `path` is a link.
 void remove_link(const std::filesystem::path& path);
-// For a file whose content is needed. Warns.
+// Keeps the file's content, and warns.
 void replace_link_by_copy(const std::filesystem::path& path);
 
 }  // namespace lathe

@@ -28,7 +28,7 @@ std::string first_line(const fs::path& path) {
   return line.erase(line.find('\0'));
 }
 
-// Names the set of processes whose numbers mean the same as ours. Empty if that is unknown.
+// Identifies the boot and the PID namespace, within which process ids are unique. Empty if that is unknown.
 std::string this_host() {
   std::error_code unknown;
   const std::string processes = fs::read_symlink("/proc/self/ns/pid", unknown);
@@ -63,7 +63,7 @@ void renew(const fs::path& path, int64_t renewals) {
     return;
   }
   // Unwinding would write to the folder, which is no longer ours.
-  std::fprintf(stderr, "error: another lathe process took %s while this one was held up, so this one ends\n",
+  std::fprintf(stderr, "error: another lathe process took %s while this one was suspended, so this one ends\n",
                path.parent_path().c_str());
   std::_Exit(1);
 }
@@ -101,7 +101,7 @@ std::unique_ptr<Lease> Lease::take(const fs::path& path, std::chrono::millisecon
 
 Lease::Lease(fs::path path, std::chrono::milliseconds interval)
     : path_(std::move(path)), renewer_([this, interval, released = released_.get_future()] {
-        sigset_t all;  // they are for the program's own threads
+        sigset_t all;  // signals are for the program's other threads
         sigfillset(&all);
         pthread_sigmask(SIG_BLOCK, &all, nullptr);
         for (int64_t count = 1; released.wait_for(interval) != std::future_status::ready; ++count) renew(path_, count);

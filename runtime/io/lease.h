@@ -1,6 +1,6 @@
-// A lock for file systems that have none: a file that only one process can create, which names its holder and which
-// that one rewrites all the time. A dead holder's is taken over: at once on its own host, and elsewhere once the file
-// has stood still for long enough. A holder that was only suspended finds that out when it wakes, and exits.
+// A lock for file systems without flock. The holder creates a file with its process id, and rewrites it regularly.
+// Another process takes over if the holder has died on the same host, or if the file has not changed for `term`.
+// A holder that was only suspended notices the takeover when it wakes, and exits.
 #pragma once
 
 #include <chrono>
@@ -16,7 +16,7 @@ class Lease {
  public:
   static constexpr std::chrono::milliseconds kUsualTerm{30'000};
 
-  // Null if another process still shows life when patience has run out. Throws InputError if the file cannot be made.
+  // Null if another process still renews the lease after `patience`. Throws InputError if the file cannot be made.
   static std::unique_ptr<Lease> take(const std::filesystem::path& path, std::chrono::milliseconds patience,
                                      std::chrono::milliseconds term = kUsualTerm);
   ~Lease();

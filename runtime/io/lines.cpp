@@ -19,12 +19,12 @@ void for_each_line(const std::filesystem::path& path, FunctionRef<void(std::stri
     return;
   }
   std::ifstream file(path, std::ios::binary);
-  std::string block(64 << 10, '\0');
+  std::string chunk(64 << 10, '\0');
   std::optional<TextDecoder> decoder;
   std::string text;
   std::string line;
-  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
-    std::string_view bytes(block.data(), file.gcount());
+  while (file.read(chunk.data(), std::ssize(chunk)).gcount() > 0) {
+    std::string_view bytes(chunk.data(), file.gcount());
     if (!decoder) decoder.emplace(bytes);
     text = decoder->is_utf8() ? bytes : "";  // unchecked, so that a damaged byte costs only its line
     if (!decoder->is_utf8() && !decoder->decode(bytes, false, text)) {

@@ -11,9 +11,9 @@ namespace lathe {
 
 inline constexpr size_t kMaxLogLineBytes = 16 << 20;
 
-// Visits each line that is not empty; of one past the limit, only the start. A line ends in LF, CR or both, and
-// `has_ended` is false for a last one that does not. A byte-order mark is dropped, and UTF-16 or UTF-32 behind one
-// becomes UTF-8. What is not a regular file has no lines. Throws InputError if the file cannot be read.
+// Visits each line that is not empty, cut to kMaxLogLineBytes. A line ends in LF, CR or both, and
+// `has_ended` is false for a last one that does not. A byte-order mark is dropped, and UTF-16 or UTF-32 with a mark
+// becomes UTF-8. Only a regular file has lines. Throws InputError if the file cannot be read.
 void for_each_line(const std::filesystem::path& path, FunctionRef<void(std::string_view line, bool has_ended)> visit);
 
 }  // namespace lathe

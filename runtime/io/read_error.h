@@ -6,13 +6,13 @@
 
 namespace lathe {
 
-// The system cannot give a file's bytes just now. That says nothing about the file, so it must not be taken for damage.
+// The system failed to read a file. The file itself may be intact, so callers must not treat it as damaged.
 class ReadError : public InputError {
  public:
   using InputError::InputError;
 };
 
-// Whether this errno says that there is no such file. Any other leaves that open.
+// Whether this errno means that the file does not exist. After any other error, it may exist.
 inline bool means_absent(int code) {
   return code == ENOENT || code == ENOTDIR || code == ELOOP || code == ENAMETOOLONG;
 }

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <nlohmann/json.hpp>
 
 #include "runtime/base/integer.h"
 #include "runtime/base/require.h"
 #include "runtime/device.h"
-#include "runtime/io/json_limits.h"
+#include "runtime/io/json.h"
 
 namespace lathe {
 namespace {
@@ -50,7 +49,7 @@ float widen_fp16(uint16_t bits) {
   reject("{}: {}; it is damaged or not a safetensors file, so copy or make it again", file.path().string(), problem);
 }
 
-// The header, whose nesting is at most object > entry > list, and where the tensors start.
+// Returns the header, and the offset at which the tensors start.
 std::pair<Json, int64_t> read_header(const InputFile& file) {
   if (file.size() < kLengthBytes) reject_file(file, fmt::format("{} bytes cannot hold a header", file.size()));
   uint64_t length = 0;
@@ -60,10 +59,12 @@ std::pair<Json, int64_t> read_header(const InputFile& file) {
   }
   std::string text(length, '\0');
   file.read(text.data(), kLengthBytes, std::ssize(text));
-  if (const std::string excess = json_excess(text, {.depth = 3}); !excess.empty()) {
-    reject_file(file, "the header is " + excess);
+  Json header;
+  try {
+    header = parse_json(text);
+  } catch (const InputError& error) {
+    reject_file(file, fmt::format("the header is {}", error.what()));
   }
-  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) reject_file(file, "the header is not a JSON object");
   return {std::move(header), kLengthBytes + std::ssize(text)};
 }
@@ -106,9 +107,9 @@ SafetensorsReader::Entry parse_entry(const InputFile& file, const std::string& n
   return entry;
 }
 
-// The tensors must tile the rest of the file, so that together they claim no more memory than it holds.
-void check_tiling(const InputFile& file, const std::map<std::string, SafetensorsReader::Entry>& entries,
-                  int64_t start) {
+// The tensors must fill the rest of the file exactly, so that they cannot claim more memory than it holds.
+void require_no_gaps(const InputFile& file, const std::map<std::string, SafetensorsReader::Entry>& entries,
+                     int64_t start) {
   std::vector<std::pair<int64_t, int64_t>> ranges;
   ranges.reserve(entries.size());
   for (const auto& [name, entry] : entries) ranges.emplace_back(entry.offset, entry.bytes);
@@ -186,7 +187,7 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(
     }
     metadata_ = json.get<Metadata>();
   }
-  check_tiling(file_, entries_, start);
+  require_no_gaps(file_, entries_, start);
 }
 
 void SafetensorsReader::read_floats(const Entry& entry, int64_t first, std::span<float> values) const {
@@ -194,12 +195,12 @@ void SafetensorsReader::read_floats(const Entry& entry, int64_t first, std::span
   LATHE_REQUIRE(entry.widens_to_float() && first >= 0 && first <= entry.shape.numel() - count,
                 "read_floats: {} {} has no floats {} to {}", entry.type, to_string(entry.shape), first, first + count);
   if (entry.type == "F32") return file_.read(values.data(), entry.offset + 4 * first, 4 * count);
-  std::vector<uint16_t> narrow(count);
-  file_.read(narrow.data(), entry.offset + 2 * first, 2 * count);
+  std::vector<uint16_t> halves(count);
+  file_.read(halves.data(), entry.offset + 2 * first, 2 * count);
   if (entry.type == "F16") {
-    std::ranges::transform(narrow, values.begin(), widen_fp16);
+    std::ranges::transform(halves, values.begin(), widen_fp16);
   } else {
-    std::ranges::transform(narrow, values.begin(), [](uint16_t bits) { return to_float(BFloat16{bits}); });
+    std::ranges::transform(halves, values.begin(), [](uint16_t bits) { return to_float(BFloat16{bits}); });
   }
 }
 

@@ -31,7 +31,7 @@ FileDigest stream_safetensors(const std::filesystem::path& path, const std::vect
                               const Metadata& metadata, FunctionRef<void(size_t, OutputFile&)> write_bytes);
 
 // A file from any program, so its tensors may have types that lathe's do not. Reads and checks the header, and then
-// elements on request. A malformed file is an InputError; nothing is allocated on the header's word alone.
+// elements on request. A malformed file is an InputError. Sizes are checked before memory is allocated.
 class SafetensorsReader {
  public:
   struct Entry {
@@ -49,7 +49,7 @@ class SafetensorsReader {
   const Metadata& metadata() const { return metadata_; }
   const std::map<std::string, Entry>& entries() const { return entries_; }
 
-  // The elements [first, first + values.size()) of one of entries() that widens to float.
+  // The elements [first, first + values.size()) of one of entries() of type F32, BF16 or F16.
   void read_floats(const Entry& entry, int64_t first, std::span<float> values) const;
 
  private:

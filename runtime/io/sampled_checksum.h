@@ -1,5 +1,5 @@
-// A checksum that stands for a large file at the cost of a few reads. Runs and sweeps store such checksums, so the
-// blocks must stay where they are.
+// A checksum of a few chunks of a large file. Runs and sweeps store such checksums, so the positions of the chunks
+// must never change.
 #pragma once
 
 #include <algorithm>
@@ -10,16 +10,16 @@
 
 namespace lathe {
 
-inline constexpr int64_t kSampledBlockBytes = 4096;
+inline constexpr int64_t kSampledChunkBytes = 4096;
 
-// Adds two or more evenly spaced blocks of the file's bytes [begin, end). The first starts at `begin`, and the last
+// Adds two or more evenly spaced chunks of the file's bytes [begin, end). The first starts at `begin`, and the last
 // ends at `end`.
-inline void add_sampled_blocks(Checksum& checksum, const InputFile& file, int64_t begin, int64_t end, int64_t blocks) {
-  std::vector<char> block(std::min(end - begin, kSampledBlockBytes));
-  const int64_t bytes = std::ssize(block);
-  for (int64_t i = 0; i < blocks; ++i) {
-    file.read(block.data(), begin + i * (end - begin - bytes) / (blocks - 1), bytes);
-    checksum.update(block.data(), bytes);
+inline void add_sampled_chunks(Checksum& checksum, const InputFile& file, int64_t begin, int64_t end, int64_t chunks) {
+  std::vector<char> chunk(std::min(end - begin, kSampledChunkBytes));
+  const int64_t bytes = std::ssize(chunk);
+  for (int64_t i = 0; i < chunks; ++i) {
+    file.read(chunk.data(), begin + i * (end - begin - bytes) / (chunks - 1), bytes);
+    checksum.update(chunk.data(), bytes);
   }
 }
 

@@ -41,8 +41,8 @@ TEST_F(Checks, ADamagedManifestIsAnError) {
     text[text.find(word) + 1] ^= 1;
     return text;
   };
-  for (const std::string& text : {manifest.substr(0, 3), std::string(99, '\xff'), flipped("format"), flipped("lathe"),
-                                  flipped("train_0"), flipped("tokens")}) {
+  for (const std::string& text :
+       {manifest.substr(0, 3), std::string(99, '\xff'), flipped("format"), flipped("lathe"), flipped("tokens")}) {
     dir.write("set/manifest.json", text);
     EXPECT_TRUE(fails(2, train({"data.train=set/train_*.bin", "data.tokenizer=bytes"}), {"manifest.json", "restore"}));
   }
@@ -61,7 +61,7 @@ TEST_F(Checks, BareShardsAreNotTakenToShareATokenizerUnasked) {
 class LargeChecks : public Checks {
  protected:
   static constexpr uint32_t kTokens = 35'000'000;
-  static constexpr int64_t kSecondBlock = (524'288 - 1024) / 2;
+  static constexpr int64_t kSecondChunk = (524'288 - 1024) / 2;
 
   void SetUp() override {
     setenv("XDG_CACHE_HOME", (dir / "cache").c_str(), 1);
@@ -87,18 +87,18 @@ class LargeChecks : public Checks {
   DataManifest manifest;
 };
 
-TEST_F(LargeChecks, EachBlockIsCheckedWhenItIsFirstReadAndNoOther) {
-  set_id("set/a.bin", kSecondBlock + 100'000, 1);
-  EXPECT_TRUE(reads(kSecondBlock - 4));
-  EXPECT_FALSE(reads(kSecondBlock - 3));
-  EXPECT_FALSE(reads(kSecondBlock, true));
+TEST_F(LargeChecks, EachChunkIsCheckedWhenItIsFirstReadAndNoOther) {
+  set_id("set/a.bin", kSecondChunk + 100'000, 1);
+  EXPECT_TRUE(reads(kSecondChunk - 4));
+  EXPECT_FALSE(reads(kSecondChunk - 3));
+  EXPECT_FALSE(reads(kSecondChunk, true));
   EXPECT_TRUE(reads(kTokens - 4));
   set_id("set/a.bin", kTokens - 9, 1);
   EXPECT_FALSE(reads(kTokens - 4));
 }
 
-TEST_F(LargeChecks, WithoutChecksumsOfBlocksOneStartReadsTheWholeShard) {
-  manifest.train[0].blocks.clear();
+TEST_F(LargeChecks, WithoutChecksumsOfChunksOneStartReadsTheWholeShard) {
+  manifest.train[0].chunk_checksums.clear();
   set_id("set/a.bin", 20'000'000, 1);
   EXPECT_FALSE(reads(0));
   set_id("set/a.bin", 20'000'000, 0);
@@ -108,8 +108,8 @@ TEST_F(LargeChecks, WithoutChecksumsOfBlocksOneStartReadsTheWholeShard) {
   EXPECT_FALSE(reads(20'000'000));
 }
 
-TEST_F(LargeChecks, ADamagedChecksumOfABlockCondemnsNoSoundShard) {
-  manifest.train[0].blocks[0] = 'x';
+TEST_F(LargeChecks, ADamagedChecksumOfAChunkCondemnsNoSoundShard) {
+  manifest.train[0].chunk_checksums[0] = 'x';
   EXPECT_TRUE(reads(0));
 }
 
@@ -127,20 +127,15 @@ TEST_F(Checks, JsonLinesAndCrLfGiveTheBytesOfTheirText) {
   }
 }
 
-// Release 0.1.0 made two tokens of CR LF, and recorded the checksum of the file's token count and bytes.
-TEST_F(Checks, ARunThatBeganOnTheBytesOfCrLfKeepsThem) {
+// Release 0.1.0 made two tokens of CR LF. A raw data set has those tokens, so such a run can continue on it.
+TEST_F(Checks, ARunContinuesOnARawDataSetWithTheBytesOfCrLf) {
   const std::string text = "one\r\n" + read("train.txt");
   dir.write("train.txt", text);
-  Checksum checksum;
-  const int64_t count = std::ssize(text);
-  checksum.update(&count, sizeof count);
-  checksum.update(text.data(), count);
   ASSERT_TRUE(succeeds(train({"data.val=null", "train.stop_after=2"})));
-  dir.write("run/starts.jsonl", R"({"data":{"train":{"checksum":")" + checksum.hex() + "\"}}}\n");
-  ASSERT_TRUE(succeeds(train({"data.val=null", "--force"})));
-  EXPECT_EQ(records("run/starts.jsonl").back()["data.train.tokens"], count);
-  ASSERT_TRUE(succeeds(train({"data.val=null", "--restart"})));
-  EXPECT_EQ(records("run/starts.jsonl").back()["data.train.tokens"], count - 1);
+  EXPECT_EQ(records("run/starts.jsonl").back()["data.train.tokens"], text.size() - 1);
+  ASSERT_TRUE(succeeds(prepare({"train.txt", "--out", "set", "--format", "raw", "--val-fraction", "0"})));
+  ASSERT_TRUE(succeeds(train({"data.train=set", "data.val=null", "--force"})));
+  EXPECT_EQ(records("run/starts.jsonl").back()["data.train.tokens"], text.size());
 }
 
 TEST_F(Checks, IdsAreReadNeitherAsTextNorAtHalfTheirWidth) {

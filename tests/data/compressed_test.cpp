@@ -31,7 +31,7 @@ using Compressed = DataWorkspace;
 
 TEST_F(Compressed, StreamsAreUnpackedToTheirEndWhateverTheName) {
   const std::string first = sentences(20'000, 1);
-  const std::string second = sentences(20'000, 2).substr(0, 3 << 16);  // whole blocks
+  const std::string second = sentences(20'000, 2).substr(0, 3 << 16);  // whole chunks
   for (const auto pack : {gzipped, zstd_packed}) {
     EXPECT_TRUE(text_of("a.txt", pack(first) + pack("") + pack(second)) == first + second);
     EXPECT_TRUE(text_of("a.txt", pack(second)) == second);
@@ -52,6 +52,9 @@ TEST_F(Compressed, ACutOrDamagedFileIsRefused) {
     EXPECT_TRUE(mentions(text_of("a.z", packed.substr(0, packed.size() - 1)), {"status 2", "a.z", "cut short"}));
     EXPECT_TRUE(mentions(text_of("a.z", packed + "and more text"), {"status 2", "a.z", "damaged"}));
   }
+  std::string wrong_crc = gzipped("some text");
+  wrong_crc[wrong_crc.size() - 8] ^= 1;
+  EXPECT_TRUE(mentions(text_of("a.gz", wrong_crc), {"status 2", "a.gz", "damaged"}));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ Text repeated(const Text& text, int times) {
 }
 
 TEST_F(TextFiles, EveryWayOfSavingTextGivesTheSameTokens) {
-  // A line is 11 bytes, or 7 units of UTF-16, so the ends of blocks fall within each character and each CR LF.
+  // A line is 11 bytes, or 7 units of UTF-16, so the ends of chunks fall within each character and each CR LF.
   constexpr int kLines = 70'000;
   const std::string clean = repeated<std::string>("é€😀\n", kLines);
   const std::u16string utf16 = u"\ufeff" + repeated<std::u16string>(u"é€😀\r\n", kLines);

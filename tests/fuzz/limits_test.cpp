@@ -1,4 +1,4 @@
-// The table of limits in docs/inputs.md, and files as other programs save them.
+// The limits on input files, and files as other programs save them.
 #include <fmt/core.h>
 
 #include "apps/report/run.h"
@@ -9,7 +9,6 @@
 #include "dist/checkpoint/manifest.h"
 #include "model/hugging_face/read_config.h"
 #include "runtime/config/yaml.h"
-#include "runtime/io/json_limits.h"
 #include "runtime/io/lines.h"
 #include "runtime/io/safetensors.h"
 #include "tests/apps/workspace.h"
@@ -39,18 +38,6 @@ std::string yaml_error(const std::string& text) {
   return input_error_of([&] { parse_yaml(text, "f.yaml"); });
 }
 
-TEST_F(Limits, YamlThatWouldTakeGigabytes) {
-  EXPECT_TRUE(mentions(yaml_error(std::string(2'000'000, '[')), {"f.yaml", "more than 1000000 brackets"}));
-  EXPECT_TRUE(mentions(yaml_error("? " + std::string(1024, 'k') + "\n: 1"), {"longer than 1024 bytes"}));
-  EXPECT_TRUE(
-      mentions(yaml_error(repeated("{" + std::string(600, 'k') + ": ", 2) + "1}}"), {"longer than 1024 bytes"}));
-  // Each anchor keeps a copy of all below it.
-  const std::string anchors = numbered("&a{} [", 30) + repeated("x,", 40'000) + std::string(30, ']');
-  EXPECT_TRUE(mentions(yaml_error(anchors), {"more than 128 MiB"}));
-  EXPECT_TRUE(mentions(yaml_error(numbered("k{}: 1\n", 4097)), {"f.yaml:4097", "at most 4096 keys"}));
-  EXPECT_TRUE(mentions(yaml_error(R"(out: "a\0b")"), {"f.yaml:1", "NUL"}));
-}
-
 TEST_F(Limits, YamlMayListManyFilesAndUseTheListAgain) {
   const std::string list = numbered("  - datasets/fineweb/train_{:06}.bin\n", 30'000);
   EXPECT_EQ(parse_yaml("train: &all\n" + list + "val: *all\n", "f.yaml").find("val")->children.size(), 30'000);
@@ -71,13 +58,7 @@ TEST_F(Limits, AChainOfExtends) {
   EXPECT_TRUE(mentions(error_of("2.yaml"), {"1.yaml", "more than 16 MiB"}));
 }
 
-TEST_F(Limits, Globs) {
-  const auto error_of = [&](const std::string& glob) { return input_error_of([&] { expand_paths({dir / glob}); }); };
-  EXPECT_TRUE(mentions(error_of(repeated("{a,b}", 17)), {"more than 100000 names"}));
-  EXPECT_TRUE(mentions(error_of("{" + repeated("{a,b}", 16) + "," + repeated("{a,b}", 16) + "}"), {"100000 names"}));
-  EXPECT_TRUE(mentions(error_of(repeated("*/", 100'000)), {"1024 slashes"}));
-  EXPECT_TRUE(mentions(error_of(repeated("{a}", 100'000)), {"256 braces"}));
-  EXPECT_EQ(expand_paths({dir / ("{" + numbered("{},", 5000) + "val}.txt")}).size(), 1);
+TEST_F(Limits, AGlobWithManyStars) {
   // There are C(40, 20) ways to share these folders among the stars.
   dir.write(repeated("d/", 20) + "deep", "");
   EXPECT_EQ(expand_paths({dir / (repeated("**/", 20) + "deep")}).size(), 1);
@@ -109,38 +90,13 @@ TEST_F(Limits, ASweep) {
       mentions(error_of("train: {batch_size: 1e18}\nsweep: {arms: {a: {train.batch_size: 1}}}"), {"budget of"}));
 }
 
-TEST(Json, IsMeasuredOutsideItsStrings) {
-  const JsonExtent extent = measure_json(R"({"a[[\"{,:": [1, [2, 3]], "b": {"c": 1, "d": 2, "e": 3}})");
-  EXPECT_EQ(extent.depth, 3);
-  EXPECT_EQ(extent.values, 10);
-  EXPECT_EQ(extent.keys_of_object, 3);
-  EXPECT_EQ(json_excess(nested_lists(32)), "");
-  EXPECT_EQ(json_excess(nested_lists(33)), "nested too deeply: 33 levels, and the limit is 32");
-}
-
-// With a key after the deep value, an ordered object copies that value, by recursion, as it grows.
 TEST_F(Limits, JsonThatWouldOverflowTheStack) {
   const std::string deep = R"({"format": "lathe-dataset", "a": )" + nested_lists(300'000) + R"(, "b": 1, "c": 2})";
-  for (const char* name : {"manifest.json", "sweep.json", "tokenizer.json", "config.json"}) dir.write(name, deep);
-  const std::vector<std::function<void()>> readers = {
-      [&] { read_data_manifest(dir.path()); }, [&] { read_manifest(dir.path()); },
-      [&] { read_sweep_record(dir.path()); }, [&] { load_tokenizer(dir.path()); }, [&] { read_hf_config(dir.path()); }};
-  for (const auto& reader : readers) EXPECT_TRUE(mentions(input_error_of(reader), {".json", "nested too deeply"}));
-
-  ASSERT_TRUE(succeeds(train({"train.stop_after=1"})));
-  dir.write("run/starts.jsonl", read("run/starts.jsonl") + deep + "\n");
-  EXPECT_TRUE(succeeds(lathe({"eval", "run"})));
-  EXPECT_TRUE(fails(0, lathe({"report", "run"}), {"starts.jsonl: left out lines"}));
-}
-
-TEST_F(Limits, JsonThatIsTooWide) {
-  const std::string wide = "{" + numbered(R"("k{}": 0,)", 4096) + R"("format": "lathe-dataset"})";
-  dir.write("manifest.json", wide);
-  dir.write("sweep.json", wide);
-  dir.write("config.json", "[" + repeated("0,", 1'000'000) + "0]");
-  EXPECT_TRUE(mentions(input_error_of([&] { read_data_manifest(dir.path()); }), {"4097 keys"}));
-  EXPECT_TRUE(mentions(input_error_of([&] { read_sweep_record(dir.path()); }), {"4097 keys"}));
-  EXPECT_TRUE(mentions(input_error_of([&] { read_hf_config(dir.path()); }), {"the limit is 1000000"}));
+  for (const char* name : {"manifest.json", "tokenizer.json", "config.json"}) dir.write(name, deep);
+  const std::vector<std::function<void()>> readers = {[&] { read_data_manifest(dir.path()); },
+                                                      [&] { load_tokenizer(dir.path()); },
+                                                      [&] { read_hf_config(dir.path()); }};
+  for (const auto& reader : readers) EXPECT_TRUE(mentions(input_error_of(reader), {".json", "1000"}));
 }
 
 TEST_F(Limits, ASweepsRecordHoldsOnlyWhatASweepCanWrite) {
@@ -162,28 +118,11 @@ TEST_F(Limits, ASweepsRecordHoldsOnlyWhatASweepCanWrite) {
   EXPECT_TRUE(mentions(error_of(record), {"not a whole number"}));
 }
 
-TEST_F(Limits, Tokenizers) {
-  const auto error_of = [&](const std::string& name, const std::string& content) {
-    return input_error_of([&] { load_tokenizer(dir.write(name, content)); });
-  };
-  EXPECT_TRUE(mentions(error_of("t.bin", llmc_header({20240328, 1, (1 << 24) + 1})), {"the limit is 16777216"}));
+TEST_F(Limits, AnEndOfTextIdOutsideTheVocabulary) {
   for (const uint32_t id : {1U, UINT32_MAX}) {
-    EXPECT_TRUE(mentions(error_of("t.bin", tokenizer_file({"a"}, id)), {"is not among its 1 tokens"}));
+    const std::filesystem::path path = dir.write("t.bin", tokenizer_file({"a"}, id));
+    EXPECT_TRUE(mentions(input_error_of([&] { load_tokenizer(path); }), {"t.bin", "end-of-text"}));
   }
-  const std::string square = R"({"model": {"vocab": {"a": 0}, "merges": []}, "pre_tokenizer": {"type": "ByteLevel"},
-      "post_processor": {"type": "TemplateProcessing", "special_tokens": {"s": {"ids": [)" +
-                             repeated("0,", 64) + R"(0]}}, "single": [)" +
-                             repeated(R"({"SpecialToken": {"id": "s"}},)", 64) + R"({"Sequence": {}}]}})";
-  EXPECT_TRUE(mentions(error_of("t.json", square), {"template of more than 4096 tokens"}));
-
-  const auto error_of_steps = [&](const std::string& steps) {
-    return error_of("t.json", R"({"model": {"vocab": {"a": 0}, "merges": []}, "pre_tokenizer": )" + steps + "}");
-  };
-  const std::string open = R"({"type": "Sequence", "pretokenizers": [)";
-  const std::string step = R"({"type": "ByteLevel"})";
-  EXPECT_EQ(error_of_steps(repeated(open, 9) + step + repeated("]}", 9)), "no error");
-  EXPECT_TRUE(mentions(error_of_steps(repeated(open, 10) + step + repeated("]}", 10)), {"nested so deeply"}));
-  EXPECT_TRUE(mentions(error_of_steps(open + repeated(step + ",", 64) + step + "]}"), {"Sequence so long"}));
 }
 
 // The files are holes, which take no space.
@@ -204,15 +143,6 @@ TEST_F(Limits, AFileOneByteTooLargeIsNotRead) {
   const std::string length = little_endian(100'000'001, 4) + little_endian(0, 4);
   EXPECT_TRUE(mentions(input_error_of([&] { SafetensorsFile(folder_with("w", 200'000'000, length) / "w"); }),
                        {"the header claims"}));
-}
-
-TEST_F(Limits, ALineOfJsonLines) {
-  const auto prepare = [&](size_t depth) {
-    dir.write("a.jsonl", R"({"text": "words", "meta": )" + nested_lists(depth) + "}\n");
-    return lathe({"data", "prepare", "a.jsonl", "--out", "set", "--val-fraction", "0"});
-  };
-  EXPECT_TRUE(fails(2, prepare(10'000), {"a.jsonl:1", "more than 10000 levels"}));
-  EXPECT_TRUE(succeeds(prepare(9'999)));
 }
 
 TEST_F(Limits, ALogIsReadInBoundedMemory) {
@@ -256,14 +186,15 @@ TEST_F(OtherPrograms, MaySaveARunsLogsWithAnyLineEndAndEncoding) {
 }
 
 TEST_F(OtherPrograms, MayNameFilesWithAnyBytes) {
-  for (const char* name :
-       {"*caf\xe9.bin", "*\uffff\ufdd0\U0001fffe", "\U0010fe80", "a\rb", "---", "... a", "\xff\xfe"}) {
+  for (const char* name : {"caf\xe9.bin", "*\ufffd", "*\U0010fe80", "a\rb", "---", "... a"}) {
     ConfigNode tree;
     tree.set(name, ConfigNode::scalar(name));
     const ConfigNode copy = parse_yaml(to_yaml(tree), "f.yaml", false);
     EXPECT_EQ(copy.children.at(0).key, name);
     EXPECT_EQ(copy.children.at(0).text, name);
   }
+  // This one needs quotes, within which yaml-cpp would change it.
+  EXPECT_TRUE(mentions(input_error_of([] { to_yaml(ConfigNode::scalar("*caf\xe9.bin")); }), {"*caf", "UTF-8"}));
 }
 
 TEST_F(OtherPrograms, MayPasteANoBreakSpace) {

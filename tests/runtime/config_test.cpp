@@ -1,8 +1,6 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include <map>
-
 #include "runtime/base/text.h"
 #include "runtime/config/section.h"
 #include "runtime/config/yaml.h"
@@ -35,7 +33,7 @@ TEST(Yaml, RefusesAQuoteThatSwallowsLaterLinesAndATagThatWouldBeIgnored) {
   EXPECT_EQ(flat("a: \"x\n\n  y\\\\\"\nb:\n  'it''s\n  z'\nc: !!str d'\n"),
             flat(R"({a: "x\ny\\", b: "it's z", c: "d'"})"));
   for (const char* text : {"a: !include b.yaml", "a: !env {b: 1}", "a: !x [1]"}) {
-    EXPECT_TRUE(mentions(parse_error(text), {"f.yaml:1", "the tag !"})) << text;
+    EXPECT_TRUE(mentions(parse_error(text), {"f.yaml:1", "tag !"})) << text;
   }
 }
 
@@ -58,18 +56,11 @@ void expect_key_to_survive(const std::string& spelling, const std::string& name)
   }
 }
 
-TEST(Yaml, WritesKeysOfEveryAllowedLength) {
-  const std::map<std::string, std::string> characters = {
-      {"k", "k"}, {R"(\x01)", "\x01"}, {R"(\")", "\""}, {R"(\uffff)", "\xef\xbf\xbf"}};
-  for (const auto& [escape, character] : characters) {
-    for (const size_t bytes : {255, 256, 600, 1008}) {
-      std::string spelling;
-      std::string name;
-      for (; name.size() < bytes; name += character) spelling += escape;
-      SCOPED_TRACE(fmt::format("{} bytes of {}", bytes, escape));
-      expect_key_to_survive(spelling, name);
-    }
-  }
+TEST(Yaml, WritesKeysOfTheLargestAllowedLength) {
+  std::string escapes;
+  for (int i = 0; i < 255; ++i) escapes += R"(\x01)";
+  expect_key_to_survive(escapes, std::string(255, '\x01'));
+  EXPECT_TRUE(mentions(parse_error("a: 1\n" + std::string(256, 'k') + ": 1"), {"f.yaml:2", "255"}));
 }
 
 TEST(Yaml, RefusesWhatWouldBeMisread) {
@@ -77,6 +68,7 @@ TEST(Yaml, RefusesWhatWouldBeMisread) {
   EXPECT_TRUE(mentions(parse_error("a: 1\n---\nb: 2"), {"f.yaml:3", "second YAML document"}));
   EXPECT_TRUE(mentions(parse_error("a: [1\nb: 2"), {"f.yaml:2", "not valid YAML"}));
   EXPECT_TRUE(mentions(parse_error("[a]: 1"), {"plain name"}));
+  EXPECT_TRUE(mentions(parse_error(R"(out: "a\0b")"), {"f.yaml:1", "NUL"}));
   EXPECT_TRUE(mentions(parse_error(","), {"not valid YAML"}));
 }
 

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "data/bpe/merges.h"
-#include "data/bpe/nfc.h"
 #include "data/bpe/regex.h"
 #include "runtime/base/error.h"
 #include "tests/support/compare.h"
@@ -37,15 +36,12 @@ class Style : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     try {
-      if (normalizes()) bpe::require_nfc();
       if (GetParam() == "regex") static_cast<void>(bpe::Regex("."));
     } catch (const InputError& missing_library) {
       GTEST_SKIP() << missing_library.what();
     }
     tokenizer = load_tokenizer(recorded_path(GetParam()));
   }
-
-  static bool normalizes() { return GetParam() == "qwen" || GetParam() == "options"; }
 
   std::unique_ptr<Tokenizer> tokenizer;
 };

@@ -71,7 +71,7 @@ TEST_F(TokenizerFiles, DamageIsNamed) {
        "outside the vocabulary"},
   };
   for (const auto& [patch, reason] : cases) EXPECT_TRUE(refused(tiny({}, patch), reason)) << patch;
-  EXPECT_TRUE(refused(tiny({}).substr(0, 40), "line 1"));
+  EXPECT_TRUE(refused(tiny({}).substr(0, 40), "column 41"));
   EXPECT_TRUE(refused("", "save the file again"));
   EXPECT_TRUE(refused("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"));
   EXPECT_TRUE(refused(std::string("\xff\xfe{\0}\0", 6), "UTF-8"));
