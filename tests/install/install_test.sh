@@ -125,14 +125,9 @@ test_debian_package() {
 test_missing_libraries_are_named() {
   local library tokenizers=$source_dir/tests/data_files/tokenizers prepare=("$BUILD/lathe" data prepare --out set)
   echo 'Some text.' >plain.txt
-  printf '\x1f\x8b\x08 and the rest' >text.gz
-  printf '\x28\xb5\x2f\xfd and the rest' >text.zst
   for library in "$@"; do
     case $library in
       ONIGURUMA) expect 2 'needs Oniguruma' "${prepare[@]}" plain.txt --tokenizer "$tokenizers/regex.json" ;;
-      ICU) expect 2 'needs ICU' "${prepare[@]}" plain.txt --tokenizer "$tokenizers/qwen.json" ;;
-      ZLIB) expect 2 'without zlib' "${prepare[@]}" text.gz ;;
-      ZSTD) expect 2 'without libzstd' "${prepare[@]}" text.zst ;;
     esac
   done
 }

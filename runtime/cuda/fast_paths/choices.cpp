@@ -13,6 +13,7 @@
 #include "runtime/cuda/driver/time_marks.h"
 #include "runtime/cuda/fast_paths/choice_folder.h"
 #include "runtime/cuda/fast_paths/thresholds.h"
+#include "runtime/io/user_cache.h"
 
 namespace lathe::cuda {
 namespace {
@@ -53,18 +54,10 @@ Choice timed(Choice choice, FunctionRef<bool(int)> run) {
   return choice;
 }
 
-std::optional<fs::path> users_cache() {
-  const char* cache = std::getenv("XDG_CACHE_HOME");
-  const char* home = std::getenv("HOME");
-  if (cache != nullptr && *cache == '/') return fs::path(cache) / "lathe/kernel_choices";
-  if (home != nullptr && *home == '/') return fs::path(home) / ".cache/lathe/kernel_choices";
-  return std::nullopt;
-}
-
 // A cache that cannot be read or written costs only the time to measure again.
 Choice cached_or_timed(const Choice& question, const std::string& card, FunctionRef<bool(int)> run) {
   const auto ask_cache = [&](const auto& action) -> std::optional<Choice> {
-    const std::optional<fs::path> cache = users_cache();
+    const std::optional<fs::path> cache = user_cache("kernel_choices");
     try {
       if (cache) return action(ChoiceFolder(*cache, card));
     } catch (const std::runtime_error&) {
