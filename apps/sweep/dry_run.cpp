@@ -6,7 +6,7 @@
 #include <functional>
 #include <numeric>
 
-#include "apps/sweep/slots.h"
+#include "apps/sweep/workers.h"
 #include "apps/terminal.h"
 #include "dist/zero/plan.h"
 #include "model/transformer.h"

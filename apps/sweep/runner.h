@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "apps/sweep/planner.h"
-#include "apps/sweep/slots.h"
+#include "apps/sweep/workers.h"
 #include "apps/sweep/trial_process.h"
 
 namespace lathe {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "apps/sweep/process.h"
-#include "apps/sweep/slots.h"
+#include "apps/sweep/workers.h"
 
 namespace lathe {
 

@@ -1,7 +1,7 @@
 // Reading a sweep file, and placing its trials.
 #include "apps/sweep/config.h"
 
-#include "apps/sweep/slots.h"
+#include "apps/sweep/workers.h"
 #include "tests/apps/workspace.h"
 
 namespace lathe {

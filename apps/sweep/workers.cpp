@@ -1,4 +1,4 @@
-#include "apps/sweep/slots.h"
+#include "apps/sweep/workers.h"
 
 #include <fmt/ranges.h>
 
