@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include "runtime/io/file.h"
-#include "runtime/io/lines.h"
 #include "tests/support/compare.h"
 #include "tests/support/temp_dir.h"
 
@@ -37,8 +36,9 @@ TEST(StepLog, ADamagedNumberCostsNoOtherLine) {
         }
         const std::string tail = StepLog::find_tail(dir.write("log", text), 6).text;
         const int kept = tail.at(tail.size() - 2) - '0';
-        // Beside the cut, the damaged line itself may fall on either side.
-        EXPECT_TRUE(kept == 6 || (damaged == 6 && kept == 5) || (damaged == 7 && kept == 7)) << text << kept;
+        // A line whose number has become 6 passes for step 6, which keeps more lines but loses none.
+        const bool passes_for_six = damaged > 6 && number == std::string("6");
+        EXPECT_TRUE(kept == (passes_for_six ? damaged : 6) || (damaged == 6 && kept == 5)) << text << kept;
       }
     }
   }
@@ -69,13 +69,10 @@ TEST(StepLog, LosesNothingThatItCannotRead) {
   }
 }
 
-TEST(StepLog, ALinePastTheLimitStaysWholeInTheFileButNotInMemory) {
+TEST(StepLog, KeepsTheStepsAroundABlankLine) {
   const TempDir dir;
-  const std::string kept = lines_up_to(1) + R"({"step":2,"a":")" + std::string(kMaxLogLineBytes, 'x') + "\"}\n";
-  StepLog log(dir.write("log", kept + "{\"step\":3}\n"), 2);
-  EXPECT_EQ(log.tail().text.size(), kMaxLogLineBytes);
-  log.write(3, R"({"step":3,"a":1})");
-  EXPECT_TRUE(read_file(dir / "log", 2 * kMaxLogLineBytes) == kept + "{\"step\":3,\"a\":1}\n");
+  StepLog(dir.write("log", "{\"step\":1}\n\n{\"step\":2}\n{\"step\":3}\n"), 2).write(3, R"({"step":3})");
+  EXPECT_EQ(read_file(dir / "log", 100), lines_up_to(3));
 }
 
 TEST(StepLog, ALastLineWithoutItsEndCountsOnlyIfItIsWhole) {

@@ -1,13 +1,13 @@
 #include "apps/train/log/curves.h"
 
 #include <algorithm>
+#include <bit>
 #include <cfloat>
 #include <cmath>
-#include <deque>
-#include <nlohmann/json.hpp>
-#include <string_view>
+#include <span>
 
 #include "apps/train/log/metrics_line.h"
+#include "runtime/base/integer.h"
 #include "runtime/io/lines.h"
 
 namespace lathe {
@@ -15,181 +15,86 @@ namespace {
 
 struct Mean {
   double sum = 0;
-  int64_t count = 0;
+  double count = 0;
 
   void add(double value) {
     sum += value;
     ++count;
   }
-  std::optional<double> value() const {
-    return count > 0 ? std::optional(sum / static_cast<double>(count)) : std::nullopt;
-  }
+  std::optional<double> value() const { return count > 0 ? std::optional(sum / count) : std::nullopt; }
 };
 
-// Gathers points in bins of equal width, which doubles whenever there would be too many. Runs of one length therefore
-// get the same bins.
-class Bins {
- public:
-  void add(const CurvePoint& point) {
-    if (!std::isfinite(point.loss)) return;
-    if (bins_.empty() || bins_.back().loss.count == width_) {
-      if (bins_.size() == kMostCurvePoints) widen();
-      bins_.emplace_back();
-    }
-    bins_.back().last = point;
-    bins_.back().loss.add(point.loss);
-  }
-
-  Curve lasts() const {
-    Curve curve;
-    curve.reserve(bins_.size());
-    for (const Bin& bin : bins_) curve.push_back(bin.last);
-    return curve;
-  }
-
-  Curve means() const {
-    Curve curve = lasts();
-    for (size_t i = 0; i < curve.size(); ++i) curve[i].loss = *bins_[i].loss.value();
-    return curve;
-  }
-
- private:
-  struct Bin {
-    CurvePoint last;
+// Keeps the last point of each bin. The bins' width is a power of two, so runs of one length get the same bins.
+Curve thinned(Curve points, bool with_mean_loss) {
+  std::erase_if(points, [](const CurvePoint& point) { return !std::isfinite(point.loss); });
+  const size_t width = std::bit_ceil<size_t>(ceil_div(std::ssize(points), kMostCurvePoints));
+  Curve curve;
+  for (size_t first = 0; first < points.size(); first += width) {
+    const std::span bin = std::span(points).subspan(first, std::min(width, points.size() - first));
     Mean loss;
-  };
-
-  void widen() {
-    for (size_t i = 0; i < bins_.size(); i += 2) {
-      bins_[i / 2] = {bins_[i + 1].last, {bins_[i].loss.sum + bins_[i + 1].loss.sum, 2 * width_}};
-    }
-    bins_.resize(bins_.size() / 2);
-    width_ *= 2;
+    for (const CurvePoint& point : bin) loss.add(point.loss);
+    curve.push_back({bin.back().tokens, bin.back().seconds, with_mean_loss ? *loss.value() : bin.back().loss});
   }
-
-  std::vector<Bin> bins_;
-  int64_t width_ = 1;
-};
-
-struct Step {
-  std::optional<double> step{}, tokens{}, loss{}, val_loss{}, step_ms{}, optimizer_ms{}, peak_memory_bytes{};
-
-  std::optional<double>* field(std::string_view key) {
-    if (key == "step") return &step;
-    if (key == "tokens") return &tokens;
-    if (key == "loss") return &loss;
-    if (key == "val_loss") return &val_loss;
-    if (key == "step_ms") return &step_ms;
-    if (key == "optimizer_ms") return &optimizer_ms;
-    return key == "peak_memory_bytes" ? &peak_memory_bytes : nullptr;
-  }
-};
-
-// A loss is fp32, so a larger number is no more finite than null is. That also keeps the report's sums finite.
-Step parse_step(std::string_view line) {
-  Step parsed;
-  for_each_number(line, [&](std::string_view key, double value) {
-    if (std::optional<double>* field = parsed.field(key)) *field = std::abs(value) <= FLT_MAX ? value : NAN;
-  });
-  return parsed;
+  return curve;
 }
 
-bool is_amount(std::optional<double> value) { return value && *value >= 0 && *value < 9e18; }
-
-// Passes on the lines whose steps and tokens ascend. A line that jumps ahead may follow a gap, or have a damaged
-// number, so the next few lines vote on each.
-class AscendingSteps {
- public:
-  explicit AscendingSteps(FunctionRef<void(const Step&)> accept) : accept_(accept) {}
-
-  void add(const Step& step) {
-    waiting_.push_back(step);
-    if (waiting_.size() > kVoters) decide();
-  }
-
-  // Returns how many lines were left out.
-  int64_t finish() {
-    while (!waiting_.empty()) decide();
-    return left_out_;
-  }
-
- private:
-  static constexpr size_t kVoters = 4;
-
-  static bool follows(const Step& next, const Step& last) { return next.step > last.step && next.tokens > last.tokens; }
-
-  void decide() {
-    const Step step = waiting_.front();
-    waiting_.pop_front();
-    int in_favour = 0;
-    int against = 0;
-    for (const Step& later : waiting_) {
-      if (follows(later, last_)) ++(follows(later, step) ? in_favour : against);
-    }
-    if (follows(step, last_) && (against == 0 || in_favour > against)) {
-      last_ = step;
-      accept_(step);
-    } else {
-      ++left_out_;
-    }
-  }
-
-  FunctionRef<void(const Step&)> accept_;
-  std::deque<Step> waiting_;
-  Step last_{.step = 0, .tokens = 0};
-  int64_t left_out_ = 0;
+// A value that the line lacks is NaN.
+struct Step {
+  double step = 0, tokens = 0, loss = 0, step_ms = 0, optimizer_ms = 0, peak_memory_bytes = 0;
+  std::optional<double> val_loss{};
 };
+
+Step parse_step(std::string_view text) {
+  const LogLine line = parse_log_line(text);
+  const auto within = [&](const char* key, double low, double high) -> double {
+    const double value = number_at(line, key).value_or(NAN);
+    return value >= low && value <= high ? value : NAN;
+  };
+  const auto amount = [&](const char* key) { return within(key, 0, 9e18); };  // fits an int64_t
+  const auto loss = [&](const char* key) { return within(key, -FLT_MAX, FLT_MAX); };
+  Step step{amount("step"),    amount("tokens"),       loss("loss"),
+            amount("step_ms"), amount("optimizer_ms"), amount("peak_memory_bytes")};
+  if (number_at(line, "val_loss")) step.val_loss = loss("val_loss");
+  return step;
+}
 
 }  // namespace
 
 LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps) {
   LoggedMetrics metrics;
   const int64_t tail_begin = planned_steps - std::max<int64_t>(1, planned_steps / 50);
-  Bins training;
-  Bins validation;
-  Mean tail;
+  Mean tail_loss;
   Mean step_ms;
   Mean optimizer_ms;
-  const auto accept = [&](const Step& step) {
-    if (is_amount(step.step_ms)) metrics.seconds += *step.step_ms / 1e3;
-    if (metrics.step > 0 && is_amount(step.step_ms)) step_ms.add(*step.step_ms);
-    if (metrics.step > 0 && is_amount(step.optimizer_ms)) optimizer_ms.add(*step.optimizer_ms);
-    if (is_amount(step.peak_memory_bytes)) {
-      metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, static_cast<int64_t>(*step.peak_memory_bytes));
+  for_each_line(path, [&](std::string_view line, bool has_ended) {
+    const Step step = parse_step(line);
+    if (!(step.step > static_cast<double>(metrics.step) && step.tokens > static_cast<double>(metrics.tokens))) {
+      // Training may still be writing a line that has not ended.
+      if (has_ended && line.find_first_not_of(" \t") != std::string_view::npos) ++metrics.damaged_lines;
+      return;
     }
-    metrics.step = static_cast<int64_t>(*step.step);
-    metrics.tokens = static_cast<int64_t>(*step.tokens);
+    if (step.step_ms >= 0) metrics.seconds += step.step_ms / 1e3;
+    if (metrics.step > 0 && step.step_ms >= 0) step_ms.add(step.step_ms);
+    if (metrics.step > 0 && step.optimizer_ms >= 0) optimizer_ms.add(step.optimizer_ms);
+    if (step.peak_memory_bytes >= 0) {
+      metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, static_cast<int64_t>(step.peak_memory_bytes));
+    }
+    metrics.step = static_cast<int64_t>(step.step);
+    metrics.tokens = static_cast<int64_t>(step.tokens);
 
-    const double loss = step.loss.value_or(NAN);
-    training.add({*step.tokens, metrics.seconds, loss});
-    if (metrics.step > tail_begin && std::isfinite(loss)) tail.add(loss);
+    metrics.training.push_back({step.tokens, metrics.seconds, step.loss});
+    if (metrics.step > tail_begin && std::isfinite(step.loss)) tail_loss.add(step.loss);
     metrics.ends_in_validation = step.val_loss.has_value();
     if (step.val_loss) {
-      validation.add({*step.tokens, metrics.seconds, *step.val_loss});
+      metrics.validation.push_back({step.tokens, metrics.seconds, *step.val_loss});
       metrics.val_loss = step.val_loss;
     }
-  };
-
-  AscendingSteps steps(accept);
-  for_each_line(path, [&](std::string_view line, bool has_ended) {
-    const size_t end = line.find_last_not_of(" \t");
-    if (end == std::string_view::npos) return;
-    const Step step = parse_step(line);
-    bool is_sound =
-        line[end] == '}' && line.find('\0') == std::string_view::npos && is_amount(step.step) && is_amount(step.tokens);
-    // The full check is slow, so it is for the lines that a final loss can come from.
-    if (is_sound && (step.val_loss || *step.step > static_cast<double>(tail_begin))) {
-      is_sound = nlohmann::json::accept(line);
-    }
-    if (is_sound) return steps.add(step);
-    if (has_ended) ++metrics.damaged_lines;  // the last line may be on its way
   });
-  metrics.damaged_lines += steps.finish();
-  metrics.train_loss = tail.value();
+  metrics.train_loss = tail_loss.value();
   metrics.step_ms = step_ms.value();
   metrics.optimizer_ms = optimizer_ms.value();
-  metrics.training = training.means();
-  metrics.validation = validation.lasts();
+  metrics.training = thinned(std::move(metrics.training), true);
+  metrics.validation = thinned(std::move(metrics.validation), false);
   return metrics;
 }
 

@@ -1,4 +1,4 @@
-// Reads a run's metrics.jsonl in one pass and in constant memory, however long the run and while it is being written.
+// Reads a run's metrics.jsonl, also while training writes it.
 #pragma once
 
 #include <cstddef>
@@ -26,7 +26,7 @@ struct LoggedMetrics {
   std::optional<double> train_loss;  // the mean over the last 2% of the planned steps
 
   double seconds = 0;
-  // Means, so that periodic work counts. The first step, which allocates, is left out.
+  // These are means, so that periodic work counts. They leave out the first step, which allocates memory.
   std::optional<double> step_ms;
   std::optional<double> optimizer_ms;
   int64_t peak_memory_bytes = 0;
@@ -37,7 +37,7 @@ struct LoggedMetrics {
   int64_t damaged_lines = 0;
 };
 
-// A missing file is a run that has not taken a step yet. A damaged line is left out, and no other with it.
+// A missing file is a run that has not taken a step yet. Skips lines that are damaged or repeat a step.
 LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps);
 
 }  // namespace lathe

@@ -13,21 +13,21 @@
 #include "apps/train/log/metrics_line.h"
 #include "runtime/base/log.h"
 #include "runtime/io/confine.h"
+#include "runtime/io/lines.h"
 
 namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Around the time of writing, in seconds. TensorBoard reads a folder's files in the order of their names.
+// The time in seconds goes between these. TensorBoard reads a folder's files in the order of their names.
 constexpr std::string_view kNameStart = "events.out.tfevents.";
 constexpr std::string_view kNameEnd = ".lathe";
 
-template <class Unsigned>
-std::string little_endian(Unsigned value) {
-  std::string bytes;
-  for (size_t i = 0; i < sizeof(value); ++i) bytes += static_cast<char>(value >> (8 * i));
-  return bytes;
+template <class Number>
+std::string little_endian(Number value) {
+  static_assert(std::endian::native == std::endian::little);
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
 }
 
 // CRC-32C, rotated and offset as the TFRecord format asks.
@@ -55,17 +55,13 @@ std::string varint(uint64_t value) {
 
 std::string integer_field(int number, uint64_t value) { return varint(8 * number) + varint(value); }
 
-std::string double_field(int number, double value) {
-  return varint(8 * number + 1) + little_endian(std::bit_cast<uint64_t>(value));
-}
+std::string double_field(int number, double value) { return varint(8 * number + 1) + little_endian(value); }
 
 std::string bytes_field(int number, std::string_view bytes) {
   return (varint(8 * number + 2) + varint(bytes.size())).append(bytes);
 }
 
-std::string float_field(int number, float value) {
-  return varint(8 * number + 5) + little_endian(std::bit_cast<uint32_t>(value));
-}
+std::string float_field(int number, float value) { return varint(8 * number + 5) + little_endian(value); }
 
 // Field numbers, from TensorBoard's event.proto and summary.proto.
 constexpr int kEventWallTime = 1;
@@ -102,7 +98,7 @@ bool has_events(const fs::path& file) {
   return fs::file_size(file, unreachable) > 0 && !unreachable;
 }
 
-// It sorts after all earlier ones.
+// The new name sorts after all earlier ones.
 fs::path next_file(const fs::path& folder) {
   auto stamp = static_cast<uint64_t>(now());
   for (const fs::path& file : event_files(folder)) {
@@ -113,20 +109,9 @@ fs::path next_file(const fs::path& folder) {
   return next;
 }
 
-// Calls visit(line, its step, the seconds of all steps so far), and returns those of the last.
-template <class Visit>
-double for_each_step(const fs::path& metrics, Visit visit) {
-  double seconds = 0;
-  std::ifstream lines(metrics);
-  for (std::string line; std::getline(lines, line);) {
-    double step = 0;
-    for_each_number(line, [&](std::string_view key, double value) {
-      if (key == "step") step = value;
-      if (key == "step_ms" && std::isfinite(value)) seconds += value / 1e3;
-    });
-    if (step >= 1 && step < 9e18) visit(line, static_cast<int64_t>(step), seconds);
-  }
-  return seconds;
+double step_seconds(const LogLine& line) {
+  const double milliseconds = number_at(line, "step_ms").value_or(0);
+  return std::isfinite(milliseconds) ? milliseconds / 1e3 : 0;
 }
 
 }  // namespace
@@ -138,13 +123,15 @@ std::string opening_records(double wall_time, int64_t first_step) {
          event_record(wall_time, step + bytes_field(kEventSessionLog, integer_field(kSessionStatus, kStarted)));
 }
 
-std::string scalars_record(double wall_time, int64_t step, std::string_view fields) {
+std::string scalars_record(double wall_time, int64_t step, std::string_view json) {
+  const LogLine line = parse_log_line(json);
   std::string summary;
-  for_each_number(fields, [&](std::string_view key, double value) {
-    if (key == "step") return;
-    summary +=
-        bytes_field(kSummaryValue, bytes_field(kValueTag, key) + float_field(kValueScalar, static_cast<float>(value)));
-  });
+  for (const auto& item : line.items()) {
+    const std::optional<double> value = number_at(line, item.key());
+    if (!value || item.key() == "step") continue;
+    const std::string scalar = float_field(kValueScalar, static_cast<float>(*value));
+    summary += bytes_field(kSummaryValue, bytes_field(kValueTag, item.key()) + scalar);
+  }
   return event_record(wall_time, integer_field(kEventStep, step) + bytes_field(kEventSummary, summary));
 }
 
@@ -158,7 +145,7 @@ EventFile::EventFile(const fs::path& metrics, int64_t step)
   flush();
 }
 
-// Each is replaced and not truncated, since it may be a link to another run's.
+// Replaces each file instead of truncating it, since it may be a link to another run's.
 void EventFile::clear(const fs::path& folder) {
   for (const fs::path& file : event_files(folder)) {
     const bool may_be_in_use = has_events(file);
@@ -167,26 +154,30 @@ void EventFile::clear(const fs::path& folder) {
   }
 }
 
-// The metrics have no time of day, so the steps are laid end to end up to now.
+// The metrics have no time of day, so this assumes that the steps ran back to back until now.
 void EventFile::copy_steps(const fs::path& metrics) {
-  const double duration = for_each_step(metrics, [](const std::string& /*line*/, int64_t /*step*/, double /*time*/) {});
-  const double begin = now() - duration;
-  file_ << opening_records(begin);
-  for_each_step(metrics, [&](const std::string& line, int64_t step, double seconds) {
-    file_ << scalars_record(begin + seconds, step, line);
+  double time = now();
+  for_each_line(metrics,
+                [&](std::string_view text, bool /*has_ended*/) { time -= step_seconds(parse_log_line(text)); });
+  file_ << opening_records(time);
+  for_each_line(metrics, [&](std::string_view text, bool /*has_ended*/) {
+    const LogLine line = parse_log_line(text);
+    time += step_seconds(line);
+    const double step = number_at(line, "step").value_or(0);
+    if (step >= 1 && step < 9e18) file_ << scalars_record(time, static_cast<int64_t>(step), text);
   });
 }
 
-void EventFile::write(int64_t step, std::string_view fields) {
+void EventFile::write(int64_t step, std::string_view json) {
   if (!file_) return;
-  file_ << scalars_record(now(), step, fields);
+  file_ << scalars_record(now(), step, json);
   flush();
 }
 
 void EventFile::flush() {
   if (file_.flush()) return;
   warn(fmt::format(
-      "cannot write {}: {}; TensorBoard will lack steps until a start finds no event files, and makes them again",
+      "cannot write {}: {}; TensorBoard will lack steps. To rebuild the event files, delete them before a resume",
       path_.string(), std::strerror(errno)));
 }
 

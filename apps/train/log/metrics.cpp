@@ -1,61 +1,52 @@
 #include "apps/train/log/metrics.h"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <cmath>
-#include <string_view>
 
+#include "apps/train/log/metrics_line.h"
 #include "runtime/base/log.h"
 
 namespace lathe {
 namespace {
 
-constexpr std::string_view kPendingEnd = R"(,"val_pending":true})";
+constexpr const char* kPending = "val_pending";
 
-std::string field(std::string_view key, double value) { return fmt::format(R"(,"{}":{})", key, json_number(value)); }
+std::string text_of(const LogLine& line) { return line.dump(-1, ' ', false, LogLine::error_handler_t::replace); }
 
-// Digits beyond these would be noise.
-double measured(double value) { return std::round(value * 1e4) / 1e4; }
+// Further digits of a timing would be noise.
+double rounded(double value) { return std::round(value * 1e4) / 1e4; }
 
-std::string routing_fields(const StepSummary& routing) {
-  std::string load;
-  for (const std::vector<int64_t>& layer : routing.load) load += fmt::format(",[{}]", fmt::join(layer, ","));
-  return field("aux_loss", routing.balance) + field("z_loss", routing.z) + field("max_load", routing.max_load()) +
-         fmt::format(R"(,"expert_load":[{}])", load.substr(1));
+LogLine with_losses(LogLine line, const ValidationLosses& losses) {
+  for (const auto& [name, loss] : losses) line[name] = loss;
+  return line;
 }
 
-std::string step_line(const StepMetrics& metrics) {
-  std::string line = fmt::format(R"({{"step":{},"tokens":{},"epoch":{})", metrics.step, metrics.tokens, metrics.epoch);
-  line += field("loss", metrics.loss) + field("lr", metrics.lr);
-  line += field("grad_norm", metrics.update.grad_norm) + field("clip_factor", metrics.update.clip_factor);
-  if (metrics.update.skipped) line += R"(,"skipped":true)";
-  line += field("tokens_per_s", measured(metrics.tokens_per_s)) + field("step_ms", measured(metrics.step_ms));
-  line += field("optimizer_ms", measured(metrics.optimizer_ms));
-  if (metrics.mfu) line += field("mfu", *metrics.mfu);
-  line += fmt::format(R"(,"peak_memory_bytes":{})", metrics.peak_memory_bytes);
-  if (metrics.routing) line += routing_fields(*metrics.routing);
-  return line.append(json_fields(metrics.validation)).append(metrics.validation_pending ? kPendingEnd : "}");
-}
-
-std::string params_line(const StepMetrics& metrics) {
-  std::string params;
-  for (const ParamMetrics& param : metrics.update.params) {
-    std::string values;
-    for (const auto& [name, value] : param.values) values += field(name, value);
-    params += fmt::format(R"(,"{}":{{{}}})", param.name, values.erase(0, 1));
+LogLine step_line(const StepMetrics& metrics) {
+  LogLine line = {{"step", metrics.step},
+                  {"tokens", metrics.tokens},
+                  {"epoch", metrics.epoch},
+                  {"loss", metrics.loss},
+                  {"lr", metrics.lr},
+                  {"grad_norm", metrics.update.grad_norm},
+                  {"clip_factor", metrics.update.clip_factor}};
+  if (metrics.update.skipped) line["skipped"] = true;
+  line["tokens_per_s"] = rounded(metrics.tokens_per_s);
+  line["step_ms"] = rounded(metrics.step_ms);
+  line["optimizer_ms"] = rounded(metrics.optimizer_ms);
+  if (metrics.mfu) line["mfu"] = *metrics.mfu;
+  line["peak_memory_bytes"] = metrics.peak_memory_bytes;
+  if (metrics.routing) {
+    line["aux_loss"] = metrics.routing->balance;
+    line["z_loss"] = metrics.routing->z;
+    line["max_load"] = metrics.routing->max_load();
+    line["expert_load"] = metrics.routing->load;
   }
-  return fmt::format(R"({{"step":{},"params":{{{}}}}})", metrics.step, params.erase(0, 1));
+  if (metrics.validation_pending) line[kPending] = true;
+  return with_losses(std::move(line), metrics.validation);
 }
 
 }  // namespace
-
-std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
-
-std::string json_fields(const ValidationLosses& losses) {
-  std::string fields;
-  for (const auto& [name, loss] : losses) fields += field(name, loss);
-  return fields;
-}
 
 MetricsLog::MetricsLog(const RunFolder& folder, int64_t step)
     : params_path_(folder.param_metrics_path()),
@@ -68,11 +59,13 @@ MetricsLog::MetricsLog(const RunFolder& folder, int64_t step)
 }
 
 void MetricsLog::write(const StepMetrics& metrics) {
-  steps_.write(metrics.step, step_line(metrics));
+  steps_.write(metrics.step, text_of(step_line(metrics)));
   events_.write(metrics.step, steps_.tail().text);
   if (metrics.update.params.empty()) return;
   if (!params_) params_.emplace(params_path_, 0);
-  params_->write(metrics.step, params_line(metrics));
+  LogLine line = {{"step", metrics.step}};
+  for (const ParamMetrics& param : metrics.update.params) line["params"][param.name] = param.values;
+  params_->write(metrics.step, text_of(line));
 }
 
 void MetricsLog::sync() const {
@@ -82,16 +75,18 @@ void MetricsLog::sync() const {
 
 bool MetricsLog::awaits_validation(const RunFolder& folder, int64_t step, bool is_last) {
   const StepLog::Tail tail = StepLog::find_tail(folder.metrics_path(), step);
-  if (tail.step != step || !tail.text.ends_with('}')) return false;
-  return tail.text.ends_with(kPendingEnd) || (is_last && tail.text.find(R"("val_loss")") == std::string::npos);
+  const LogLine line = parse_log_line(tail.text);
+  if (tail.step != step || line.empty()) return false;
+  return line.contains(kPending) || (is_last && !line.contains("val_loss"));
 }
 
 void MetricsLog::complete_validation(const ValidationLosses& losses) {
-  const StepLog::Tail& tail = steps_.tail();
-  const size_t ending = tail.text.ends_with(kPendingEnd) ? kPendingEnd.size() : 1;
-  steps_.write(tail.step, tail.text.substr(0, tail.text.size() - ending) + json_fields(losses) + "}");
+  const int64_t step = steps_.tail().step;
+  LogLine line = parse_log_line(steps_.tail().text);
+  line.erase(kPending);
+  steps_.write(step, text_of(with_losses(std::move(line), losses)));
   steps_.sync();
-  events_.write(tail.step, json_fields(losses));
+  events_.write(step, text_of(with_losses({}, losses)));
 }
 
 }  // namespace lathe

@@ -18,7 +18,7 @@ struct StepMetrics {
   int64_t tokens = 0;  // so far
   int64_t epoch = 0;   // of the step's last sample, from 1
   double loss = 0;
-  std::optional<StepSummary> routing;  // of a mixture of experts
+  std::optional<StepSummary> routing;  // of an MoE model
   double lr = 0;
   StepResult update;
   double tokens_per_s = 0;
@@ -31,11 +31,6 @@ struct StepMetrics {
   bool validation_pending = false;  // it was due, but a signal cut it short
 };
 
-// The shortest text that reads back as the same number; null for NaN and infinity, which JSON lacks.
-std::string json_number(double value);
-// `,"val_loss":2.5` and so on.
-std::string json_fields(const ValidationLosses& losses);
-
 // A run's metrics.jsonl, param_metrics.jsonl and TensorBoard file.
 class MetricsLog {
  public:
@@ -45,7 +40,7 @@ class MetricsLog {
   void write(const StepMetrics& metrics);
   void sync() const;
 
-  // Whether that step was logged with validation_pending or, if it is the run's last, without losses. Changes nothing.
+  // Whether that step's line has val_pending, or is the run's last and has no validation loss. Writes nothing.
   static bool awaits_validation(const RunFolder& folder, int64_t step, bool is_last);
   // Adds the losses to the last step's line.
   void complete_validation(const ValidationLosses& losses);
@@ -53,7 +48,7 @@ class MetricsLog {
  private:
   std::filesystem::path params_path_;
   StepLog steps_;
-  EventFile events_;               // copies what steps_ has kept, so it comes after
+  EventFile events_;               // after steps_, which cuts the file that this one copies
   std::optional<StepLog> params_;  // created by its first line
 };
 

@@ -1,27 +1,27 @@
-// Reads the numbers back from a line of metrics.jsonl. A long run has hundreds of megabytes of such lines, so this
-// builds no tree.
 #pragma once
 
-#include <charconv>
 #include <cmath>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace lathe {
 
-// Calls visit(key, value) for each number, and with NaN for each null. Lists and booleans are passed over.
-template <class Visit>
-void for_each_number(std::string_view line, Visit visit) {
-  for (size_t open = line.find('"'); open != std::string_view::npos;) {
-    const size_t close = line.find('"', open + 1);
-    if (close == std::string_view::npos) return;
-    std::string_view rest = line.substr(close + 1);
-    while (rest.starts_with(':') || rest.starts_with(' ')) rest.remove_prefix(1);
-    double value = NAN;
-    if (rest.starts_with("null") || std::from_chars(rest.data(), rest.data() + rest.size(), value).ec == std::errc()) {
-      visit(line.substr(open + 1, close - open - 1), value);
-    }
-    open = line.find('"', close + 1);
-  }
+// One line of a run's JSON Lines logs. It keeps the order of its keys, and writes NaN and infinity as null.
+using LogLine = nlohmann::ordered_json;
+
+// A damaged line gives an empty object.
+inline LogLine parse_log_line(std::string_view text) {
+  LogLine line = LogLine::parse(text, nullptr, /*allow_exceptions=*/false);
+  return line.is_object() ? std::move(line) : LogLine::object();
+}
+
+// NaN for null, and absent for anything else that is not a number.
+inline std::optional<double> number_at(const LogLine& line, const std::string& key) {
+  const auto value = line.find(key);
+  if (value == line.end() || !(value->is_number() || value->is_null())) return std::nullopt;
+  return value->is_null() ? NAN : value->get<double>();
 }
 
 }  // namespace lathe

@@ -36,13 +36,13 @@ void Progress::show(const StepMetrics& metrics) {
   step_ = metrics.step;
   announce_events(metrics);
   const bool has_bar = terminal_columns() > 0;
-  const bool is_landmark = step_ == from_step_ + 1 || step_ == last_step_ || !metrics.validation.empty();
-  if (is_landmark || since_shown_.seconds() >= (has_bar ? 0.1 : 1.0)) {
+  const bool always_shown = step_ == from_step_ + 1 || step_ == last_step_ || !metrics.validation.empty();
+  if (always_shown || since_shown_.seconds() >= (has_bar ? 0.1 : 1.0)) {
     since_shown_ = {};
     if (has_bar) {
-      draw(figures(metrics));
+      draw(describe(metrics));
     } else {
-      print_line(fmt::format("step {}/{}  {}", step_, total_steps_, figures(metrics)));
+      print_line(fmt::format("step {}/{}  {}", step_, total_steps_, describe(metrics)));
     }
   }
   if (!metrics.validation.empty()) show(step_, metrics.validation);
@@ -51,15 +51,15 @@ void Progress::show(const StepMetrics& metrics) {
 void Progress::show(int64_t step, const ValidationLosses& losses) {
   std::string line = fmt::format("step {}/{}", step, total_steps_);
   for (const auto& [name, loss] : losses) line += fmt::format("  {} {:.4f}", name, loss);
-  say(line);
+  print_above_bar(line);
   if (!std::isfinite(losses[0].second)) warn("the validation loss is not finite, so the model has diverged");
 }
 
 void Progress::show_activity(const std::string& activity) {
   if (terminal_columns() == 0) return;
-  const std::string figures_bar = bar_;
+  const std::string metrics_bar = bar_;
   draw(activity);
-  if (!figures_bar.empty()) bar_ = figures_bar;  // what the next message puts back
+  if (!metrics_bar.empty()) bar_ = metrics_bar;  // the next message redraws this
 }
 
 void Progress::close(const std::string& message) {
@@ -67,7 +67,7 @@ void Progress::close(const std::string& message) {
   print_line(message);
 }
 
-void Progress::say(const std::string& message) {
+void Progress::print_above_bar(const std::string& message) {
   erase_bar();
   print_line(message);
   print_raw(bar_);
@@ -75,8 +75,8 @@ void Progress::say(const std::string& message) {
 
 void Progress::announce_events(const StepMetrics& metrics) {
   if (metrics.epoch > epoch_ && epoch_ < kEpochsAnnounced) {
-    say(fmt::format("step {} is in epoch {}: the training data repeats{}", step_, metrics.epoch,
-                    metrics.epoch >= kEpochsAnnounced ? " (later epochs are only in metrics.jsonl)" : ""));
+    print_above_bar(fmt::format("step {} is in epoch {}: the training data repeats{}", step_, metrics.epoch,
+                                metrics.epoch >= kEpochsAnnounced ? " (later epochs are only in metrics.jsonl)" : ""));
   }
   epoch_ = metrics.epoch;
   if (!metrics.update.skipped && metrics.update.clip_factor < kTinyClipFactor && !warned_of_clipping_) {
@@ -88,7 +88,7 @@ void Progress::announce_events(const StepMetrics& metrics) {
   }
 }
 
-std::string Progress::figures(const StepMetrics& metrics) const {
+std::string Progress::describe(const StepMetrics& metrics) const {
   const double seconds_left =
       seconds() * static_cast<double>(last_step_ - step_) / static_cast<double>(step_ - from_step_);
   return fmt::format(
@@ -98,11 +98,11 @@ std::string Progress::figures(const StepMetrics& metrics) const {
 
 // The line stays narrower than the terminal, since a wrapped one cannot be redrawn.
 void Progress::draw(const std::string& text) {
-  constexpr int64_t kRoomForFigures = 58;
+  constexpr int64_t kRoomForMetrics = 58;
   const std::string total = std::to_string(total_steps_);
   const std::string count = fmt::format("{:>{}}/{}", step_, total.size(), total);
   const int64_t columns = std::max(terminal_columns() - 1, 1);
-  const int64_t width = std::min<int64_t>(columns - std::ssize(count) - kRoomForFigures - 3, 40);
+  const int64_t width = std::min<int64_t>(columns - std::ssize(count) - kRoomForMetrics - 3, 40);
   bar_ = count + " ";
   if (width >= 5) bar_ += fmt::format("[{:<{}}] ", std::string(width * step_ / total_steps_, '='), width);
   bar_ = (bar_ + text).substr(0, columns);

@@ -30,17 +30,17 @@ class Progress {
   // Also announces a new epoch, a validation, and the first tiny clip factor.
   void show(const StepMetrics& metrics);
   void show(int64_t step, const ValidationLosses& losses);
-  // Replaces the figures beside the bar during a pause, such as "saving".
+  // Replaces the metrics beside the bar during a pause, such as "saving".
   void show_activity(const std::string& activity);
-  // Leaves the bar as it is, with a last message below it.
+  // Leaves the bar on the screen, and prints a last message below it.
   void close(const std::string& message);
 
   double seconds() const { return since_start_.seconds(); }
 
  private:
   void announce_events(const StepMetrics& metrics);
-  std::string figures(const StepMetrics& metrics) const;
-  void say(const std::string& message);
+  std::string describe(const StepMetrics& metrics) const;
+  void print_above_bar(const std::string& message);
   void draw(const std::string& text);
   void erase_bar() const;
 

@@ -7,12 +7,11 @@
 
 namespace lathe {
 
-// A JSON Lines file whose objects have an ascending "step". It is synced before each checkpoint and cut back to that
-// checkpoint on a resume, so each step appears once however the run was interrupted. A file that was saved again in
-// another encoding or with other line ends is read as well, and put back in our form before it is written to.
+// A JSON Lines file whose objects have an ascending "step". Training syncs it before each checkpoint, and a resume cuts
+// it back to that checkpoint, so each step appears once. A resume also converts it back to UTF-8 with LF.
 class StepLog {
  public:
-  // The last complete line that is not past a given step. One line's damaged number does not mislead the search.
+  // The line with the highest step that is not past a given one.
   struct Tail {
     int64_t step = 0;  // 0 if there is no such line
     int64_t begin = 0;
@@ -40,7 +39,7 @@ class StepLog {
 
   std::filesystem::path path_;
   Tail tail_;
-  int descriptor_;
+  int descriptor_ = -1;
 };
 
 }  // namespace lathe

@@ -88,7 +88,7 @@ std::string describe_ranks(const TrainConfig& train, const Communicator& world, 
 
 std::string describe_optimizer(const RunConfig& config, const Registry& registry) {
   for (const std::string& key : idle_state_types(config.optimizer, registry)) {
-    warn(fmt::format("{} has no effect, since this optimizer has no such state that can be narrow; remove it",
+    warn(fmt::format("{} has no effect, since this optimizer cannot store that state in low precision; remove it",
                      config.where("optimizer." + key)));
   }
   return describe_routing(config.optimizer, registry);

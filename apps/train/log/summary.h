@@ -16,13 +16,13 @@ std::string describe_run(const RunConfig& config, const RunData& data, const Run
                          const Registry& registry, const Device& device, const Communicator& world,
                          const ShardPlan& plan, const std::string& memory);
 
-// The parts of it that `lathe plan` shows too.
+// `lathe plan` shows these parts too.
 std::string describe_model(const RunConfig& config, const Registry& registry);
 std::string describe_sharding(const ShardPlan& plan);
 // Also warns of each state_dtype that has no effect.
 std::string describe_optimizer(const RunConfig& config, const Registry& registry);
 
-// The largest rank's share over the mean, which is 1 at best.
+// The busiest rank's load divided by the mean load: 1 is perfect balance.
 struct Imbalance {
   double flops = 1;
   double state_bytes = 1;

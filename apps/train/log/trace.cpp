@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cmath>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
 
@@ -9,12 +11,12 @@
 #include "runtime/base/log.h"
 #include "runtime/base/require.h"
 #include "runtime/io/file.h"
-#include "runtime/io/json_string.h"
 
 namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
+using Json = nlohmann::json;
 
 void check_writable(const fs::path& path) {
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
@@ -27,18 +29,22 @@ void check_writable(const fs::path& path) {
   }
 }
 
-// In the Trace Event Format: a rank is a process, and a span a complete event, in microseconds.
-std::string events_of_rank(const std::vector<SpanEvent>& events, int rank) {
-  std::string json = fmt::format(R"({{"name":"process_name","ph":"M","pid":{0},"args":{{"name":"rank {0}"}}}})", rank);
-  for (const SpanEvent& event : events) {
-    const auto& [name, block, backward] = event.name;
-    json += fmt::format(
-        ",\n"
-        R"({{"name":{},"ph":"X","pid":{},"tid":0,"ts":{:.3f},"dur":{:.3f},"args":{{"block":{},"flops":{:.0f},"bytes":{:.0f}}}}})",
-        json_string(fmt::format("{}{}", name, backward ? " backward" : "")), rank, 1e6 * event.start,
-        1e6 * (event.end - event.start), json_string(block), event.flops, event.bytes);
+// In the Trace Event Format, a rank is a process and a span is a complete event. Times are in microseconds.
+Json events_of_rank(const std::vector<SpanEvent>& spans, int rank) {
+  Json events;
+  events.push_back(
+      {{"name", "process_name"}, {"ph", "M"}, {"pid", rank}, {"args", {{"name", fmt::format("rank {}", rank)}}}});
+  for (const SpanEvent& span : spans) {
+    const auto& [name, block, backward] = span.name;
+    events.push_back({{"name", fmt::format("{}{}", name, backward ? " backward" : "")},
+                      {"ph", "X"},
+                      {"pid", rank},
+                      {"tid", 0},
+                      {"ts", std::round(1e9 * span.start) / 1e3},
+                      {"dur", std::round(1e9 * (span.end - span.start)) / 1e3},
+                      {"args", {{"block", block}, {"flops", span.flops}, {"bytes", span.bytes}}}});
   }
-  return json;
+  return events;
 }
 
 }  // namespace
@@ -59,13 +65,16 @@ void StepTrace::count_step() {
 
 void StepTrace::finish() {
   if (!profiler_) return;
-  const std::string mine = events_of_rank(profiler_->take_events(), world_.rank());
+  const std::string mine = events_of_rank(profiler_->take_events(), world_.rank()).dump();
   profiler_.reset();
-  std::string json;
-  for (const std::string& events : world_.all_gather(mine)) (json += json.empty() ? "" : ",\n") += events;
+  const std::vector<std::string> ranks = world_.all_gather(mine);
   if (world_.rank() != 0) return;
+  Json trace = {{"displayTimeUnit", "ms"}};
+  for (const std::string& events : ranks) {
+    for (Json& event : Json::parse(events)) trace["traceEvents"].push_back(std::move(event));
+  }
   try {
-    write_file_atomically(path_, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n" + json + "\n]}\n");
+    write_file_atomically(path_, trace.dump() + "\n");
   } catch (const std::exception& error) {
     warn(fmt::format("the trace is lost: {}", error.what()));
   }

@@ -12,15 +12,15 @@ namespace lathe {
 // The spans of a run's first steps on all ranks, as a file for Perfetto or chrome://tracing.
 class StepTrace {
  public:
-  // Throws InputError if the file could not be written. Collective, as is all that follows.
+  // Throws InputError if the file could not be written. All ranks must make each call below.
   StepTrace(std::filesystem::path path, int64_t steps, Communicator& world);
 
   void start(Device& device);
-  // Writes the file after the last step that it is for.
+  // Writes the file after the last traced step.
   void count_step();
-  // Or sooner, if the run ends first. A failure to write is only a warning: the run is worth more than its trace.
+  // Writes it now, for a run that ends sooner. A failure to write is only a warning.
   void finish();
-  // After an error, when the other ranks may not answer. Not collective.
+  // Waits for no other rank, since those may not answer after an error.
   void finish_after_failure();
 
  private:
