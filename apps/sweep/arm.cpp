@@ -16,8 +16,6 @@ namespace {
 using Kind = ConfigNode::Kind;
 
 constexpr double kMaxGridPoints = 10'000;
-constexpr size_t kMaxSearchedKeys = 100;
-constexpr size_t kMaxListed = 1000;  // values of a key, seeds or budgets
 
 // {a: {b: value}} for "a.b".
 ConfigNode nest(const std::string& key, ConfigNode value) {
@@ -63,14 +61,14 @@ void check_searched_key(const ConfigNode& entry, const SharedByArms& shared) {
 
 // A list of values, {values: [...], extensions: N} or {factor: F, extensions: N}.
 Axis read_axis(const ConfigNode& entry, const ConfigNode* configured, const SharedByArms& shared) {
-  ConfigNode spelt_out = entry.kind == Kind::mapping ? entry : nest("values", entry);
-  const ConfigNode values = spelt_out.find("values") != nullptr ? *spelt_out.find("values") : ConfigNode{};
-  spelt_out.erase("values");
-  Section keys(spelt_out, "search." + entry.key);
+  ConfigNode full_form = entry.kind == Kind::mapping ? entry : nest("values", entry);
+  const ConfigNode values = full_form.find("values") != nullptr ? *full_form.find("values") : ConfigNode{};
+  full_form.erase("values");
+  Section keys(full_form, "search." + entry.key);
   std::vector<std::string> declared;
   std::optional<double> factor;
   int64_t extensions = shared.extensions;
-  keys.read("values", declared);  // only to be suggested for a misspelling: values need not be scalars
+  keys.read("values", declared);  // so that a misspelling suggests it; Section cannot read nested values
   keys.read("factor", factor, {1, 1000, false, true});
   keys.read("extensions", extensions, kExtensions);
   keys.finish();
@@ -90,8 +88,6 @@ Axis read_axis(const ConfigNode& entry, const ConfigNode* configured, const Shar
   if (values.kind != Kind::list || values.children.empty()) {
     keys.reject("", "must be a list of values, as in [1e-3, 3e-3], or a factor, as in {factor: 2}");
   }
-  if (values.children.size() > kMaxListed)
-    keys.reject("", fmt::format("lists more than {} values; keep fewer", kMaxListed));
   Axis axis(entry.key, values.children, static_cast<int>(extensions));
   for (int i = 0; i < axis.listed(); ++i) {
     if (axis.position_of(*axis.at(i)) == i) continue;
@@ -100,13 +96,14 @@ Axis read_axis(const ConfigNode& entry, const ConfigNode* configured, const Shar
   return axis;
 }
 
-// Learns from the configuration's own checks which numbers a key takes.
-void fit_axis_to_key(Axis& axis, const Point& start, size_t index, const Arm& arm) {
+// Probes the configuration's checks to learn whether a key must be whole, or below 1.
+void fit_axis_to_key(Arm& arm, size_t index) {
+  Axis& axis = arm.space.axes[index];
   if (!axis.is_ordered()) return;
   const auto accepts = [&](double number) {
     Arm probe = arm;
     probe.space.axes[index] = Axis(axis.key(), {ConfigNode::scalar(number_text(number))}, 0);
-    Point point = start;
+    Point point = arm.space.start;
     point[index] = 0;
     return probe.accepts(point, arm.budgets.back());
   };
@@ -121,17 +118,17 @@ std::vector<int64_t> read_budgets(const ConfigNode& entry, const ConfigNode& lay
   std::vector<int64_t> budgets = read_whole_numbers(keys, "tokens", kPositive);
   if (budgets.empty()) budgets = shared.budgets;
   std::ranges::sort(budgets);
-  // A length on the command line replaces the file's budgets. Any other would be replaced by them.
-  const ConfigNode* typed = given_length(shared.command_line);
-  const ConfigNode* length = typed != nullptr ? typed : given_length(layer);
+  // A length on the command line replaces the file's budgets. An arm's length would lose to them, so it is an error.
+  const ConfigNode* from_command_line = given_length(shared.command_line);
+  const ConfigNode* length = from_command_line != nullptr ? from_command_line : given_length(layer);
   const std::string& origin = keys.has("tokens") ? keys.given("tokens")->origin : shared.budgets_origin;
-  if (!budgets.empty() && length != nullptr && (typed == nullptr || typed->origin == origin)) {
+  if (!budgets.empty() && length != nullptr && (from_command_line == nullptr || from_command_line->origin == origin)) {
     reject("{}: train.{} has no effect beside {}; keep one", length->origin, length->key,
            keys.has("tokens") ? keys.path_of("tokens") : "sweep.tokens");
   }
-  if (!budgets.empty() && typed == nullptr) return budgets;
+  if (!budgets.empty() && from_command_line == nullptr) return budgets;
 
-  // The base's steps count at the base's batch, so that an arm with another batch gets as many tokens.
+  // The budget uses the base's batch size, so that an arm with another batch size trains on as many tokens.
   const TrainConfig train = read_trial(tree).train;
   if (const ConfigNode* tokens = given_at(tree, "train.tokens")) return {std::llround(number_in(*tokens).value())};
   if (given_length(layer) != nullptr) return {train.steps * train.tokens_per_step()};
@@ -140,7 +137,7 @@ std::vector<int64_t> read_budgets(const ConfigNode& entry, const ConfigNode& lay
     if (given == nullptr) given = given_at(shared.base, key);
     return given != nullptr ? number_in(*given).value_or(otherwise) : otherwise;
   };
-  // An arm that sets its own batch has kept the base's from being checked.
+  // If the arm overrides the base's batch size, nothing has checked that value yet.
   const double tokens = std::round(shared_number("train.batch_size", TrainConfig().batch_size)) *
                         std::round(shared_number("train.seq_len", TrainConfig().seq_len)) *
                         static_cast<double>(train.steps);
@@ -173,9 +170,6 @@ void add_axes(const ConfigNode& group, const std::string& prefix, ConfigNode& ax
                          });
     if (is_axis) {
       axes.set(prefix + entry.key, entry);
-      if (axes.children.size() > kMaxSearchedKeys) {
-        reject("{}: more than {} keys are searched; keep fewer", entry.origin, kMaxSearchedKeys);
-      }
     } else {
       add_axes(entry, prefix + entry.key + ".", axes);
     }
@@ -196,7 +190,7 @@ std::vector<ConfigNode> searched_entries(const ConfigNode& entry, const SharedBy
   return axes.children;
 }
 
-// Branches are comparable only if they leave one point, and have had the same tokens when they end.
+// Branches are comparable only if they start from one checkpoint and end at the same token count.
 void check_branch(const RunConfig& config, int64_t tokens) {
   const std::string where = config.where("train.resume_from");
   if (!holds_checkpoint(*config.train.resume_from)) {
@@ -216,7 +210,7 @@ void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
   if (config.train.resume_from) check_branch(config, tokens);
 }
 
-// A whole grid, or for descent each listed value with the other keys at their start.
+// For a grid, all its points. For descent, each listed value with the other keys at their starting values.
 std::vector<Point> listed_points(const SearchSpace& space) {
   std::vector<Point> points = {space.start};
   double grid_points = 1;
@@ -231,14 +225,6 @@ std::vector<Point> listed_points(const SearchSpace& space) {
     reject("its grid has {:.0f} points; keep it within {:.0f}, or use coordinate descent", grid_points, kMaxGridPoints);
   }
   return grid_of(space.axes);
-}
-
-// Descent may find that some combinations are invalid, but each listed value must work from the start.
-void check_listed_values(const Arm& arm) {
-  const std::vector<Point> points = listed_points(arm.space);
-  for (const int64_t tokens : arm.budgets) {
-    for (const Point& point : points) check_trial(arm, point, tokens);
-  }
 }
 
 Arm assemble_arm(const ConfigNode& entry, const SharedByArms& shared) {
@@ -267,15 +253,6 @@ Arm assemble_arm(const ConfigNode& entry, const SharedByArms& shared) {
     arm.space.start.push_back(position.value_or((axis.listed() - 1) / 2));
   }
   return arm;
-}
-
-template <class Read>
-auto naming_arm(const ConfigNode& entry, const Read& read) {
-  try {
-    return read();
-  } catch (const InputError& error) {
-    reject("arm {}: {}", entry.key, error.what());
-  }
 }
 
 }  // namespace
@@ -312,27 +289,23 @@ bool Arm::accepts(const Point& point, int64_t tokens) const {
 }
 
 Arm read_arm(const ConfigNode& entry, const SharedByArms& shared) {
-  return naming_arm(entry, [&] {
+  try {
     Arm arm = assemble_arm(entry, shared);
-    check_listed_values(arm);
-    for (size_t i = 0; i < arm.space.axes.size(); ++i) fit_axis_to_key(arm.space.axes[i], arm.space.start, i, arm);
+    // Descent skips invalid combinations later, but each listed value must work from the start.
+    for (const Point& point : listed_points(arm.space)) {
+      for (const int64_t tokens : arm.budgets) check_trial(arm, point, tokens);
+    }
+    for (size_t i = 0; i < arm.space.axes.size(); ++i) fit_axis_to_key(arm, i);
     return arm;
-  });
-}
-
-int64_t count_listed_trials(const ConfigNode& entry, const SharedByArms& shared, int64_t seeds) {
-  const ScopedWarningHandler silence([](const std::string& /*message*/) {});
-  return naming_arm(entry, [&] {
-    const Arm arm = assemble_arm(entry, shared);
-    return std::ssize(arm.budgets) * (std::ssize(listed_points(arm.space)) + seeds - 1);
-  });
+  } catch (const InputError& error) {
+    reject("arm {}: {}", entry.key, error.what());
+  }
 }
 
 std::vector<int64_t> read_whole_numbers(Section& keys, const std::string& key, Range range) {
   std::vector<std::string> texts;
   keys.read(key, texts);
   if (keys.has(key) && texts.empty()) keys.reject(key, "is empty; give at least one number");
-  if (texts.size() > kMaxListed) keys.reject(key, fmt::format("lists more than {} numbers; keep fewer", kMaxListed));
   std::vector<int64_t> numbers;
   for (const std::string& text : texts) {
     ConfigNode item = ConfigNode::mapping();

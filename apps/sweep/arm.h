@@ -1,4 +1,4 @@
-// One contender of a sweep: a labelled set of overrides, with its own search space and token budgets.
+// An arm of a sweep is a named set of overrides, with its own search space and token budgets.
 #pragma once
 
 #include <cstdint>
@@ -13,19 +13,19 @@ namespace lathe {
 
 struct Arm {
   std::string name;
-  ConfigNode tree;  // the base, under the arm's overrides, under the command line
+  ConfigNode tree;  // the base, then the arm's overrides, then the command line
   SearchSpace space;
   std::vector<int64_t> budgets;  // tokens, ascending
 
   std::vector<Setting> values_at(const Point& point) const;
-  // A trial's configuration, less its `out` and `seed`.
+  // A trial's configuration, without its `out` and `seed`.
   ConfigNode tree_at(const Point& point, int64_t tokens) const;
   // Throws InputError if that is not a valid configuration.
   RunConfig config_at(const Point& point, int64_t tokens) const;
   bool accepts(const Point& point, int64_t tokens) const;
 };
 
-// What the rest of a sweep file says about all its arms.
+// The settings of a sweep file that apply to all its arms.
 struct SharedByArms {
   ConfigNode base;
   ConfigNode command_line;
@@ -43,10 +43,7 @@ inline constexpr Range kExtensions = between(0, 100);
 // Reads an entry of sweep.arms, and checks the configuration at each listed value.
 Arm read_arm(const ConfigNode& entry, const SharedByArms& shared);
 
-// The trials that its listed values and the repeats under other seeds make. Checks none of them, and so is quick.
-int64_t count_listed_trials(const ConfigNode& entry, const SharedByArms& shared, int64_t seeds);
-
-// A list of distinct whole numbers, or one that stands for a list of one. Empty if the key is not given.
+// Reads one whole number or a list of distinct ones. Empty if the key is not given.
 std::vector<int64_t> read_whole_numbers(Section& keys, const std::string& key, Range range);
 
 }  // namespace lathe

@@ -20,8 +20,8 @@ std::optional<double> parse(std::string_view text) {
   return number;
 }
 
-// Drops the rounding error of a product, so that 0.1 x 3 is 0.3.
-double tidy(double number) { return parse(fmt::format("{:.6g}", number)).value_or(0); }
+// Rounds to six digits, so that 0.1 x 3 is 0.3.
+double rounded(double number) { return parse(fmt::format("{:.6g}", number)).value_or(0); }
 
 }  // namespace
 
@@ -63,7 +63,7 @@ std::optional<double> Axis::next_after(double inner, double edge) const {
   if (edge <= 0 || inner < 0) return std::nullopt;
   double next = edge * (inner > 0 ? edge / inner : 2);
   if (is_below_one_ && next >= 1) next = 1 - (1 - edge) * (1 - edge) / (1 - inner);
-  next = is_whole_ ? std::round(next) : tidy(next);
+  next = is_whole_ ? std::round(next) : rounded(next);
   if (next <= 0 || next == edge) return std::nullopt;
   return next;
 }

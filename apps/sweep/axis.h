@@ -10,19 +10,19 @@
 
 namespace lathe {
 
-// Positions 0 to listed() - 1 hold the listed values. An axis of numbers goes on past both ends, at the ratio of the
-// last two values there: [1, 2, 6] has 0.5 at position -1, and 18 at position 3.
+// Positions 0 to listed() - 1 hold the listed values. An axis of numbers continues past both ends, at the ratio of
+// the last two values: [1, 2, 6] has 0.5 at position -1, and 18 at position 3.
 class Axis {
  public:
-  // Numbers are sorted, and respelt as number_text does.
+  // Sorts numbers, and rewrites them with number_text.
   Axis(std::string key, std::vector<ConfigNode> values, int extensions);
-  // `start` alone is listed. Its neighbours, a factor away, are not counted as extensions.
+  // Lists only `start`. Its two neighbours, `factor` away, do not count as extensions.
   static Axis around(std::string key, const ConfigNode& start, double factor, int extensions);
 
   const std::string& key() const { return key_; }
   int listed() const { return static_cast<int>(values_.size()); }
   bool is_ordered() const { return !numbers_.empty(); }
-  // Of a listed value.
+  // Absent unless the value is listed.
   std::optional<int> position_of(const ConfigNode& value) const;
 
   // Absent where the numbers run out, as below 0, or below 1 for whole numbers.

@@ -13,9 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMaxTrials = 100'000;
-constexpr size_t kMaxGpus = 4096;
-
 // One string is split at spaces. A list keeps its words as they are.
 std::vector<std::string> read_launcher(Section& keys) {
   std::vector<std::string> words;
@@ -25,9 +22,7 @@ std::vector<std::string> read_launcher(Section& keys) {
     keys.reject("launcher", "is not read by a shell; to quote a word, write a list, as in [srun, --comment, my sweep]");
   }
   std::istringstream line(words[0]);
-  words.clear();
-  for (std::string word; line >> word;) words.push_back(word);
-  return words;
+  return {std::istream_iterator<std::string>(line), {}};
 }
 
 Placement read_placement(Section& keys) {
@@ -36,7 +31,6 @@ Placement read_placement(Section& keys) {
   keys.read("gpus", placement.gpus);
   keys.read("gpus_per_trial", placement.gpus_per_trial, between(1, 1024));
   placement.launcher = read_launcher(keys);
-  if (placement.gpus.size() > kMaxGpus) keys.reject("gpus", fmt::format("lists more than {}; keep fewer", kMaxGpus));
   for (const std::string& gpu : placement.gpus) {
     if (gpu.empty() || gpu.find_first_of(", ") != std::string::npos || std::ranges::count(placement.gpus, gpu) > 1) {
       keys.reject("gpus", "must name each GPU once, as in [0, 1, 2, 3]");
@@ -48,7 +42,7 @@ Placement read_placement(Section& keys) {
   return placement;
 }
 
-// Moves out what belongs to the sweep, and not to its trials.
+// Removes and returns the keys that belong to the sweep and not to its trials.
 ConfigNode take_own_keys(ConfigNode& layer) {
   ConfigNode own = ConfigNode::mapping();
   for (const char* key : {"out", "seed", "sweep"}) {
@@ -104,26 +98,18 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
       keys.reject(key, "is for coordinate descent, and not for a grid; remove it, or set it to null");
     }
   }
-  std::vector<std::string> names;
-  if (keys.has("arms"))
-    std::ranges::transform(keys.given("arms")->children, std::back_inserter(names), &ConfigNode::key);
+  const std::vector<ConfigNode> arms = keys.has("arms") ? keys.given("arms")->children : std::vector<ConfigNode>();
+  std::vector<std::string> names(arms.size());
+  std::ranges::transform(arms, names.begin(), &ConfigNode::key);
   if (names.empty()) keys.reject("arms", "has no arm; add one, as in {muon: {optimizer: {name: muon}}}");
   if (keys.has("only") && only.empty()) keys.reject("only", "is empty; name an arm, or set it to null for all");
   for (const std::string& name : only) {
     if (std::ranges::count(names, name) > 0) continue;
     keys.reject("only", fmt::format("names {}, which is not an arm; choose among {}", name, join_words(names, "and")));
   }
-  std::vector<ConfigNode> entries = keys.given("arms")->children;
-  std::erase_if(entries,
-                [&](const ConfigNode& entry) { return !only.empty() && std::ranges::count(only, entry.key) == 0; });
-  int64_t trials = 0;
-  for (const ConfigNode& entry : entries) {
-    trials += count_listed_trials(entry, shared, std::ssize(config.seeds));
-    if (trials > kMaxTrials)
-      keys.reject("arms", fmt::format("ask for more than {} trials; split the sweep", kMaxTrials));
-  }
-  for (const ConfigNode& entry : entries) config.arms.push_back(read_arm(entry, shared));
-  for (const Arm& arm : config.arms) {
+  for (const ConfigNode& entry : arms) {
+    if (!only.empty() && std::ranges::count(only, entry.key) == 0) continue;
+    const Arm& arm = config.arms.emplace_back(read_arm(entry, shared));
     const RunConfig run = arm.config_at(arm.space.start, arm.budgets.back());
     if (run.train.keep_every == 0 || config.keep_checkpoints) continue;
     reject("{} has no effect, since finished trials drop their checkpoints; remove it, or set sweep.keep_checkpoints",

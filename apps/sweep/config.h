@@ -28,7 +28,7 @@ struct SweepConfig {
   bool carries_keys = true;  // as in SweepRecord
 };
 
-// Checks every arm at every listed value, and opens no more data than read_run_config does.
+// Checks every arm at every listed value. Planner opens the data.
 SweepConfig load_sweep_config(const std::filesystem::path& path, const std::vector<std::string>& overrides);
 
 }  // namespace lathe

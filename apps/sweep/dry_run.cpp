@@ -24,7 +24,7 @@ struct Cost {
   int64_t steps = 0;
   double flops = 0;  // of the forward and backward passes
   int64_t kept_bytes = 0;
-  int64_t passing_bytes = 0;  // on top of those, while it runs
+  int64_t temporary_bytes = 0;  // only while the trial runs
 };
 
 Cost cost_of(const Trial& trial, bool keeps_checkpoints) {
@@ -59,7 +59,7 @@ std::string describe_forecast(const SweepConfig& config, Planner& planner) {
 
   std::string text = row("arm", "tokens", "seed", "steps", "FLOPs", "peak disk", "kept", "state", "values");
   Cost total;
-  std::vector<int64_t> passing;  // of each trial that is still to run
+  std::vector<int64_t> temporary;  // of each trial that is still to run
   for (const Trial* trial : trials) {
     const TrialRecord& record = trial->record;
     const Cost cost = cost_of(*trial, config.keep_checkpoints);
@@ -69,25 +69,25 @@ std::string describe_forecast(const SweepConfig& config, Planner& planner) {
       if (record.role == TrialRole::repeat) values = "the best";
     }
     text += row(record.arm, format_count(record.tokens), record.seed, cost.steps, fmt::format("{:.2e}", cost.flops),
-                format_bytes(cost.kept_bytes + cost.passing_bytes), format_bytes(cost.kept_bytes),
+                format_bytes(cost.kept_bytes + cost.temporary_bytes), format_bytes(cost.kept_bytes),
                 name_of(record.state), values);
     if (record.has_ended()) continue;
     total.flops += cost.flops;
     total.kept_bytes += cost.kept_bytes;
-    passing.push_back(cost.passing_bytes);
+    temporary.push_back(cost.temporary_bytes);
   }
 
-  const std::vector<Slot> slots = make_slots(config, std::ssize(passing));
-  const bool may_grow = !passing.empty() && std::ranges::any_of(config.arms, [](const Arm& arm) {
+  const std::vector<Worker> workers = make_workers(config, std::ssize(temporary));
+  const bool may_grow = !temporary.empty() && std::ranges::any_of(config.arms, [](const Arm& arm) {
     return arm.space.method == SearchMethod::coordinate && !arm.space.axes.empty();
   });
   text += "\n" + labelled("trials",
-                          fmt::format("{} of {} to run, {}{}", passing.size(), trials.size(),
-                                      describe(slots, config.placement),
+                          fmt::format("{} of {} to run, {}{}", temporary.size(), trials.size(),
+                                      describe(workers, config.placement),
                                       may_grow ? "; coordinate descent adds more when it finds a better value" : ""));
-  std::ranges::sort(passing, std::greater());
-  passing.resize(slots.size());
-  const int64_t peak_bytes = std::accumulate(passing.begin(), passing.end(), total.kept_bytes);
+  std::ranges::sort(temporary, std::greater());
+  temporary.resize(workers.size());
+  const int64_t peak_bytes = std::accumulate(temporary.begin(), temporary.end(), total.kept_bytes);
   text += labelled("compute", fmt::format("{:.2e} FLOPs, without updates and validation", total.flops));
   return text +
          labelled("disk", fmt::format("about {} more in {}, and up to {} on the way", format_bytes(total.kept_bytes),

@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "apps/train/log/curves.h"
 #include "apps/train/run_folder.h"
@@ -18,8 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLostResult = "metrics.jsonl lacks the validation loss of the last step";
 
-// Of the last start in the log: lathe's own error if there is one, and otherwise the last line.
-std::string last_words(const fs::path& folder) {
+// lathe's first error since the trial's last start, or else the log's last line.
+std::string logged_error(const fs::path& folder) {
   constexpr std::string_view kError = "error: ";
   constexpr size_t kMaxLength = 300;
   std::string error;
@@ -42,17 +41,17 @@ bool read_result(const fs::path& folder, TrialRecord& trial) {
   const RunFolder run(folder);
   const bool has_diverged = run.has_status(RunStatus::diverged);
   if (!has_diverged && !run.has_status(RunStatus::finished)) return false;
-  // No training loss is wanted, so the planned steps are put out of reach.
-  const LoggedMetrics log = read_metrics(run.metrics_path(), std::numeric_limits<int64_t>::max());
+  const LoggedMetrics log = read_metrics(run.metrics_path(), /*planned_steps=*/0);
   if (!has_diverged && (log.tokens < trial.tokens || !log.ends_in_validation)) return false;
 
   const bool loss_is_not_finite = log.ends_in_validation && !std::isfinite(*log.val_loss);
-  const bool is_sound = !has_diverged && !loss_is_not_finite;
-  trial.state = is_sound ? TrialState::finished : TrialState::diverged;
-  trial.loss = is_sound ? log.val_loss : std::nullopt;
-  trial.cause = is_sound ? ""
-                         : fmt::format("{} is not finite at step {}",
-                                       loss_is_not_finite ? "the validation loss" : "a gradient or a weight", log.step);
+  const bool has_finished = !has_diverged && !loss_is_not_finite;
+  trial.state = has_finished ? TrialState::finished : TrialState::diverged;
+  trial.loss = has_finished ? log.val_loss : std::nullopt;
+  trial.cause = has_finished
+                    ? ""
+                    : fmt::format("{} is not finite at step {}",
+                                  loss_is_not_finite ? "the validation loss" : "a gradient or a weight", log.step);
   return true;
 }
 
@@ -68,9 +67,9 @@ void set_aside_if_result_is_lost(const fs::path& folder) {
 std::string cause_of_failure(const fs::path& folder, const ProcessEnd& end) {
   if (RunFolder(folder).has_status(RunStatus::finished)) return kLostResult;
   if (end.signal != 0) return fmt::format("killed by signal {} ({})", end.signal, strsignal(end.signal));
-  const std::string words = last_words(folder);
+  const std::string error = logged_error(folder);
   return fmt::format("exit status {}{}{}{}", end.status, end.status == 0 ? " before the run had finished" : "",
-                     words.empty() ? "" : ": ", words);
+                     error.empty() ? "" : ": ", error);
 }
 
 }  // namespace lathe

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <limits>
 #include <set>
 
 #include "apps/train/config_file.h"
@@ -18,17 +17,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Folder names carry this checksum, so it must never change for a given trial. It covers the keys as given and not
-// their defaults, to which a later release may add.
+// Folder names carry this checksum, so it must never change for a given trial. It covers only the given
+// keys, since a later release may add defaults.
 std::string checksum_of(const Arm& arm, const ConfigNode& tree, int64_t seed, const std::string& data_checksums) {
-  std::vector<std::string> harmless = {"train.threads", "train.checkpoint_every", "train.keep_last", "train.peak_flops",
-                                       "dist.timeout_s"};
+  std::vector<std::string> ignored = {"train.threads", "train.checkpoint_every", "train.keep_last", "train.peak_flops",
+                                      "dist.timeout_s"};
   for (const Axis& axis : arm.space.axes) {
-    std::erase_if(harmless, [&](const std::string& key) { return is_under(key, {axis.key()}); });
+    std::erase_if(ignored, [&](const std::string& key) { return is_under(key, {axis.key()}); });
   }
   std::string text = fmt::format("{}\n{}\n{}\n", arm.name, seed, data_checksums);
   for (const auto& [key, value] : flatten_config(tree)) {
-    if (value.kind == ConfigNode::Kind::null || is_under(key, harmless)) continue;
+    if (value.kind == ConfigNode::Kind::null || is_under(key, ignored)) continue;
     const std::optional<double> number = number_in(value);
     text += fmt::format("{}={}\n", key, number ? number_text(*number) : to_yaml(value, true));
   }
@@ -37,7 +36,7 @@ std::string checksum_of(const Arm& arm, const ConfigNode& tree, int64_t seed, co
   return checksum.hex();
 }
 
-// Of the weights that a trial starts from: each file's size, and evenly spaced blocks of it.
+// Covers the weights that a trial starts from: each file's size, and evenly spaced chunks of it.
 std::string weights_checksum(const fs::path& folder) {
   constexpr int64_t kBlocks = 64;
   std::set<fs::path> files;
@@ -100,7 +99,7 @@ void Planner::take_over_record(bool retry_failed) {
   const SweepRecord record = read_sweep_record(config_.out);
   earlier_ = record.trials;
   earlier_.insert(earlier_.end(), record.retired.begin(), record.retired.end());
-  // Deleting a trial's folder is a way to have it run again.
+  // A user deletes a trial's folder to run it again.
   std::erase_if(earlier_, [&](const TrialRecord& trial) { return !fs::exists(config_.out / trial.folder); });
   for (TrialRecord& trial : earlier_) {
     if (trial.state != TrialState::running && !(retry_failed && trial.state == TrialState::failed)) continue;
@@ -192,7 +191,5 @@ SweepPlan Planner::replay(std::optional<double> assumed_loss) {
   }
   return plan;
 }
-
-SweepPlan Planner::forecast() { return replay(std::numeric_limits<double>::max()); }
 
 }  // namespace lathe

@@ -1,6 +1,7 @@
-// Works out, from the trials that have ended, which ones a sweep asks for now.
+// Decides from the results so far which trials a sweep needs next.
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -13,8 +14,8 @@
 
 namespace lathe {
 
-// A trial's folder is named for its arm and a checksum of its settings and data. So it is found again however the
-// sweep file changes, and is never taken for a trial with other settings.
+// A trial's folder name holds a checksum of its settings and data. So the sweep finds the trial again after the sweep
+// file changes, and never confuses it with one that has other settings.
 struct Trial {
   const Arm* arm = nullptr;
   Point point;
@@ -38,8 +39,8 @@ class Planner {
   void take_over_record(bool retry_failed);
 
   SweepPlan plan() { return replay(std::nullopt); }
-  // All that is left to do if no further trial improves on its arm's best.
-  SweepPlan forecast();
+  // The whole plan, assuming that no further trial beats its arm's best.
+  SweepPlan forecast() { return replay(DBL_MAX); }
 
  private:
   SweepPlan replay(std::optional<double> assumed_loss);

@@ -9,7 +9,6 @@
 #include "runtime/base/require.h"
 #include "runtime/io/confine.h"
 #include "runtime/io/file.h"
-#include "runtime/io/json_limits.h"
 
 namespace lathe {
 namespace {
@@ -20,78 +19,59 @@ using Json = nlohmann::ordered_json;
 constexpr const char* kRecord = "sweep.json";
 constexpr int64_t kVersion = 1;
 constexpr int64_t kMaxRecordBytes = 256 << 20;
-constexpr JsonLimits kLimits{.keys_of_object = 4096};
-constexpr size_t kMaxArms = 4096;  // as many as a mapping of YAML may have keys
 constexpr std::array kStates = {"pending", "running", "finished", "diverged", "failed"};
 constexpr std::array kRoles = {"tuning", "repeat"};
-
-struct Damage : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 template <class Enum, size_t N>
 Enum enum_from(const Json& name, const std::array<const char*, N>& names) {
   const auto found = std::ranges::find(names, name.get<std::string>());
-  if (found == names.end()) throw Damage(name.dump() + " is not a known word");
+  if (found == names.end()) throw std::domain_error(name.dump() + " is not a known word");
   return static_cast<Enum>(found - names.begin());
 }
 
 std::string folder_from(const Json& name) {
   std::string path = name.get<std::string>();
-  if (!is_path_below(path)) throw Damage(name.dump() + " is not a folder inside the sweep");
+  if (!is_path_below(path)) throw std::domain_error(name.dump() + " is not a folder inside the sweep");
   return path;
 }
 
 int64_t count_from(const Json& number) {
-  if (!number.is_number_unsigned() || number.get<uint64_t>() > INT64_MAX) throw Damage("a count is not a whole number");
+  if (!number.is_number_unsigned() || number.get<uint64_t>() > INT64_MAX)
+    throw std::domain_error("a count is not a whole number");
   return number.get<int64_t>();
 }
 
-// Losses are fp32, so anything larger is damage, and would overflow in a report's sums.
-double amount_from(const Json& number) {
-  const auto amount = number.get<double>();
-  if (std::abs(amount) > FLT_MAX) throw Damage(number.dump() + " is out of range");
-  return amount;
-}
-
-const Json::array_t& list_at(const Json& object, const char* key) {
-  return object.at(key).get_ref<const Json::array_t&>();
+std::vector<int64_t> counts_from(const Json& list) {
+  std::vector<int64_t> counts(list.size());
+  std::transform(list.begin(), list.end(), counts.begin(), count_from);
+  return counts;
 }
 
 double to_milliseconds(double seconds) { return std::round(seconds * 1e3) / 1e3; }
 
-Json json_of(const std::vector<TrialRecord>& trials) {
-  Json list = Json::array();
-  for (const TrialRecord& trial : trials) {
-    Json values = Json::object();
-    for (const Setting& setting : trial.values) values[setting.key] = setting.value;
-    list.push_back({{"folder", trial.folder},
-                    {"arm", trial.arm},
-                    {"seed", trial.seed},
-                    {"tokens", trial.tokens},
-                    {"values", values},
-                    {"role", kRoles.at(static_cast<size_t>(trial.role))},
-                    {"config_checksum", trial.config_checksum},
-                    {"state", name_of(trial.state)},
-                    {"cause", trial.cause},
-                    {"loss", trial.loss ? Json(*trial.loss) : Json()},
-                    {"wall_seconds", to_milliseconds(trial.wall_seconds)},
-                    {"processor_seconds", to_milliseconds(trial.processor_seconds)},
-                    {"shared_hardware", trial.shared_hardware}});
-  }
-  return list;
+}  // namespace
+
+// nlohmann finds these by argument-dependent lookup.
+
+void to_json(Json& json, const TrialRecord& trial) {
+  Json values = Json::object();
+  for (const Setting& setting : trial.values) values[setting.key] = setting.value;
+  json = {{"folder", trial.folder},
+          {"arm", trial.arm},
+          {"seed", trial.seed},
+          {"tokens", trial.tokens},
+          {"values", values},
+          {"role", kRoles.at(static_cast<size_t>(trial.role))},
+          {"config_checksum", trial.config_checksum},
+          {"state", name_of(trial.state)},
+          {"cause", trial.cause},
+          {"loss", trial.loss ? Json(*trial.loss) : Json()},
+          {"wall_seconds", to_milliseconds(trial.wall_seconds)},
+          {"processor_seconds", to_milliseconds(trial.processor_seconds)},
+          {"shared_hardware", trial.shared_hardware}};
 }
 
-Json json_of(const ArmRecord& arm) {
-  Json winners = Json::array();
-  for (const Winner& winner : arm.winners) {
-    winners.push_back({{"tokens", winner.tokens}, {"folder", winner.folder}, {"edges", winner.edges}});
-  }
-  return {{"name", arm.name}, {"winners", winners}};
-}
-
-TrialRecord trial_from(const Json& json) {
-  TrialRecord trial;
+void from_json(const Json& json, TrialRecord& trial) {
   trial.folder = folder_from(json.at("folder"));
   json.at("arm").get_to(trial.arm);
   trial.seed = count_from(json.at("seed"));
@@ -103,39 +83,25 @@ TrialRecord trial_from(const Json& json) {
   json.at("config_checksum").get_to(trial.config_checksum);
   trial.state = enum_from<TrialState>(json.at("state"), kStates);
   json.at("cause").get_to(trial.cause);
-  if (trial.state == TrialState::finished) trial.loss = amount_from(json.at("loss"));
-  trial.wall_seconds = amount_from(json.at("wall_seconds"));
-  trial.processor_seconds = amount_from(json.at("processor_seconds"));
+  if (trial.state == TrialState::finished) trial.loss = json.at("loss").get<double>();
+  // A loss is fp32, and a larger one would overflow a report's sums.
+  if (std::abs(trial.loss.value_or(0)) > FLT_MAX) throw std::domain_error("a loss is out of range");
+  json.at("wall_seconds").get_to(trial.wall_seconds);
+  json.at("processor_seconds").get_to(trial.processor_seconds);
   json.at("shared_hardware").get_to(trial.shared_hardware);
-  return trial;
 }
 
-ArmRecord arm_from(const Json& json) {
-  ArmRecord arm{json.at("name").get<std::string>(), {}};
-  for (const Json& winner : list_at(json, "winners")) {
-    arm.winners.push_back({count_from(winner.at("tokens")), folder_from(winner.at("folder")),
-                           winner.at("edges").get<std::vector<std::string>>()});
-  }
-  return arm;
+void to_json(Json& json, const Winner& winner) {
+  json = {{"tokens", winner.tokens}, {"folder", winner.folder}, {"edges", winner.edges}};
 }
 
-SweepRecord record_from(const Json& json) {
-  SweepRecord record;
-  if (list_at(json, "arms").size() > kMaxArms) throw Damage(fmt::format("it has more than {} arms", kMaxArms));
-  for (const Json& arm : list_at(json, "arms")) {
-    const std::string& name = record.arms.emplace_back(arm_from(arm)).name;
-    if (std::ranges::count(record.arms, name, &ArmRecord::name) > 1) throw Damage("it has two arms named " + name);
-  }
-  for (const Json& budget : list_at(json, "budgets")) record.budgets.push_back(count_from(budget));
-  for (const Json& seed : list_at(json, "seeds")) record.seeds.push_back(count_from(seed));
-  json.at("complete").get_to(record.is_complete);
-  record.carries_keys = json.value("carries_keys", false);
-  for (const Json& trial : list_at(json, "trials")) record.trials.push_back(trial_from(trial));
-  for (const Json& trial : list_at(json, "retired")) record.retired.push_back(trial_from(trial));
-  return record;
+void from_json(const Json& json, Winner& winner) {
+  winner = {count_from(json.at("tokens")), folder_from(json.at("folder")), json.at("edges")};
 }
 
-}  // namespace
+void to_json(Json& json, const ArmRecord& arm) { json = {{"name", arm.name}, {"winners", arm.winners}}; }
+
+void from_json(const Json& json, ArmRecord& arm) { arm = {json.at("name"), json.at("winners")}; }
 
 std::string describe(const std::vector<Setting>& values) {
   std::string text;
@@ -155,34 +121,31 @@ bool holds_sweep(const fs::path& out) {
 SweepRecord read_sweep_record(const fs::path& out) {
   const fs::path path = out / kRecord;
   const std::string text = read_file(path, kMaxRecordBytes);
-  std::string damage;
   try {
-    if (const std::string excess = json_excess(text, kLimits); !excess.empty()) throw Damage("it is " + excess);
     const Json json = Json::parse(text);
     if (const int64_t version = count_from(json.at("lathe_sweep")); version > kVersion) {
       reject("{} has format {}, and this lathe reads up to {}; use a newer lathe", path.string(), version, kVersion);
     }
-    return record_from(json);
-  } catch (const Json::exception& error) {
-    damage = error.what();
-  } catch (const Damage& error) {
-    damage = error.what();
+    return {.arms = json.at("arms"),
+            .budgets = counts_from(json.at("budgets")),
+            .seeds = counts_from(json.at("seeds")),
+            .trials = json.at("trials"),
+            .is_complete = json.at("complete"),
+            .retired = json.at("retired"),
+            .carries_keys = json.value("carries_keys", false)};
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::exception& error) {
+    reject("{} is damaged: {}. Remove it and run the sweep again, which takes over the finished trials", path.string(),
+           error.what());
   }
-  reject("{} is damaged: {}. Remove it and run the sweep again, which takes over the finished trials", path.string(),
-         damage);
 }
 
 void write_sweep_record(const fs::path& out, const SweepRecord& record) {
-  Json arms = Json::array();
-  for (const ArmRecord& arm : record.arms) arms.push_back(json_of(arm));
-  const Json json = {{"lathe_sweep", kVersion},
-                     {"complete", record.is_complete},
-                     {"carries_keys", record.carries_keys},
-                     {"budgets", record.budgets},
-                     {"seeds", record.seeds},
-                     {"arms", arms},
-                     {"trials", json_of(record.trials)},
-                     {"retired", json_of(record.retired)}};
+  const Json json = {
+      {"lathe_sweep", kVersion},   {"complete", record.is_complete}, {"carries_keys", record.carries_keys},
+      {"budgets", record.budgets}, {"seeds", record.seeds},          {"arms", record.arms},
+      {"trials", record.trials},   {"retired", record.retired}};
   write_file_atomically(out / kRecord, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 

@@ -1,5 +1,5 @@
-// What a sweep keeps in its `out`: sweep.json, which lists its trials. Each trial is an ordinary run folder beside it.
-// The file is replaced atomically, so it may be read while the sweep runs.
+// sweep.json lists a sweep's trials, each of which is an ordinary run folder. The sweep replaces the file atomically,
+// so a report may read it at any time.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace lathe {
 
-// A sweep that is killed leaves `running` behind.
+// A killed sweep leaves its trials in the state `running`.
 enum class TrialState : uint8_t { pending, running, finished, diverged, failed };
 
 // Tuning trials all use the first seed. A repeat is a winner under another seed.
@@ -37,19 +37,19 @@ struct TrialRecord {
   std::string cause;           // one line, if it diverged or failed
   std::optional<double> loss;  // once finished: the last validation loss, by which trials are ranked
 
-  // Of the whole process, summed over its starts. A launcher hides the processor time of ranks on other hosts.
+  // Times of the whole process, summed over its starts. A launcher hides the processor time of ranks on other hosts.
   double wall_seconds = 0;
   double processor_seconds = 0;
-  bool shared_hardware = false;  // it ran beside other trials, or waited for a processor: its times mislead
+  bool shared_hardware = false;  // it ran beside other trials or waited for a processor, so its times mislead
 
   bool has_ended() const { return state != TrialState::pending && state != TrialState::running; }
 };
 
-// The outcome of one arm's search at one budget. Its seeds are this trial and the arm's repeats at that budget.
+// The best trial of one arm at one budget.
 struct Winner {
   int64_t tokens = 0;
   std::string folder;              // of the tuning trial
-  std::vector<std::string> edges;  // keys whose best value is still the last one tried on its side
+  std::vector<std::string> edges;  // keys whose best value is at an end of the range tried
 };
 
 struct ArmRecord {
@@ -64,7 +64,7 @@ struct SweepRecord {
   std::vector<TrialRecord> trials;  // by arm and budget; a search adds to them as it goes
   bool is_complete = false;
 
-  // Trials that an earlier version of the sweep file asked for. They are no part of the comparison.
+  // Trials that an earlier version of the sweep file asked for. Reports leave them out.
   std::vector<TrialRecord> retired;
   bool carries_keys = true;  // false if it began in release 0.1.0: see drop_carried_keys
 };

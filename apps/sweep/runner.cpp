@@ -1,11 +1,10 @@
 #include "apps/sweep/runner.h"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <chrono>
 #include <csignal>
-#include <fstream>
 #include <thread>
 
 #include "apps/sweep/outcome.h"
@@ -15,7 +14,6 @@
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
-#include "runtime/io/confine.h"
 #include "runtime/io/file.h"
 
 namespace lathe {
@@ -23,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Searches come before repeats, since more trials wait on them, and long trials before short ones.
+// Tuning trials go before repeats, since more trials depend on them. Long trials go before short ones.
 std::vector<Trial*> waiting_trials(const SweepPlan& plan) {
   std::vector<Trial*> waiting = plan.trials;
   std::erase_if(waiting, [](const Trial* trial) { return trial->record.state != TrialState::pending; });
@@ -32,10 +30,10 @@ std::vector<Trial*> waiting_trials(const SweepPlan& plan) {
   return waiting;
 }
 
-// Start-up and saving wait for the disk, which in a short trial is no sign of other work.
+// Allows one second for start-up and saving, which wait for the disk.
 bool waited_for_processor(const ProcessEnd& end) { return end.processor_seconds < 0.8 * end.wall_seconds - 1; }
 
-// A folder is named for its trial's checksum. An earlier record, or a link, must not pass another run off as that.
+// If a link led to another run, the sweep would take that run's result and delete its checkpoints.
 void require_own_folder(const fs::path& folder, const TrialRecord& trial) {
   std::error_code unreachable;
   const fs::path resolved = fs::weakly_canonical(folder, unreachable);
@@ -52,7 +50,7 @@ std::string describe(const TrialRecord& trial) {
 }
 
 Runner::Runner(const SweepConfig& config, Planner& planner)
-    : config_(config), planner_(planner), prefix_(config.placement.launcher), slots_(make_slots(config, 1)) {
+    : config_(config), planner_(planner), prefix_(config.placement.launcher), workers_(make_workers(config, 1)) {
   if (!prefix_.empty()) {
     const std::optional<fs::path> launcher = find_program(prefix_[0]);
     if (!launcher) reject("sweep.launcher: cannot find the program {}; install it, or give its path", prefix_[0]);
@@ -66,12 +64,12 @@ SweepRecord Runner::run() {
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, children cannot be waited for
   SweepPlan plan = planner_.plan();
   const auto to_run = std::ssize(waiting_trials(planner_.forecast()));
-  slots_ = make_slots(config_, to_run);
-  jobs_.resize(slots_.size());
+  workers_ = make_workers(config_, to_run);
+  jobs_.resize(workers_.size());
   print_raw(
       SafeText().feed(labelled("trials", fmt::format("{} have ended, and at least {} are to run, {}",
                                                      std::ranges::count_if(plan.record.trials, &TrialRecord::has_ended),
-                                                     to_run, describe(slots_, config_.placement)))));
+                                                     to_run, describe(workers_, config_.placement)))));
   if (const size_t retired = plan.record.retired.size(); retired > 0) {
     print_raw(labelled("retired", fmt::format("{} of the earlier trials; their folders stay", retired)));
   }
@@ -96,13 +94,13 @@ bool Runner::start_trials(const SweepPlan& plan) {
     if (free == jobs_.end()) break;
     const fs::path folder = config_.out / trial->record.folder;
     require_own_folder(folder, trial->record);
-    if (is_training(folder)) {  // still, after its sweep was killed
+    if (is_training(folder)) {  // it has outlived a killed sweep
       warn(fmt::format("another process is training {}; waiting until it has gone", folder.string()));
       continue;
     }
     has_changed = true;
     if (read_result(folder, trial->record)) {  // it ended after its sweep was killed
-      conclude(*trial, plan);
+      finish_trial(*trial, plan);
     } else {
       start(*trial, free - jobs_.begin());
     }
@@ -110,30 +108,28 @@ bool Runner::start_trials(const SweepPlan& plan) {
   return has_changed;
 }
 
-void Runner::start(Trial& trial, size_t slot) {
+void Runner::start(Trial& trial, size_t worker) {
   const fs::path folder = config_.out / trial.record.folder;
   set_aside_if_result_is_lost(folder);
   fs::create_directories(folder);
   write_file_atomically(folder / kTrialConfig, to_yaml(trial.tree(config_.out)));
   std::vector<std::string> command = prefix_;
   command.insert(command.end(), {"train", fs::absolute(folder / kTrialConfig).string()});
-  command.insert(command.end(), slots_[slot].arguments.begin(), slots_[slot].arguments.end());
-  remove_link(folder / kTrialLog);
-  std::ofstream(folder / kTrialLog, std::ios::app) << fmt::format("{}{}\n", kLoggedCommand, fmt::join(command, " "));
+  command.insert(command.end(), workers_[worker].arguments.begin(), workers_[worker].arguments.end());
 
-  auto process = std::make_unique<TrialProcess>(command, slots_[slot], folder, !config_.placement.launcher.empty());
+  auto process = std::make_unique<TrialProcess>(command, workers_[worker], folder, !config_.placement.launcher.empty());
   for (size_t other = 0; other < jobs_.size(); ++other) {
-    if (jobs_[other].trial == nullptr || slots_[other].gpus != slots_[slot].gpus) continue;
+    if (jobs_[other].trial == nullptr || workers_[other].gpus != workers_[worker].gpus) continue;
     trial.record.shared_hardware = jobs_[other].trial->record.shared_hardware = true;
   }
   trial.record.state = TrialState::running;
-  jobs_[slot] = {&trial, std::move(process)};
+  jobs_[worker] = {&trial, std::move(process)};
 }
 
 bool Runner::collect_trials(const SweepPlan& plan) {
   bool has_changed = false;
-  for (size_t slot = 0; slot < jobs_.size(); ++slot) {
-    Job& job = jobs_[slot];
+  for (size_t worker = 0; worker < jobs_.size(); ++worker) {
+    Job& job = jobs_[worker];
     if (job.trial == nullptr) continue;
     const std::optional<ProcessEnd> end = job.process->poll(stop_signal() != nullptr);
     if (!end) continue;
@@ -141,14 +137,14 @@ bool Runner::collect_trials(const SweepPlan& plan) {
     TrialRecord& record = job.trial->record;
     record.wall_seconds += end->wall_seconds;
     record.processor_seconds += end->processor_seconds;
-    const bool computes_here = config_.placement.launcher.empty() && slots_[slot].gpus.empty();
-    record.shared_hardware |= computes_here && waited_for_processor(*end);
+    const bool uses_our_cores = config_.placement.launcher.empty() && workers_[worker].gpus.empty();
+    record.shared_hardware |= uses_our_cores && waited_for_processor(*end);
     const fs::path folder = config_.out / record.folder;
     if (!read_result(folder, record)) {
       record.state = stop_signal() != nullptr ? TrialState::pending : TrialState::failed;
       record.cause = stop_signal() != nullptr ? "" : cause_of_failure(folder, *end);
     }
-    if (record.has_ended()) conclude(*job.trial, plan);
+    if (record.has_ended()) finish_trial(*job.trial, plan);
     job = {};
     has_changed = true;
   }
@@ -156,7 +152,7 @@ bool Runner::collect_trials(const SweepPlan& plan) {
 }
 
 // A failed trial keeps its checkpoints, from which --retry continues.
-void Runner::conclude(const Trial& trial, const SweepPlan& plan) const {
+void Runner::finish_trial(const Trial& trial, const SweepPlan& plan) const {
   const TrialRecord& record = trial.record;
   const fs::path folder = config_.out / record.folder;
   if (!config_.keep_checkpoints && record.state != TrialState::failed) RunFolder(folder).checkpoints().clear();

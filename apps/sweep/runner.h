@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "apps/sweep/planner.h"
-#include "apps/sweep/workers.h"
 #include "apps/sweep/trial_process.h"
+#include "apps/sweep/workers.h"
 
 namespace lathe {
 
@@ -22,7 +22,7 @@ class Runner {
 
  private:
   struct Job {
-    Trial* trial = nullptr;  // null while the slot is free
+    Trial* trial = nullptr;  // null while the worker is free
     std::unique_ptr<TrialProcess> process;
   };
 
@@ -30,14 +30,14 @@ class Runner {
   bool start_trials(const SweepPlan& plan);
   bool collect_trials(const SweepPlan& plan);
 
-  void start(Trial& trial, size_t slot);
-  void conclude(const Trial& trial, const SweepPlan& plan) const;
+  void start(Trial& trial, size_t worker);
+  void finish_trial(const Trial& trial, const SweepPlan& plan) const;
 
   const SweepConfig& config_;
   Planner& planner_;
   std::vector<std::string> prefix_;  // of every command: the launcher, and lathe
-  std::vector<Slot> slots_;
-  std::vector<Job> jobs_;  // by slot
+  std::vector<Worker> workers_;
+  std::vector<Job> jobs_;  // by worker
 };
 
 // "muon lr=0.02, 2.1M tokens, seed 1".

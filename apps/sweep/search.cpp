@@ -43,8 +43,8 @@ class Search {
 
   bool exists(const Point& point, size_t axis) const { return space_.axes[axis].at(point[axis]) && is_valid_(point); }
 
-  // First the listed values. Once those are known, the current value's two neighbours, which is how a range grows
-  // past the edge that turned out best.
+  // Returns the listed values until they have been asked for, and then the current value's two neighbours too. So a
+  // range grows only past an edge that turned out best.
   std::vector<Point> line_through(const Point& current, size_t index) const {
     const Axis& axis = space_.axes[index];
     std::vector<Point> line = {current};
@@ -61,7 +61,7 @@ class Search {
     return line;
   }
 
-  // Moves along one axis until that neither helps nor turns up a new point.
+  // Moves along one axis until the loss stops falling and no new point appears.
   std::optional<Point> descend_along(Point current, size_t axis) {
     for (;;) {
       const size_t asked = asked_.size();

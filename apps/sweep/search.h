@@ -1,5 +1,5 @@
-// Grid search and coordinate descent. A search keeps no state: it is replayed from the losses known so far, and says
-// what it needs next. So its path depends neither on the order in which trials end, nor on interruptions.
+// Grid search and coordinate descent. A search keeps no state: it replays the losses known so far, and returns the
+// points that it needs. So neither the order in which trials end nor an interruption changes its path.
 #pragma once
 
 #include <cstdint>
@@ -28,7 +28,7 @@ struct SearchState {
   std::vector<Point> points;       // each once, in the order asked for
   bool is_done = false;            // if not, some of them have no loss yet
   std::optional<Point> best;       // once done, unless no loss is finite
-  std::vector<std::string> edges;  // keys for which a value next to the best was out of reach
+  std::vector<std::string> edges;  // keys whose best value has an untried neighbour
 };
 
 // Every combination of the listed values. The last axis changes fastest.

@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kVisibleGpus = "CUDA_VISIBLE_DEVICES";
 
-// A scheduler hands a job its GPUs through the same variable, so the names are taken from there.
+// A scheduler assigns a job's GPUs through the same variable, so this takes the names from there.
 std::vector<std::string> visible_gpus() {
   const char* variable = std::getenv(kVisibleGpus);
   std::istringstream names(variable != nullptr ? variable : "");
@@ -26,7 +26,7 @@ std::vector<std::string> visible_gpus() {
   return gpus;
 }
 
-// "0,1" and "2,3" for four GPUs in pairs. None if the trials get no GPU from us.
+// "0,1" and "2,3" for four GPUs in pairs. Empty if the sweep assigns no GPUs.
 std::vector<std::string> gpu_groups(const Placement& placement, const Hardware& hardware) {
   const bool is_launched = !placement.launcher.empty();
   if (!is_launched && !placement.gpus.empty() && hardware.gpus.empty()) {
@@ -47,28 +47,28 @@ std::vector<std::string> gpu_groups(const Placement& placement, const Hardware& 
 
 }  // namespace
 
-std::vector<Slot> make_slots(const Placement& placement, const Hardware& hardware, int64_t threads_per_trial,
-                             int64_t trials) {
+std::vector<Worker> make_workers(const Placement& placement, const Hardware& hardware, int64_t threads_per_trial,
+                                 int64_t trials) {
   const bool is_launched = !placement.launcher.empty();
   const std::vector<std::string> groups = gpu_groups(placement, hardware);
   int64_t jobs = std::ssize(groups);
   if (groups.empty() && !is_launched) jobs = std::min(hardware.cores / threads_per_trial, trials);
   jobs = placement.jobs.value_or(std::max<int64_t>(jobs, 1));
 
-  std::vector<Slot> slots(jobs);
-  for (size_t i = 0; i < slots.size(); ++i) {
-    Slot& slot = slots[i];
-    if (!groups.empty()) slot.gpus = slot.environment[kVisibleGpus] = groups[i % groups.size()];
-    if (is_launched) continue;  // ranks and their cores are the launcher's business
+  std::vector<Worker> workers(jobs);
+  for (size_t i = 0; i < workers.size(); ++i) {
+    Worker& worker = workers[i];
+    if (!groups.empty()) worker.gpus = worker.environment[kVisibleGpus] = groups[i % groups.size()];
+    if (is_launched) continue;  // the launcher places the ranks
     const int64_t ranks = placement.gpus_per_trial;
-    slot.environment["OMP_NUM_THREADS"] = std::to_string(std::max<int64_t>(1, hardware.cores / (jobs * ranks)));
-    if (jobs > 1) slot.environment["OMP_PROC_BIND"] = "false";  // each would pin its threads to the same first cores
-    if (ranks > 1) slot.arguments = {"--gpus", std::to_string(ranks)};
+    worker.environment["OMP_NUM_THREADS"] = std::to_string(std::max<int64_t>(1, hardware.cores / (jobs * ranks)));
+    if (jobs > 1) worker.environment["OMP_PROC_BIND"] = "false";  // each would pin its threads to the same first cores
+    if (ranks > 1) worker.arguments = {"--gpus", std::to_string(ranks)};
   }
-  return slots;
+  return workers;
 }
 
-std::vector<Slot> make_slots(const SweepConfig& config, int64_t trials) {
+std::vector<Worker> make_workers(const SweepConfig& config, int64_t trials) {
   int64_t threads = 1;
   bool may_use_gpu = false;
   for (const Arm& arm : config.arms) {
@@ -78,12 +78,12 @@ std::vector<Slot> make_slots(const SweepConfig& config, int64_t trials) {
   }
   Hardware hardware{thread_count(), {}};
   if (may_use_gpu && config.placement.launcher.empty()) hardware.gpus = visible_gpus();
-  return make_slots(config.placement, hardware, threads, trials);
+  return make_workers(config.placement, hardware, threads, trials);
 }
 
-std::string describe(const std::vector<Slot>& slots, const Placement& placement) {
-  std::string text = fmt::format("{} at a time", slots.size());
-  if (!slots[0].gpus.empty()) {
+std::string describe(const std::vector<Worker>& workers, const Placement& placement) {
+  std::string text = fmt::format("{} at a time", workers.size());
+  if (!workers[0].gpus.empty()) {
     text += fmt::format(", on {} GPU{} each", placement.gpus_per_trial, placement.gpus_per_trial > 1 ? "s" : "");
   }
   if (!placement.launcher.empty()) text += fmt::format(", through {}", fmt::join(placement.launcher, " "));

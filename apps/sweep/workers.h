@@ -10,11 +10,11 @@
 
 namespace lathe {
 
-// A place for one trial at a time.
-struct Slot {
+// A worker runs one trial at a time.
+struct Worker {
   std::map<std::string, std::string> environment;
   std::vector<std::string> arguments;  // for `lathe train`
-  std::string gpus;                    // as in CUDA_VISIBLE_DEVICES; slots with the same share their hardware
+  std::string gpus;                    // as in CUDA_VISIBLE_DEVICES; workers with the same value share hardware
 };
 
 struct Hardware {
@@ -22,14 +22,14 @@ struct Hardware {
   std::vector<std::string> gpus;  // that the trials would use, by their names in CUDA_VISIBLE_DEVICES
 };
 
-// By default the cores are split among no more slots than there are `trials` to run.
-std::vector<Slot> make_slots(const Placement& placement, const Hardware& hardware, int64_t threads_per_trial,
-                             int64_t trials);
+// By default, CPU workers are no more than the `trials` to run, and they split the cores.
+std::vector<Worker> make_workers(const Placement& placement, const Hardware& hardware, int64_t threads_per_trial,
+                                 int64_t trials);
 
 // The same, for this machine.
-std::vector<Slot> make_slots(const SweepConfig& config, int64_t trials);
+std::vector<Worker> make_workers(const SweepConfig& config, int64_t trials);
 
 // "4 at a time, on 2 GPUs each".
-std::string describe(const std::vector<Slot>& slots, const Placement& placement);
+std::string describe(const std::vector<Worker>& workers, const Placement& placement);
 
 }  // namespace lathe

@@ -48,7 +48,7 @@ TEST_F(Sweep, TunesEachArmAndRepeatsItsWinner) {
     EXPECT_TRUE(checkpoints("out/" + trial.folder).empty());
     EXPECT_GT(trial.processor_seconds, 0);
   }
-  // At rates this low, higher is better.
+  // At learning rates this low, higher is better.
   EXPECT_EQ(trials, (Words{"lr=0.0001 512 5", "lr=0.0002 512 5", "lr=0.0004 512 5", "lr=0.0004 512 6", " 128 5",
                            " 128 6", " 256 5", " 256 6"}));
   EXPECT_EQ("out/" + record().arms[0].winners.at(0).folder, folder(2));
@@ -104,7 +104,7 @@ TEST_F(Sweep, HandsOutGpusAndPutsTheLauncherInFront) {
 class InterruptedSweep : public Sweep, public testing::WithParamInterface<int> {};
 
 TEST_P(InterruptedSweep, ContinuesWithoutRedoingWork) {
-  // The second trial is made endless, so that the signal cannot come too late. A constant rate lets it be cut short.
+  // The second trial is made endless, so that the signal cannot come too late. A constant schedule lets it end early.
   write_launcher(R"sh(case "$3" in */second/*) exec "$@" train.steps=4e6 ;; esac; exec "$@")sh");
   write("launcher: ./launch.sh, keep_checkpoints: true, arms: {first: {}, second: {}, third: {}}");
   const Words settings = {"schedule.name=constant", "train.checkpoint_every=0", "train.eval_every=0"};
@@ -178,7 +178,7 @@ TEST_F(Sweep, RunsATrialAgainWhoseLogHasLostItsResult) {
   const std::string start = read(cut).substr(0, read(cut).find(R"({"step":5,)"));
   ASSERT_TRUE(mentions(start, {"val_loss"}));
   dir.write(cut, start);
-  dir.write(folder(1) + "/metrics.jsonl", "{\"step\":77,\"tokens\":64}\n" + read(folder(1) + "/metrics.jsonl"));
+  dir.write(folder(1) + "/metrics.jsonl", "{\"step\":77,\"tok\n" + read(folder(1) + "/metrics.jsonl"));
   fs::remove(dir / "out/sweep.json");
 
   EXPECT_TRUE(fails(0, sweep(), {"the trial runs again"}));

@@ -117,16 +117,16 @@ TEST_F(SweepFile, NoSettingIsIgnored) {
   EXPECT_TRUE(mentions(error("method: grid, threshold: 1, arms: {a: {}}"), {"sweep.threshold", "coordinate"}));
 }
 
-// Each slot as "GPUs/threads".
+// Each worker as "GPUs/threads".
 Words layout(const Placement& placement, const Hardware& hardware, int64_t threads = 1, int64_t trials = 100) {
-  Words slots;
-  for (Slot slot : make_slots(placement, hardware, threads, trials)) {
-    slots.push_back(slot.environment["CUDA_VISIBLE_DEVICES"] + "/" + slot.environment["OMP_NUM_THREADS"]);
+  Words workers;
+  for (Worker worker : make_workers(placement, hardware, threads, trials)) {
+    workers.push_back(worker.environment["CUDA_VISIBLE_DEVICES"] + "/" + worker.environment["OMP_NUM_THREADS"]);
   }
-  return slots;
+  return workers;
 }
 
-TEST(Slots, CoresAreSplitAmongTheTrials) {
+TEST(Workers, CoresAreSplitAmongTheTrials) {
   EXPECT_EQ(layout({}, {3, {}}), (Words{"/1", "/1", "/1"}));
   EXPECT_EQ(layout({}, {8, {}}, 4), (Words{"/4", "/4"}));
   EXPECT_EQ(layout({}, {8, {}}, 1, 2), (Words{"/4", "/4"}));
@@ -136,24 +136,24 @@ TEST(Slots, CoresAreSplitAmongTheTrials) {
   EXPECT_EQ(layout(placement, {8, {}}), Words{"/8"});
 }
 
-TEST(Slots, OnlyATrialThatRunsAloneMayPinItsThreads) {
-  EXPECT_FALSE(make_slots({}, {8, {}}, 1, 1)[0].environment.contains("OMP_PROC_BIND"));
-  EXPECT_EQ(make_slots({}, {8, {}}, 1, 3)[2].environment.at("OMP_PROC_BIND"), "false");
+TEST(Workers, OnlyATrialThatRunsAloneMayPinItsThreads) {
+  EXPECT_FALSE(make_workers({}, {8, {}}, 1, 1)[0].environment.contains("OMP_PROC_BIND"));
+  EXPECT_EQ(make_workers({}, {8, {}}, 1, 3)[2].environment.at("OMP_PROC_BIND"), "false");
 }
 
-TEST(Slots, EachTrialGetsItsOwnGpus) {
+TEST(Workers, EachTrialGetsItsOwnGpus) {
   const Hardware hardware{8, {"4", "5", "6", "7"}};
   EXPECT_EQ(layout({}, hardware), (Words{"4/2", "5/2", "6/2", "7/2"}));
   Placement placement;
   placement.gpus_per_trial = 2;
   EXPECT_EQ(layout(placement, hardware), (Words{"4,5/2", "6,7/2"}));
-  EXPECT_EQ(make_slots(placement, hardware, 1, 1)[0].arguments, (Words{"--gpus", "2"}));
+  EXPECT_EQ(make_workers(placement, hardware, 1, 1)[0].arguments, (Words{"--gpus", "2"}));
   placement.gpus = {"5", "6", "7"};
   EXPECT_TRUE(mentions(input_error_of([&] { layout(placement, hardware); }), {"does not divide 3 GPUs"}));
   EXPECT_TRUE(mentions(input_error_of([&] { layout(placement, {8, {}}); }), {"would use no GPU"}));
 }
 
-TEST(Slots, ALauncherPlacesOneTrialAtATimeByItself) {
+TEST(Workers, ALauncherPlacesOneTrialAtATimeByItself) {
   Placement placement;
   placement.launcher = {"srun"};
   EXPECT_EQ(layout(placement, {8, {"0", "1"}}), Words{"/"});
