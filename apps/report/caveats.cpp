@@ -12,25 +12,11 @@ namespace {
 
 using Notes = std::vector<std::string>;
 
-// The first run with the commonest facts of that aspect, or nullptr if none records it.
-const Run* usual_run(const std::vector<Run>& runs, Aspect aspect) {
-  std::map<Facts, int> counts;
-  for (const Run& run : runs) {
-    if (run.aspects.contains(aspect)) ++counts[run.aspects.at(aspect)];
-  }
-  const Run* usual = nullptr;
-  for (const Run& run : runs) {
-    if (!run.aspects.contains(aspect)) continue;
-    if (usual == nullptr || counts[run.aspects.at(aspect)] > counts[usual->aspects.at(aspect)]) usual = &run;
-  }
-  return usual;
-}
-
 // "model.dim is 256, not 128".
-std::string describe_difference(Facts odd, Facts usual) {
-  for (const auto& [key, value] : usual) odd.try_emplace(key, "unset");
+std::string describe_difference(Facts actual, Facts usual) {
+  for (const auto& [key, value] : usual) actual.try_emplace(key, "unset");
   std::vector<std::string> parts;
-  for (const auto& [key, value] : odd) {
+  for (const auto& [key, value] : actual) {
     const std::string& expected = usual.try_emplace(key, "unset").first->second;
     if (value != expected) parts.push_back(fmt::format("{} is {}, not {}", key, value, expected));
   }
@@ -58,11 +44,11 @@ void note_differences(const std::vector<Run>& runs, Aspect aspect, Notes& notes)
 
 void mark_progress(Entry& entry) {
   const Run& winner = entry.winner();
-  if (!entry.is_settled() && !winner.has_broken_down()) entry.marks.emplace_back("still tuning");
+  if (!entry.is_settled() && !winner.diverged_or_failed()) entry.marks.emplace_back("still tuning");
   if (!entry.loss && winner.planned_steps > 0 && entry.trials.size() == 1) {
     entry.marks.push_back(fmt::format("step {} of {}", winner.metrics.step, winner.planned_steps));
     const Curve& curve = entry.validation.empty() ? entry.training : entry.validation;
-    if (!curve.empty() && !winner.has_broken_down() && winner.status != "finished")
+    if (!curve.empty() && !winner.diverged_or_failed() && winner.status != "finished")
       entry.marks.push_back("loss " + format_loss(curve.back().loss));
   }
   if (!entry.loss) return;
@@ -75,17 +61,14 @@ void mark_progress(Entry& entry) {
   }
 }
 
-void mark_entry(Entry& entry, const std::vector<Run>& runs, const std::vector<std::vector<Aspect>>& odd) {
+void mark_entry(Entry& entry) {
   constexpr std::string_view kSection = "optimizer.";
   mark_progress(entry);
   for (const std::string& key : entry.winner().edges) {
     entry.marks.push_back(one_line(key.substr(key.starts_with(kSection) ? kSection.size() : 0)) + " at edge");
   }
   std::set<Aspect> aspects;
-  for (const Run* run : entry.seeds) {
-    const std::vector<Aspect>& own = odd[run - runs.data()];
-    aspects.insert(own.begin(), own.end());
-  }
+  for (const Run* run : entry.seeds) aspects.insert(run->unusual.begin(), run->unusual.end());
   for (const Aspect aspect : aspects) entry.marks.push_back(fmt::format("other {}", name_of(aspect)));
 }
 
@@ -135,8 +118,7 @@ void note_entries(const Findings& findings, Notes& notes) {
   if (widest_tie) {
     notes.push_back(
         fmt::format("≈ lists the ranks that are within seed noise of a row: the 95% interval of their difference "
-                    "(Welch's), here as "
-                    "wide as ±{}, holds 0. That does not show them equal; more seeds narrow it.",
+                    "(Welch's), here as wide as ±{}, holds 0. That does not show them equal; more seeds narrow it.",
                     format_loss(*widest_tie)));
   }
   if (lacks_noise) notes.emplace_back("With one seed the noise is unknown, so a small difference may mean nothing.");
@@ -146,21 +128,9 @@ void note_entries(const Findings& findings, Notes& notes) {
 
 }  // namespace
 
-std::vector<std::vector<Aspect>> odd_aspects(const std::vector<Run>& runs) {
-  std::vector<std::vector<Aspect>> odd(runs.size());
-  for (const Aspect aspect : kAspects) {
-    const Run* usual = usual_run(runs, aspect);
-    for (size_t i = 0; usual != nullptr && i < runs.size(); ++i) {
-      if (runs[i].differs_from(*usual, aspect)) odd[i].push_back(aspect);
-    }
-  }
-  return odd;
-}
-
 void add_caveats(const Collection& all, Findings& findings) {
-  const std::vector<std::vector<Aspect>> odd = odd_aspects(all.runs);
   for (Comparison& comparison : findings.comparisons) {
-    for (Entry& entry : comparison.entries) mark_entry(entry, all.runs, odd);
+    for (Entry& entry : comparison.entries) mark_entry(entry);
   }
 
   Notes& notes = findings.notes;

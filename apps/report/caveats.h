@@ -4,10 +4,7 @@
 
 namespace lathe {
 
-// Fills in the entries' marks and the notes: whatever makes the comparison less fair or less certain than it looks.
+// Fills in the entries' marks and the notes, which say where the comparison is unfair or uncertain.
 void add_caveats(const Collection& all, Findings& findings);
-
-// The aspects in which each run differs from most of the others, in the order of `runs`.
-std::vector<std::vector<Aspect>> odd_aspects(const std::vector<Run>& runs);
 
 }  // namespace lathe

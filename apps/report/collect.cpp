@@ -56,7 +56,7 @@ std::string last_parts(const fs::path& folder, int count) {
   return one_line(name.string());
 }
 
-// Each folder's own name, with as many of its parents as it takes to tell it from the others.
+// Each folder's name, with enough of its parents to make it unique.
 std::vector<std::string> names_of(const std::vector<fs::path>& sources) {
   std::vector<std::string> names(sources.size());
   std::multiset<std::string> shorter;
@@ -69,21 +69,20 @@ std::vector<std::string> names_of(const std::vector<fs::path>& sources) {
   return names;
 }
 
-std::string unused_name(const std::string& wish, std::set<std::string>& used) {
-  std::string name = wish;
-  for (int copy = 2; !used.insert(name).second; ++copy) name = fmt::format("{} ({})", wish, copy);
+std::string unused_name(const std::string& wanted, std::set<std::string>& used) {
+  std::string name = wanted;
+  for (int copy = 2; !used.insert(name).second; ++copy) name = fmt::format("{} ({})", wanted, copy);
   return name;
 }
 
-// The sweep's record has the last word, and is enough for a trial whose folder is gone or was never made.
+// The sweep's record overrides the folder, and is enough for a trial that has none.
 Run read_trial(const fs::path& sweep, const TrialRecord& trial) {
   Run run;
   try {
-    if (!trial.folder.empty() && holds_run(sweep / trial.folder)) run = read_run(sweep / trial.folder);
+    if (holds_run(sweep / trial.folder)) run = read_run(sweep / trial.folder);
   } catch (const InputError& error) {
     warn(fmt::format("{}; the report has only what the sweep recorded of this trial", error.what()));
   }
-  run.name = one_line(trial.folder);
   run.status = name_of(trial.state);
   run.seed = trial.seed;
   run.budget = trial.tokens;
@@ -99,48 +98,43 @@ Run read_trial(const fs::path& sweep, const TrialRecord& trial) {
   return run;
 }
 
-void add_arm(const fs::path& sweep, const SweepRecord& record, const ArmRecord& arm, std::vector<Run>& runs) {
+void add_arm(const fs::path& sweep, const SweepRecord& record, const ArmRecord& arm, const std::string& name,
+             const std::string& prefix, std::vector<Run>& runs) {
   const size_t first = runs.size();
   std::string optimizer;
   for (const TrialRecord& trial : record.trials) {
     if (trial.arm != arm.name || trial.state == TrialState::pending) continue;
     Run& run = runs.emplace_back(read_trial(sweep, trial));
+    run.arm = name;
+    run.name = prefix + one_line(trial.folder);
     if (!run.optimizer.empty()) optimizer = run.optimizer;
-    for (const Winner& winner : arm.winners) {
-      if (winner.folder != trial.folder) continue;
-      run.is_winner = true;
-      run.edges = winner.edges;
-    }
+    const auto winner = std::ranges::find(arm.winners, trial.folder, &Winner::folder);
+    run.is_winner = winner != arm.winners.end();
+    if (run.is_winner) run.edges = winner->edges;
   }
   for (size_t i = first; i < runs.size(); ++i) {
     if (runs[i].optimizer.empty()) runs[i].optimizer = optimizer;
   }
 }
 
-// `prefix` tells its trials, and its arms if need be, from those of other sweeps.
+// `prefix` distinguishes its trials from those of other sweeps, and also its arms where their names clash.
 void add_sweep(const fs::path& sweep, const std::string& prefix, std::set<std::string>& arms, Collection& all) {
   const SweepRecord record = read_sweep_record(sweep);
   all.has_unfinished_sweep |= !record.is_complete;
   all.pending_trials += std::ranges::count(record.trials, TrialState::pending, &TrialRecord::state);
   for (const ArmRecord& arm : record.arms) {
-    const std::string own = one_line(arm.name);
-    const std::string name = unused_name(arms.contains(own) ? prefix + own : own, arms);
-    const size_t first = all.runs.size();
-    add_arm(sweep, record, arm, all.runs);
-    for (size_t i = first; i < all.runs.size(); ++i) {
-      all.runs[i].arm = name;
-      all.runs[i].name.insert(0, prefix);
-    }
+    const std::string name = one_line(arm.name);
+    add_arm(sweep, record, arm, unused_name(arms.contains(name) ? prefix + name : name, arms), prefix, all.runs);
   }
 }
 
 bool is_other_seed(const Run& run, const Run& other) {
-  const auto essence = [](Facts settings) {
+  const auto comparable = [](Facts settings) {
     for (const char* key : {"out", "seed", "train.stop_after", "train.max_minutes"}) settings.erase(key);
     return settings;
   };
   return run.seed != other.seed && run.budget == other.budget && run.aspects == other.aspects &&
-         essence(run.settings) == essence(other.settings);
+         comparable(run.settings) == comparable(other.settings);
 }
 
 // "muon-s*" for muon-s1 and muon-s2.
@@ -150,7 +144,7 @@ std::string common_name(const std::vector<Run*>& seeds) {
   return seeds.size() == 1 || prefix.empty() ? seeds[0]->name : one_line(prefix + "*");
 }
 
-// A plain run is an arm of its own, shared only with runs that differ from it in nothing but the seed.
+// Each plain run is an arm. Runs that differ only in their seed share one.
 void form_arms(std::vector<Run>& plain, std::set<std::string>& arms) {
   std::vector<std::vector<Run*>> groups;
   for (Run& run : plain) {
@@ -168,7 +162,7 @@ void form_arms(std::vector<Run>& plain, std::set<std::string>& arms) {
   }
 }
 
-// A plain run does not record its host, so two on the same kind of device at the same time may have shared it.
+// Runs do not record their host, so two that ran at once on the same kind of device may have shared it.
 void mark_overlaps(std::vector<Run>& plain) {
   constexpr double kClockResolution = 1;
   const auto end_of = [](const Run& run) { return static_cast<double>(*run.started_at) + run.metrics.seconds; };
@@ -187,14 +181,14 @@ bool ends_without_validation(const Run& run) {
          !run.metrics.ends_in_validation;
 }
 
-// Absent if the log has lost it: an earlier loss must not stand in.
+// Absent if the log lacks the last step's loss. An earlier loss is no substitute.
 std::optional<double> logged_final_loss(const Run& run, bool of_validation) {
   if (!run.has_logged_its_end()) return std::nullopt;
   if (!of_validation) return run.metrics.train_loss;
   return run.metrics.ends_in_validation ? run.metrics.val_loss : std::nullopt;
 }
 
-void settle_losses(Collection& all) {
+void set_final_losses(Collection& all) {
   all.ranks_by_validation = std::ranges::none_of(all.runs, ends_without_validation);
   for (Run& run : all.runs) {
     if (run.status != "finished") continue;
@@ -237,7 +231,13 @@ Collection collect_runs(const std::vector<fs::path>& folders) {
   form_arms(plain, arms);
   mark_overlaps(plain);
   all.runs.insert(all.runs.end(), plain.begin(), plain.end());
-  settle_losses(all);
+  set_final_losses(all);
+  for (const Aspect aspect : kAspects) {
+    const Run* usual = usual_run(all.runs, aspect);
+    for (Run& run : all.runs) {
+      if (usual != nullptr && run.differs_from(*usual, aspect)) run.unusual.push_back(aspect);
+    }
+  }
   return all;
 }
 

@@ -17,6 +17,8 @@ struct Collection {
   bool has_unfinished_sweep = false;
   // False if some finished run has no validation loss: then all are ranked by training loss.
   bool ranks_by_validation = true;
+
+  std::string metric() const { return ranks_by_validation ? "validation loss" : "training loss"; }
 };
 
 // Throws InputError for a folder that holds no run.

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <tuple>
 
 #include "apps/report/caveats.h"
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
+#include "apps/report/vectors.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
 
@@ -16,9 +16,9 @@ namespace {
 
 using Runs = std::vector<const Run*>;
 
-// Finished runs by loss, then those under way by how far they have come, then those that broke down.
-auto standing(const Run* run, std::optional<double> loss) {
-  return std::tuple(!loss, loss.value_or(0), run->has_broken_down(), loss ? 0 : -run->metrics.step);
+// Sorts finished runs by loss, then running ones by progress, then those that diverged or failed.
+auto rank_key(const Run* run, std::optional<double> loss) {
+  return std::tuple(!loss, loss.value_or(0), run->diverged_or_failed(), loss ? 0 : -run->metrics.step);
 }
 
 // Linear between its points, and absent beyond them.
@@ -30,16 +30,13 @@ std::optional<double> value_at(const Curve& curve, double tokens, double CurvePo
   return std::lerp(before.*field, *after.*field, (tokens - before.tokens) / (after->tokens - before.tokens));
 }
 
-// By tokens, since a seed's log may lack lines, or have changed its batch. The seed that goes furthest gives the
-// points.
+// Aligns the seeds by tokens, since a log may lack lines or change its batch size. The longest seed gives the points.
 Curve mean_curve(const Runs& seeds, const Runs& timed, Curve LoggedMetrics::* which) {
   const auto extent = [&](const Run* run) { return std::pair(run->metrics.tokens, (run->metrics.*which).size()); };
   Curve curve = std::ranges::max(seeds, {}, extent)->metrics.*which;
   const auto average = [&](const Runs& runs, CurvePoint& point, double CurvePoint::* field) {
-    std::vector<double> values;
-    for (const Run* run : runs) {
-      if (const auto value = value_at(run->metrics.*which, point.tokens, field)) values.push_back(*value);
-    }
+    const auto values =
+        known_values(runs, [&](const Run* run) { return value_at(run->metrics.*which, point.tokens, field); });
     if (!values.empty()) point.*field = mean_of(values);
   };
   for (CurvePoint& point : curve) {
@@ -50,10 +47,7 @@ Curve mean_curve(const Runs& seeds, const Runs& timed, Curve LoggedMetrics::* wh
 }
 
 std::optional<double> mean_time(const Runs& runs, std::optional<double> LoggedMetrics::* which) {
-  std::vector<double> values;
-  for (const Run* run : runs) {
-    if (run->metrics.*which) values.push_back(*(run->metrics.*which));
-  }
+  const std::vector<double> values = known_values(runs, [&](const Run* run) { return run->metrics.*which; });
   return values.empty() ? std::nullopt : std::optional(mean_of(values));
 }
 
@@ -62,21 +56,14 @@ Entry make_entry(const Runs& runs) {
   entry.arm = runs[0]->arm;
   for (const Run* run : runs) (run->is_repeat ? entry.seeds : entry.trials).push_back(run);
   if (!entry.trials.empty()) {
-    const auto rank = [](const Run* run) { return std::pair(!run->is_winner, standing(run, run->loss)); };
+    const auto rank = [](const Run* run) { return std::pair(!run->is_winner, rank_key(run, run->loss)); };
     entry.seeds.insert(entry.seeds.begin(), std::ranges::min(entry.trials, {}, rank));
   }
 
-  Runs shown;
-  for (const Run* run : entry.seeds) {
-    if (!run->loss) continue;
-    shown.push_back(run);
-    entry.losses.push_back(*run->loss);
-  }
-  if (shown.empty()) {
-    shown = {&entry.winner()};
-  } else {
-    entry.loss = mean_of(entry.losses);
-  }
+  entry.losses = known_values(entry.seeds, &Run::loss);
+  if (!entry.losses.empty()) entry.loss = mean_of(entry.losses);
+  Runs shown = entry.loss ? entry.seeds : Runs{&entry.winner()};
+  if (entry.loss) std::erase_if(shown, [](const Run* run) { return !run->loss; });
   Runs timed = shown;
   entry.shared_hardware = std::ranges::all_of(shown, &Run::shared_hardware);
   if (!entry.shared_hardware) std::erase_if(timed, [](const Run* run) { return run->shared_hardware; });
@@ -88,10 +75,8 @@ Entry make_entry(const Runs& runs) {
 }
 
 void find_ties(Comparison& comparison) {
-  std::vector<std::vector<double>> groups;
-  for (const Entry& entry : comparison.entries) {
-    if (entry.loss) groups.push_back(entry.losses);
-  }
+  std::vector<std::vector<double>> groups = mapped(comparison.entries, &Entry::losses);
+  std::erase(groups, std::vector<double>());  // entries without a loss rank last
   const std::optional<Noise> noise = pooled_noise(groups);
   comparison.knows_noise = noise.has_value();
   if (!noise) return;
@@ -110,32 +95,30 @@ void find_ties(Comparison& comparison) {
 
 Comparison make_comparison(const Runs& runs) {
   Comparison comparison;
-  const bool has_one_budget = std::ranges::all_of(runs, [&](const Run* run) { return run->budget == runs[0]->budget; });
+  const bool has_one_budget = std::ranges::count(runs, runs[0]->budget, &Run::budget) == std::ssize(runs);
   comparison.budget = has_one_budget ? runs[0]->budget : 0;
   std::map<std::string, Runs> arms;
   for (const Run* run : runs) arms[run->arm].push_back(run);
   for (const auto& [arm, own] : arms) comparison.entries.push_back(make_entry(own));
   std::ranges::stable_sort(comparison.entries, {},
-                           [](const Entry& entry) { return standing(&entry.winner(), entry.loss); });
+                           [](const Entry& entry) { return rank_key(&entry.winner(), entry.loss); });
   find_ties(comparison);
   return comparison;
 }
 
-// One for each budget of a sweep. Plain runs of other lengths share one more, since people want them in one figure.
+// One comparison for each budget of a sweep. Plain runs of other lengths share one more, so that one figure shows them.
 std::vector<Comparison> compare_by_budget(const std::vector<Run>& runs) {
   std::map<int64_t, Runs, std::greater<>> groups;
   for (const Run& run : runs) {
     if (run.is_trial) groups.try_emplace(run.budget);
   }
   for (const Run& run : runs) groups[groups.contains(run.budget) ? run.budget : 0].push_back(&run);
-  std::vector<Comparison> comparisons;
-  comparisons.reserve(groups.size());
-  for (const auto& [budget, group] : groups) comparisons.push_back(make_comparison(group));
+  std::vector<Comparison> comparisons = mapped(std::views::values(groups), make_comparison);
   std::ranges::stable_sort(comparisons, std::greater(), [](const Comparison& one) { return one.entries.size(); });
   return comparisons;
 }
 
-// In order of rank, so that neighbours in a figure differ in colour.
+// Numbers the arms by rank, so that neighbours in a figure differ in colour.
 void number_series(Findings& findings) {
   for (Comparison& comparison : findings.comparisons) {
     for (Entry& entry : comparison.entries) {
@@ -148,15 +131,16 @@ void number_series(Findings& findings) {
 bool is_adamw(const Run& run) { return run.optimizer == "adamw" && run.setting("optimizer.nesterov") != "true"; }
 
 // A run of the baseline's arm, or nullptr.
-const Run* find_baseline(const Collection& all, const Findings& findings, const std::optional<std::string>& wish) {
+const Run* find_baseline(const Collection& all, const Findings& findings, const std::optional<std::string>& name) {
   const Run* found = nullptr;
   for (const Run& run : all.runs) {
-    if (wish ? run.arm != *wish : !is_adamw(run)) continue;
-    const auto merit = [](const Run& one) { return std::pair(one.arm == "adamw", one.loss.has_value()); };
-    if (found == nullptr || (merit(run) > merit(*found) && (run.arm == found->arm || run.arm == "adamw"))) found = &run;
+    if (name ? run.arm != *name : !is_adamw(run)) continue;
+    const auto preference = [](const Run& one) { return std::pair(one.arm == "adamw", one.loss.has_value()); };
+    if (found == nullptr || (preference(run) > preference(*found) && (run.arm == found->arm || run.arm == "adamw")))
+      found = &run;
   }
-  if (wish && found == nullptr) {
-    reject("--baseline: there is no arm '{}'; use {}", *wish, join_words(findings.arms, "or"));
+  if (name && found == nullptr) {
+    reject("--baseline: there is no arm '{}'; use {}", *name, join_words(findings.arms, "or"));
   }
   return found;
 }
@@ -171,7 +155,7 @@ BudgetLoss result_of(const Entry& entry) {
   return {static_cast<double>(run.has_logged_its_end() ? run.metrics.tokens : run.budget), *entry.loss};
 }
 
-// The baseline's best entry at each budget. Among plain runs, all with its optimizer count as its tuning.
+// The baseline's best entry at each budget. All plain runs with its optimizer count as its trials.
 std::map<int64_t, Entry*> baseline_entries(Findings& findings, const Run& baseline) {
   std::map<int64_t, Entry*> best;
   for (Comparison& comparison : findings.comparisons) {
@@ -189,10 +173,7 @@ std::map<int64_t, Entry*> baseline_entries(Findings& findings, const Run& baseli
 void estimate_speed_ups(Findings& findings, const Run& baseline) {
   findings.baseline = baseline.is_trial ? baseline.arm : baseline.optimizer;
   const std::map<int64_t, Entry*> tuned = baseline_entries(findings, baseline);
-  std::vector<BudgetLoss> points;
-  points.reserve(tuned.size());
-  for (const auto& [budget, entry] : tuned) points.push_back(result_of(*entry));
-  findings.law = fit_scaling_law(points);
+  findings.law = fit_scaling_law(mapped(tuned, [](const auto& best) { return result_of(*best.second); }));
   if (!findings.law.value) return;
 
   for (Comparison& comparison : findings.comparisons) {

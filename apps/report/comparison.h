@@ -21,7 +21,7 @@ struct Entry {
   std::vector<double> losses;  // of the seeds that finished
   std::optional<double> loss;  // their mean
   std::vector<int> ties;       // the ranks, from 1, of the entries that are within seed noise of it
-  // Half-widths of the 95% intervals of differences in `loss`: the widest among the ties, and that from the best entry.
+  // Half-widths of 95% intervals for a difference in `loss`: the widest among the ties, and the one to the best entry.
   double tie_margin = 0;
   std::optional<double> margin_to_best;
   Estimate<double> speed_up;
@@ -57,7 +57,7 @@ struct Findings {
   std::vector<std::string> arms;        // by series
   std::string baseline;                 // an arm, or "" if none is AdamW
   Estimate<ScalingLaw> law;
-  std::vector<std::string> notes;  // what a reader should know before trusting the figures
+  std::vector<std::string> notes;  // what a reader should know before trusting the results
 };
 
 // `baseline` names the arm that speed-ups refer to, in place of AdamW's. Throws InputError if there is no such arm.

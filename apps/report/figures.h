@@ -9,7 +9,7 @@
 
 namespace lathe {
 
-// Beyond this many arms no figure is readable, so they show the best.
+// A figure with more arms would be unreadable, so it shows only the best.
 inline constexpr size_t kMostArmsDrawn = 32;
 
 inline std::span<const Entry> drawn_entries(const Comparison& comparison) {
@@ -17,7 +17,7 @@ inline std::span<const Entry> drawn_entries(const Comparison& comparison) {
 }
 
 // "2.68B tokens, mean of 3 seeds": how a subtitle begins.
-std::string describe_setting(const Comparison& comparison, bool with_seeds);
+std::string subtitle_of(const Comparison& comparison, bool with_seeds);
 
 // `metric` is the name of the final loss: "validation loss" or "training loss".
 std::string final_loss_figure(const Comparison& comparison, const std::string& metric);
@@ -29,7 +29,7 @@ std::string loss_by_time_figure(const Comparison& comparison);
 std::string loss_by_budget_figure(const Findings& findings, const std::string& metric);
 std::string speed_up_by_budget_figure(const Findings& findings);
 
-// `key` is a learning rate's.
+// `key` names a learning rate.
 std::string sensitivity_figure(const Comparison& comparison, const std::string& key, const std::string& metric);
 
 }  // namespace lathe

@@ -1,4 +1,4 @@
-// The files of a report, and the care that writing them replaces nothing but an earlier report.
+// Saves a report's files. They may replace an earlier report, and nothing else.
 #pragma once
 
 #include <filesystem>
@@ -19,8 +19,8 @@ struct ReportFiles {
 
 bool holds_report(const std::filesystem::path& folder);
 
-// Throws InputError, having written nothing, if a file is in the way that no report wrote. Removes the figures of an
-// earlier report that this one lacks. A failure to write leaves that one whole. Returns the page's path.
+// Throws InputError before writing if it would overwrite a file that is not from a report. Removes an earlier report's
+// outdated figures. If a write fails, the earlier report stays whole. Returns the page's path.
 std::filesystem::path save_report(const std::filesystem::path& out, const ReportFiles& files);
 
 }  // namespace lathe

@@ -83,7 +83,7 @@ std::string summary_of(const Collection& all, const Findings& findings) {
       parts.push_back(format_count(*best.parameters) + " parameters");
     }
   }
-  parts.push_back(fmt::format("ranked by final {} loss", all.ranks_by_validation ? "validation" : "training"));
+  parts.push_back("ranked by final " + all.metric());
   return join(parts, " · ");
 }
 

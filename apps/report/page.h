@@ -1,4 +1,4 @@
-// report.html: one file that asks for no other.
+// report.html: a single file that loads no other.
 #pragma once
 
 #include <string>

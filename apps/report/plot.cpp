@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "apps/report/text.h"
+#include "apps/report/vectors.h"
 
 namespace lathe {
 namespace {
@@ -14,25 +15,25 @@ namespace {
 constexpr double kLeaderWidth = 30;
 constexpr double kSwatchWidth = 22;
 
-// The nearest to `wish` of 1, 2 and 5 times the powers of ten.
-double round_step(double wish) {
-  const double power = std::pow(10.0, std::floor(std::log10(wish)));
-  const double ratio = wish / power;
+// Rounds to 1, 2 or 5 times a power of ten.
+double round_step(double target) {
+  const double power = std::pow(10.0, std::floor(std::log10(target)));
+  const double ratio = target / power;
   if (ratio < 1.42) return power;
   return power * (ratio < 3.17 ? 2 : (ratio < 7.08 ? 5 : 10));
 }
 
-// The positions nearest to the ascending `wishes` that are a row apart and within [least, most]. Less their rows'
-// offsets they need only ascend, which is isotonic regression: neighbours that are out of order take their mean.
-std::vector<double> spread_out(const std::vector<double>& wishes, double least, double most) {
+// Returns the positions nearest to the ascending `targets` that are a row apart and within [least, most]. After
+// subtracting i rows from target i, this is isotonic regression: neighbours that are out of order take their mean.
+std::vector<double> spread_out(const std::vector<double>& targets, double least, double most) {
   struct Pool {
     double mean;
     int count;
   };
   std::vector<Pool> pools;
   double offset = 0;
-  for (const double wish : wishes) {
-    Pool pool{wish - offset, 1};
+  for (const double target : targets) {
+    Pool pool{target - offset, 1};
     for (; !pools.empty() && pools.back().mean > pool.mean; pools.pop_back()) {
       const Pool& above = pools.back();
       pool = {(pool.mean * pool.count + above.mean * above.count) / (pool.count + above.count),
@@ -65,7 +66,7 @@ void mark_line(Svg& svg, const Plot& plot, const Line& line, bool mark_points) {
     const bool is_last = &point == &line.points.back();
     if (point.x < plot.x.low || !(is_last || mark_points)) continue;
     const Point at = plot.inside(plot.at(point.x, point.y));
-    if (is_last && line.breaks_down) {
+    if (is_last && line.ends_in_cross) {
       svg.marker(at, Marker::cross);
     } else {
       svg.marker(at, point.y > plot.y.high ? Marker::above : Marker::small_dot);
@@ -75,44 +76,44 @@ void mark_line(Svg& svg, const Plot& plot, const Line& line, bool mark_points) {
 
 }  // namespace
 
-double Axis::fraction(double value) const {
+double PlotAxis::fraction(double value) const {
   return is_logarithmic ? std::log(value / low) / std::log(high / low) : (value - low) / (high - low);
 }
 
-Axis linear_axis(double low, double high, int ticks, const Format& format) {
-  Axis axis{low, std::max(high, low + 1e-6 * std::max(1.0, std::abs(low)))};
+PlotAxis linear_axis(double low, double high, int ticks, const Format& format) {
+  PlotAxis axis{low, std::max(high, low + 1e-6 * std::max(1.0, std::abs(low)))};
   const double step = round_step((axis.high - low) / ticks);
   const int decimals = static_cast<int>(std::clamp(-std::floor(std::log10(step) + 1e-9), 0.0, 9.0));
   for (int i = 0; i <= 2 * ticks; ++i) {
     const double value = (std::ceil(low / step - 1e-9) + i) * step;
     if (!(value <= axis.high + 1e-9 * step)) break;
-    const std::string plain = std::abs(value) < 1e5 ? fmt::format("{:.{}f}", value, decimals) : format_rate(value);
+    const std::string plain = std::abs(value) < 1e5 ? fmt::format("{:.{}f}", value, decimals) : format_setting(value);
     axis.ticks.push_back({value, format ? format(value) : plain});
   }
   return axis;
 }
 
-Axis padded_axis(double low, double high, int ticks, const Format& format) {
+PlotAxis padded_axis(double low, double high, int ticks, const Format& format) {
   const double room = high - low > 1e-4 ? 0.06 * (high - low) : 0.01;
   return linear_axis(low - room, high + room, ticks, format);
 }
 
-Axis rate_axis(double low, double high) {
-  Axis axis{low, high, true};
+PlotAxis learning_rate_axis(double low, double high) {
+  PlotAxis axis{low, high, true};
   const double decades = std::log10(high / low);
   const int stride = static_cast<int>(std::clamp(std::ceil(decades / 4), 1.0, 1e3));
   for (int power = static_cast<int>(std::floor(std::log10(low))); std::pow(10.0, power) <= high; power += stride) {
     for (const double factor : {1, 3}) {
       const double value = factor * std::pow(10.0, power);
       if (value >= low && value <= high && (factor == 1 || decades < 2.2)) {
-        axis.ticks.push_back({value, format_rate(value)});
+        axis.ticks.push_back({value, format_setting(value)});
       }
     }
   }
   return axis;
 }
 
-// Far outside, a coordinate only has to give the line its direction.
+// Clamps points far outside the plot, which only give a line its direction.
 Point Plot::at(double x_value, double y_value) const {
   const auto bounded = [](double fraction) { return std::clamp(fraction, -100.0, 100.0); };
   return {box.left + bounded(x.fraction(x_value)) * box.width(),
@@ -172,15 +173,14 @@ double legend_width(const std::vector<Line>& lines) {
 
 void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool leaders) {
   const auto end_of = [&](const Line& line) {
-    const bool is_lost = line.points.empty() || line.breaks_down;
+    const bool is_lost = line.points.empty() || line.ends_in_cross;
     return is_lost ? Point{0, -1e9} : plot.at(line.points.back().x, line.points.back().y);
   };
   std::ranges::reverse(lines);
   std::ranges::stable_sort(lines, {}, [&](const Line& line) { return end_of(line).y; });
-  std::vector<double> wishes;
-  wishes.reserve(lines.size());
-  for (const Line& line : lines) wishes.push_back(leaders ? plot.inside(end_of(line)).y : plot.box.bottom);
-  const std::vector<double> rows = spread_out(wishes, plot.box.top, plot.box.bottom - 4);
+  const std::vector<double> targets =
+      mapped(lines, [&](const Line& line) { return leaders ? plot.inside(end_of(line)).y : plot.box.bottom; });
+  const std::vector<double> rows = spread_out(targets, plot.box.top, plot.box.bottom - 4);
 
   const double left = plot.box.right + kLeaderWidth;
   const double right = plot.box.right + legend_width(lines);
@@ -189,7 +189,7 @@ void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool leade
     const Point end = plot.inside(end_of(lines[i]));
     svg.begin_series(lines[i].series, "key");
     svg.rectangle({left, y - kRowHeight / 2, right, y + kRowHeight / 2}, "area");
-    if (leaders && !lines[i].points.empty() && !lines[i].breaks_down && lines[i].points.back().x >= plot.x.low) {
+    if (leaders && !lines[i].points.empty() && !lines[i].ends_in_cross && lines[i].points.back().x >= plot.x.low) {
       svg.line({{end.x + 4, end.y}, {plot.box.right + 7, end.y}, {left - 3, y}}, "leader");
     }
     svg.line({{left, y}, {left + kSwatchWidth, y}}, "curve swatch");

@@ -14,7 +14,7 @@ struct Tick {
   std::string label;
 };
 
-struct Axis {
+struct PlotAxis {
   double low = 0;
   double high = 1;
   bool is_logarithmic = false;
@@ -27,16 +27,16 @@ struct Axis {
 using Format = std::function<std::string(double)>;
 
 // With about `ticks` round values, by default written with as many decimals as they need.
-Axis linear_axis(double low, double high, int ticks, const Format& format = {});
+PlotAxis linear_axis(double low, double high, int ticks, const Format& format = {});
 // The same with some room around the values.
-Axis padded_axis(double low, double high, int ticks, const Format& format = {});
-// For learning rates: ticks at 1, and if there is room at 3, times the powers of ten.
-Axis rate_axis(double low, double high);
+PlotAxis padded_axis(double low, double high, int ticks, const Format& format = {});
+// Has ticks at the powers of ten and, if there is room, at 3 times those.
+PlotAxis learning_rate_axis(double low, double high);
 
 struct Plot {
   Box box;
-  Axis x;
-  Axis y;
+  PlotAxis x;
+  PlotAxis y;
 
   Point at(double x_value, double y_value) const;
   // Moves a point that is off the scale to its edge.
@@ -48,6 +48,7 @@ struct Plot {
 };
 
 inline constexpr double kRowHeight = 19;
+inline constexpr const char* kSharedHardwareFootnote = "* Timed while other work may have shared the hardware.";
 
 // An arm's name, cut to what a figure has room for.
 std::string figure_name(const std::string& arm);
@@ -55,18 +56,18 @@ std::string figure_name(const std::string& arm);
 struct Line {
   int series = 0;
   std::string name;
-  std::string value;          // beside the name in the legend
-  std::vector<Point> points;  // in the axes' units, by ascending x
-  bool breaks_down = false;   // it ends in a cross
+  std::string value;           // beside the name in the legend
+  std::vector<Point> points;   // in the axes' units, by ascending x
+  bool ends_in_cross = false;  // the run diverged or failed
 };
 
-// The page shows their values under the pointer, with x followed by `x_unit`.
+// The page shows the lines' values under the pointer, with `x_unit` after x.
 void draw_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, const std::string& x_unit,
                 bool mark_points);
 
 double legend_width(const std::vector<Line>& lines);
-// To the right of the plot, in the order in which the lines end from top to bottom. With `leaders`, each name is near
-// its line's end, and joined to it.
+// Draws it to the right of the plot, in the order of the lines' ends. With `leaders`, a thin line joins each name to
+// its line's end.
 void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool leaders);
 
 }  // namespace lathe

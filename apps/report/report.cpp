@@ -27,7 +27,7 @@ Figures draw_figures(const Findings& findings, const std::string& metric, Report
     const bool is_first = figures.by_comparison.empty();
     const Figure sensitivity{"lr-sensitivity", sensitivity_figure(comparison, "optimizer.lr", metric)};
     std::vector<Figure> drawn = {sensitivity};
-    if (is_first || comparison.entries.size() > 1) {  // otherwise the baseline ran there alone, for its fit
+    if (is_first || comparison.entries.size() > 1) {  // otherwise only the baseline ran at this budget
       drawn = {{"final-loss", final_loss_figure(comparison, metric)},
                {"speed-up", speed_up_figure(comparison, findings.baseline)},
                {"loss-by-tokens", loss_by_tokens_figure(comparison)},
@@ -48,7 +48,7 @@ void write_report(const std::vector<std::filesystem::path>& folders, const std::
                   const std::optional<std::string>& baseline) {
   const Collection all = collect_runs(folders);
   const Findings findings = compare_runs(all, baseline);
-  const std::string metric = all.ranks_by_validation ? "validation loss" : "training loss";
+  const std::string metric = all.metric();
   ReportFiles files;
   files.page = make_page(all, findings, draw_figures(findings, metric, files));
   files.csv = results_csv(all, findings);

@@ -7,6 +7,7 @@
 #include "apps/report/plot.h"
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
+#include "apps/report/vectors.h"
 #include "runtime/base/text.h"
 
 namespace lathe {
@@ -38,12 +39,8 @@ class Rows {
   double left = 80;  // where the names end
 };
 
-Axis final_loss_axis(std::span<const Entry> entries) {
-  std::vector<double> means;
-  for (const Entry& entry : entries) {
-    if (entry.loss) means.push_back(*entry.loss);
-  }
-  const double last_shown = largest_ordinary(means);
+PlotAxis final_loss_axis(std::span<const Entry> entries) {
+  const double last_shown = largest_ordinary(known_values(entries, &Entry::loss));
   std::vector<double> shown;
   for (const Entry& entry : entries) {
     if (entry.loss && *entry.loss <= last_shown) shown.insert(shown.end(), entry.losses.begin(), entry.losses.end());
@@ -94,15 +91,13 @@ void draw_bars(Svg& svg, const Rows& rows, const Box& box, const std::vector<Bar
 
 }  // namespace
 
-std::string describe_setting(const Comparison& comparison, bool with_seeds) {
+std::string subtitle_of(const Comparison& comparison, bool with_seeds) {
   std::string text = comparison.budget > 0 ? comparison.label() : "Runs of several lengths";
   if (comparison.entries.size() > kMostArmsDrawn) {
     text += fmt::format(", the best {} of {} arms", kMostArmsDrawn, comparison.entries.size());
   }
-  std::vector<size_t> seeds;
-  for (const Entry& entry : drawn_entries(comparison)) {
-    if (entry.loss) seeds.push_back(entry.losses.size());
-  }
+  std::vector<size_t> seeds = mapped(drawn_entries(comparison), [](const Entry& entry) { return entry.losses.size(); });
+  std::erase(seeds, 0);
   if (!with_seeds || seeds.empty()) return text;
   const auto [fewest, most] = std::ranges::minmax(seeds);
   return text + (most == 1 ? ", one seed" : fmt::format(", mean of {}{} seeds", fewest < most ? "up to " : "", most));
@@ -111,7 +106,7 @@ std::string describe_setting(const Comparison& comparison, bool with_seeds) {
 std::string final_loss_figure(const Comparison& comparison, const std::string& metric) {
   const Rows rows(comparison);
   if (!rows.entries[0].loss) return "";
-  Svg svg("Final " + metric, describe_setting(comparison, true) + ". Lower is better.");
+  Svg svg("Final " + metric, subtitle_of(comparison, true) + ". Lower is better.");
   constexpr double kIntervalColumn = kFigureWidth - kMargin;
   const double difference_column = kIntervalColumn - (comparison.knows_noise ? 58 : 0);
   const double spread_column = difference_column - 70;
@@ -160,18 +155,15 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
 
 std::string speed_up_figure(const Comparison& comparison, const std::string& baseline) {
   const Rows rows(comparison);
-  std::vector<double> factors;
-  for (const Entry& entry : rows.entries) {
-    if (entry.speed_up.value) factors.push_back(*entry.speed_up.value);
-  }
+  std::vector<double> factors = known_values(rows.entries, [](const Entry& entry) { return entry.speed_up.value; });
   if (factors.size() < 2) return "";
   factors.push_back(1);
   const Plot plot{rows.box(rows.left, kFigureWidth - kMargin - 70),
                   padded_axis(std::ranges::min(factors), std::ranges::max(factors), 7),
                   {}};
-  Svg svg("Token speed-up over " + figure_name(baseline),
-          describe_setting(comparison, true) +
-              ". The tokens that the baseline would need for the same loss, over those used.");
+  Svg svg(
+      "Token speed-up over " + figure_name(baseline),
+      subtitle_of(comparison, true) + ". The tokens that the baseline would need for the same loss, over those used.");
   rows.draw_names(svg);
   plot.draw_x_axis(svg, "speed-up");
   const double even = plot.at(1, 0).x;
@@ -212,13 +204,13 @@ std::string cost_figure(const Comparison& comparison) {
                fmt::format("{}: {:.2f} bytes a parameter", entry.arm, bytes / static_cast<double>(*run.parameters))};
     }
   }
-  Svg svg("What each optimizer costs", describe_setting(comparison, false) + ", in order of final loss.");
+  Svg svg("What each optimizer costs", subtitle_of(comparison, false) + ", in order of final loss.");
   rows.draw_names(svg);
   const double middle = (rows.left + kFigureWidth - kMargin) / 2;
   draw_bars(svg, rows, rows.box(rows.left, middle - 10), times, "Mean time of an update");
   draw_bars(svg, rows, rows.box(middle + 10, kFigureWidth - kMargin), states, "Optimizer state");
   const bool any_shared = std::ranges::any_of(times, &Bar::is_uncertain);
-  return svg.finish(rows.box(0, 0).bottom, any_shared ? "* Timed while other work may have shared the hardware." : "");
+  return svg.finish(rows.box(0, 0).bottom, any_shared ? kSharedHardwareFootnote : "");
 }
 
 }  // namespace lathe

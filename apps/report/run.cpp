@@ -1,30 +1,28 @@
 #include "apps/report/run.h"
 
+#include <algorithm>
 #include <ctime>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
 
 #include "apps/report/text.h"
 #include "apps/train/config.h"
 #include "apps/train/config_file.h"
+#include "apps/train/log/metrics_line.h"
 #include "dist/zero/plan.h"
 #include "model/transformer.h"
 #include "runtime/base/log.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
 #include "runtime/io/file.h"
-#include "runtime/io/json_limits.h"
 #include "runtime/io/lines.h"
 
 namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 
-// Declaring the model and planning for one rank allocate nothing. Returns the configuration with the defaults of keys
-// that are newer than the run.
+// Counts parameters and state without allocating them. Returns the configuration with all defaults filled in.
 ConfigNode plan_sizes(const ConfigNode& stored, Run& run) {
   const RunConfig config = reread_run_config(stored);
   run.has_validation_data = !config.data.val.empty();
@@ -57,7 +55,7 @@ void read_config(const fs::path& path, Run& run) {
   run.planned_steps = whole_number(run.number("train.steps").value_or(0));
 }
 
-// Earlier steps may have had another batch, so only those still to come are counted at today's.
+// Earlier steps may have had another batch size, so only the remaining steps count at the current one.
 int64_t budget_of(const Run& run) {
   if (run.has_logged_its_end()) return run.metrics.tokens;
   const auto steps_left = static_cast<double>(std::max<int64_t>(0, run.planned_steps - run.metrics.step));
@@ -65,7 +63,7 @@ int64_t budget_of(const Run& run) {
   return whole_number(static_cast<double>(run.metrics.tokens) + steps_left * tokens_per_step);
 }
 
-std::string text_at(const Json& object, const char* key) {
+std::string text_at(const LogLine& object, const char* key) {
   if (!object.contains(key) || object[key].is_structured()) return "unknown";
   return one_line(object[key].is_string() ? object[key].get<std::string>() : object[key].dump());
 }
@@ -76,18 +74,18 @@ std::optional<int64_t> seconds_since_1970(const std::string& utc) {
   return timegm(&parts);
 }
 
-// A run that was resumed by another build, or elsewhere, has each of the values.
+// If another build or machine resumed the run, its aspects list all the values.
 void read_starts(const fs::path& path, Run& run) {
   std::map<Aspect, std::map<std::string, std::set<std::string>>> seen;
   int starts = 0;
   bool has_damage = false;
   for_each_line(path, [&](std::string_view line, bool /*has_ended*/) {
-    const Json start = json_excess(line).empty() ? Json::parse(line, nullptr, false) : Json();
+    const LogLine start = parse_log_line(line);
     if (!start.contains("lathe_version")) {
       has_damage |= line.find_first_not_of(" \t") != std::string_view::npos;
       return;
     }
-    if (text_at(start, "from_step") == "0") {  // nothing of the earlier starts is left
+    if (text_at(start, "from_step") == "0") {  // a restart discards the earlier starts
       seen.clear();
       starts = 0;
     }
@@ -141,13 +139,22 @@ bool Run::differs_from(const Run& other, Aspect aspect) const {
   return aspects.contains(aspect) && other.aspects.contains(aspect) && aspects.at(aspect) != other.aspects.at(aspect);
 }
 
+const Run* usual_run(const std::vector<Run>& runs, Aspect aspect) {
+  std::map<Facts, int> counts;
+  for (const Run& run : runs) {
+    if (run.aspects.contains(aspect)) ++counts[run.aspects.at(aspect)];
+  }
+  const auto count = [&](const Run& run) { return run.aspects.contains(aspect) ? counts[run.aspects.at(aspect)] : 0; };
+  return counts.empty() ? nullptr : &*std::ranges::max_element(runs, {}, count);
+}
+
 bool holds_run(const fs::path& folder) {
   std::error_code unreachable;
   const auto has = [&](const char* name) { return fs::is_regular_file(folder / name, unreachable); };
   return has("config.yaml") && (has("metrics.jsonl") || has("starts.jsonl"));
 }
 
-// The status is read before the metrics, so that a run that ends meanwhile is never finished yet short of steps.
+// Reads the status before the metrics. Otherwise a run that ends in between would look finished but lack steps.
 Run read_run(const fs::path& folder) {
   Run run;
   run.status = read_status(folder / "status");

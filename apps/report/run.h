@@ -22,7 +22,7 @@ inline constexpr std::array kAspects = {Aspect::build, Aspect::data, Aspect::mod
 const char* name_of(Aspect aspect);
 
 struct Run {
-  // From its folder. A trial that failed before it wrote anything has little of this.
+  // From its folder. Most of these are empty for a trial that failed at its start.
   std::string status = "running";  // or finished, stopped, diverged or failed
   std::string config_yaml;
   Facts settings;
@@ -31,7 +31,7 @@ struct Run {
   int64_t seed = 0;
   int64_t planned_steps = 0;
   int64_t planned_tokens = 0;  // if its length is given as train.tokens
-  int64_t budget = 0;          // the tokens that it ends on
+  int64_t budget = 0;          // its total tokens when it ends
   bool has_validation_data = false;
   std::optional<int64_t> parameters;
   std::optional<int64_t> state_bytes;  // one copy of the optimizer's state, however it is sharded
@@ -48,9 +48,10 @@ struct Run {
   std::vector<std::string> edges;     // a winner's keys that are at the end of the range tried
   std::string cause;                  // why it diverged or failed
   bool shared_hardware = false;
-  std::optional<double> loss;  // the final one, by which runs are ranked
+  std::vector<Aspect> unusual;  // the aspects in which it differs from most runs
+  std::optional<double> loss;   // the final one, by which runs are ranked
 
-  bool has_broken_down() const { return status == "diverged" || status == "failed"; }
+  bool diverged_or_failed() const { return status == "diverged" || status == "failed"; }
   bool has_logged_its_end() const;
   // Its status, or "unknown" if it has finished and has no final loss.
   std::string outcome() const { return status == "finished" && !loss ? "unknown" : status; }
@@ -60,6 +61,9 @@ struct Run {
   // False if either does not record that aspect.
   bool differs_from(const Run& other, Aspect aspect) const;
 };
+
+// The first run that has the most common values of that aspect, or nullptr if no run records it.
+const Run* usual_run(const std::vector<Run>& runs, Aspect aspect);
 
 bool holds_run(const std::filesystem::path& folder);
 

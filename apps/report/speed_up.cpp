@@ -8,6 +8,7 @@
 
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
+#include "apps/report/vectors.h"
 
 namespace lathe {
 namespace {
@@ -19,14 +20,11 @@ constexpr double kMostExtrapolation = 2;
 // How far from 1 the baseline's speed-up over its own curve may be.
 constexpr double kMostMisfit = 1.1;
 
-// Given b, the law is linear in a and c. No loss is negative, so where the best c is, the best allowed one is 0.
+// Given b, the law is linear in a and c. A loss cannot be negative, so a negative c becomes 0 and a is fitted again.
 ScalingLaw fit_with_exponent(const std::vector<BudgetLoss>& points, double b) {
-  std::vector<double> powers;
-  std::vector<double> losses;
-  for (const BudgetLoss& point : points) {
-    powers.push_back(std::pow(point.tokens / points.front().tokens, -b));
-    losses.push_back(point.loss);
-  }
+  const std::vector<double> powers =
+      mapped(points, [&](BudgetLoss point) { return std::pow(point.tokens / points.front().tokens, -b); });
+  const std::vector<double> losses = mapped(points, &BudgetLoss::loss);
   const double mean_power = mean_of(powers);
   double covariance = 0;
   double variance = 0;

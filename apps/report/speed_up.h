@@ -28,7 +28,7 @@ struct ScalingLaw {
   double tokens_for(double loss) const;
 };
 
-// A value, or the reason why the data cannot carry one.
+// A value, or the reason why the data does not support one.
 template <class Value>
 struct Estimate {
   std::optional<Value> value{};

@@ -45,17 +45,17 @@ std::vector<double> smoothed(const std::vector<double>& x, const std::vector<dou
   std::vector<double> fitted = y;
   for (size_t i = 0; i < x.size(); ++i) {
     const double radius = std::min(reach, x[i] / 2);
-    std::array<double, 3> moments{};   // sums of w d^k, for the weights w and the distances d
-    std::array<double, 2> products{};  // sums of w d^k y
+    std::array<double, 3> moments{};    // sums of w d^k, for the weights w and the distances d
+    std::array<double, 2> y_moments{};  // sums of w d^k y
     for (size_t j = 0; j < x.size(); ++j) {
       const double d = (x[j] - x[i]) / radius;
       if (!(std::abs(d) < 1)) continue;
       const double w = (1 - d * d) * (1 - d * d);
       moments = {moments[0] + w, moments[1] + w * d, moments[2] + w * d * d};
-      products = {products[0] + w * y[j], products[1] + w * d * y[j]};
+      y_moments = {y_moments[0] + w * y[j], y_moments[1] + w * d * y[j]};
     }
     const double determinant = moments[0] * moments[2] - moments[1] * moments[1];
-    if (determinant > 1e-9) fitted[i] = (moments[2] * products[0] - moments[1] * products[1]) / determinant;
+    if (determinant > 1e-9) fitted[i] = (moments[2] * y_moments[0] - moments[1] * y_moments[1]) / determinant;
   }
   return fitted;
 }

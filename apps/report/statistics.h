@@ -5,12 +5,12 @@
 
 namespace lathe {
 
-// Of at least one value.
+// These need at least one value.
 double mean_of(const std::vector<double>& values);
 // Interpolates between the sorted values: 0.5 is the median.
 double quantile_of(std::vector<double> values, double fraction);
-// The largest value that is no far outlier, so that one bad result does not flatten a figure of the others.
-// Nothing within 15% of the least counts as one.
+// The largest value that is not a far outlier, so that one bad result does not flatten a figure. A value within 15% of
+// the smallest is never an outlier.
 double largest_ordinary(const std::vector<double>& values);
 
 // Local linear regression, which neither lags nor bends at the ends. Each y is refitted from the points within `reach`
@@ -23,7 +23,7 @@ struct Noise {
   double degrees_of_freedom = 0;
 };
 
-// Over groups that each have a mean of their own. Absent unless one has two values.
+// Pools the variance within each group. Absent unless some group has two values.
 std::optional<Noise> pooled_noise(const std::vector<std::vector<double>>& groups);
 
 // Half the width of Welch's 95% interval for the difference of the two means. A side with one value takes `borrowed`

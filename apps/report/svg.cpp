@@ -8,6 +8,7 @@
 #include "apps/report/assets.h"
 #include "apps/report/output.h"
 #include "apps/report/text.h"
+#include "apps/report/vectors.h"
 
 namespace lathe {
 
@@ -36,9 +37,7 @@ void Svg::upright_text(Point at, std::string_view content) {
 }
 
 void Svg::line(const std::vector<Point>& points, std::string_view style, const std::string& attributes) {
-  std::vector<std::string> pairs;
-  pairs.reserve(points.size());
-  for (const Point& point : points) pairs.push_back(fmt::format("{:.1f},{:.1f}", point.x, point.y));
+  const auto pairs = mapped(points, [](Point point) { return fmt::format("{:.1f},{:.1f}", point.x, point.y); });
   add_shape("polyline", fmt::format(R"( class="{}" points="{}"{})", style, join(pairs, " "), attributes), "");
 }
 
@@ -77,7 +76,7 @@ void Svg::begin_series(int series, std::string_view style) {
   begin_group(fmt::format("{} {}", style, series_style(series)), attribute("data-series", std::to_string(series)));
 }
 
-// A nested viewport clips without the id that a clipPath needs, which would have to be unique in the page.
+// Clips with a nested viewport, since a clipPath would need an id that is unique in the page.
 void Svg::begin_clip(const Box& box) {
   body_ += fmt::format(
       R"(<svg x="{0:.1f}" y="{1:.1f}" width="{2:.1f}" height="{3:.1f}" viewBox="{0:.1f} {1:.1f} {2:.1f} {3:.1f}">)",

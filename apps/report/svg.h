@@ -1,4 +1,4 @@
-// Writes an SVG figure. Colours and type come from figure.css, by class, so that one file suits light and dark pages.
+// Writes an SVG figure. Colours and fonts come from figure.css, by class, so that one file suits light and dark pages.
 #pragma once
 
 #include <cstdint>
@@ -45,15 +45,15 @@ class Svg {
   Svg(std::string title, const std::string& subtitle);
 
   void text(Point at, std::string_view content, std::string_view style);
-  // Reading upwards.
+  // Rotated to read upwards.
   void upright_text(Point at, std::string_view content);
   void line(const std::vector<Point>& points, std::string_view style, const std::string& attributes = "");
   void rectangle(const Box& box, std::string_view style, std::string_view tip = "");
   void marker(Point at, Marker shape, std::string_view tip = "");
 
-  // Each of these holds what is drawn until end().
+  // Each of these opens a group, which end() closes.
   void begin_group(std::string_view style, const std::string& attributes = "");
-  // What belongs to one arm: it takes the arm's colour, and the page can hide it.
+  // This group takes its arm's colour, and the page can hide it.
   void begin_series(int series, std::string_view style = "mark");
   void begin_clip(const Box& box);
   void end();

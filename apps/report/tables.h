@@ -14,8 +14,7 @@ struct Column {
 };
 using Table = std::vector<Column>;
 
-// These leave out the columns that would be empty.
-// A row for each entry, in order.
+// A row for each entry, in order. Both tables leave out empty columns.
 Table ranking_table(const Comparison& comparison);
 // A row for each run.
 Table runs_table(const std::vector<Run>& runs);

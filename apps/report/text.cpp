@@ -1,8 +1,8 @@
 #include "apps/report/text.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
+#include <unicode/utf8.h>
 
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -12,13 +12,13 @@
 namespace lathe {
 namespace {
 
-bool begins_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) != 0x80; }
-
-size_t offset_of_character(std::string_view text, size_t index) {
-  for (size_t offset = 0; offset < text.size(); ++offset) {
-    if (begins_character(text[offset]) && index-- == 0) return offset;
+// The byte at which each character of UTF-8 text starts.
+std::vector<size_t> character_offsets(std::string_view text) {
+  std::vector<size_t> offsets;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!U8_IS_TRAIL(text[i])) offsets.push_back(i);
   }
-  return text.size();
+  return offsets;
 }
 
 std::string replace_all(std::string text, std::string_view from, std::string_view to) {
@@ -42,14 +42,8 @@ std::string safe_text(std::string_view bytes) {
 std::string one_line(std::string_view text) { return replace_all(replace_all(safe_text(text), "\n", " "), "\t", " "); }
 
 std::string escape_markup(std::string_view text) {
-  std::string escaped;
-  for (const char c : safe_text(text)) {
-    if (std::string_view("&<>\"'").find(c) == std::string_view::npos) {
-      escaped += c;
-    } else {
-      escaped += fmt::format("&#{};", static_cast<int>(c));
-    }
-  }
+  std::string escaped = safe_text(text);
+  for (const char c : {'&', '<', '>', '"', '\''}) escaped = replace_all(escaped, {&c, 1}, fmt::format("&#{};", int{c}));
   return escaped;
 }
 
@@ -61,21 +55,18 @@ std::string csv_text(std::string_view text) {
   return fmt::format("\"{}\"", replace_all(cell, "\"", "\"\""));
 }
 
-size_t count_characters(std::string_view text) { return std::ranges::count_if(text, begins_character); }
+size_t count_characters(std::string_view text) { return character_offsets(text).size(); }
 
 std::string shorten(std::string_view text, size_t most_characters) {
-  const size_t characters = count_characters(text);
-  if (characters <= most_characters) return std::string(text);
+  const std::vector<size_t> offsets = character_offsets(text);
+  if (offsets.size() <= most_characters) return std::string(text);
   const size_t head = (most_characters - 1) / 2;
   const size_t tail = most_characters - 1 - head;
-  return fmt::format("{}…{}", text.substr(0, offset_of_character(text, head)),
-                     text.substr(offset_of_character(text, characters - tail)));
+  return fmt::format("{}…{}", text.substr(0, offsets[head]), text.substr(offsets.at(offsets.size() - tail)));
 }
 
 std::string join(const std::vector<std::string>& words, std::string_view separator) {
-  std::string text;
-  for (size_t i = 0; i < words.size(); ++i) text.append(i > 0 ? separator : "").append(words[i]);
-  return text;
+  return fmt::to_string(fmt::join(words, separator));
 }
 
 std::string list_some(std::vector<std::string> words) {
@@ -101,10 +92,10 @@ std::string format_loss(double loss) {
   return std::abs(loss) < 1e3 ? fmt::format("{:.4f}", loss) : fmt::format("{:.3g}", loss);
 }
 
-std::string format_rate(double rate) {
-  if (rate <= 0 || rate > 0.9995e-3) return fmt::format("{:.3g}", rate);
-  const double exponent = std::floor(std::log10(rate * 1.0005));
-  return fmt::format("{:.3g}e{:.0f}", rate / std::pow(10.0, exponent), exponent);
+std::string format_setting(double value) {
+  if (value <= 0 || value > 0.9995e-3) return fmt::format("{:.3g}", value);
+  const double exponent = std::floor(std::log10(value * 1.0005));
+  return fmt::format("{:.3g}e{:.0f}", value / std::pow(10.0, exponent), exponent);
 }
 
 std::string format_factor(double factor) { return fmt::format("{:.2f}×", factor); }

@@ -14,11 +14,11 @@ namespace lathe {
 std::string one_line(std::string_view text);
 // For an element's content or a quoted attribute, in HTML and in SVG. Keeps line breaks.
 std::string escape_markup(std::string_view text);
-// Quoted if need be, and led by an apostrophe if a spreadsheet would take it for a formula.
+// Quotes the cell if needed, and puts an apostrophe before what a spreadsheet would run as a formula.
 std::string csv_text(std::string_view text);
 
 size_t count_characters(std::string_view text);
-// Cuts from the middle, since the names of runs tend to differ at their ends.
+// Cuts from the middle, since run names often differ at the end. `most_characters` is at least 2.
 std::string shorten(std::string_view text, size_t most_characters);
 std::string join(const std::vector<std::string>& words, std::string_view separator);
 // "a, b, c and 5 more".
@@ -31,8 +31,8 @@ std::optional<double> leading_number(std::string_view text);
 
 // "2.4137".
 std::string format_loss(double loss);
-// "0.003", "3e-4".
-std::string format_rate(double rate);
+// A learning rate or a weight decay: "0.003", "3e-4".
+std::string format_setting(double value);
 // "1.42×".
 std::string format_factor(double factor);
 // "0", "750K", "2.68B".

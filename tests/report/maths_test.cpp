@@ -110,7 +110,7 @@ TEST(Axes, LeaveOutFarOutliersAndHaveRoundTicks) {
   EXPECT_EQ(largest_ordinary({1.3, 9}), 9);
   EXPECT_EQ(largest_ordinary({1.28, 1.29, 1.30, 1.32, 1.42}), 1.42);
   std::string labels;
-  for (const Axis& axis : {linear_axis(1.29, 1.52, 5), rate_axis(2e-4, 5e-3)}) {
+  for (const PlotAxis& axis : {linear_axis(1.29, 1.52, 5), learning_rate_axis(2e-4, 5e-3)}) {
     for (const Tick& tick : axis.ticks) labels += tick.label + " ";
   }
   EXPECT_EQ(labels, "1.30 1.35 1.40 1.45 1.50 3e-4 0.001 0.003 ");
