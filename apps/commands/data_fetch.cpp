@@ -1,6 +1,6 @@
 // lathe data fetch: downloads a public data set.
 #include "apps/commands/command.h"
-#include "apps/data_display.h"
+#include "apps/commands/data_display.h"
 #include "data/fetch/public_sets.h"
 #include "runtime/base/text.h"
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "apps/commands/command.h"
-#include "apps/data_display.h"
+#include "apps/commands/data_display.h"
 #include "apps/train/log/summary.h"
 #include "data/paths.h"
 #include "data/shards/token_file.h"

@@ -2,7 +2,7 @@
 #include "data/prepare/prepare.h"
 
 #include "apps/commands/command.h"
-#include "apps/data_display.h"
+#include "apps/commands/data_display.h"
 #include "runtime/base/require.h"
 #include "runtime/host/parallel.h"
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "apps/commands/command.h"
-#include "apps/self_check.h"
+#include "apps/train/self_check.h"
 #include "apps/terminal.h"
 #include "apps/version.h"
 #include "dist/comm/nccl_communicator.h"

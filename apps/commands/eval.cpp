@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "apps/commands/command.h"
-#include "apps/saved_run.h"
+#include "apps/saved_model.h"
 #include "apps/terminal.h"
 #include "apps/train/log/metrics.h"
 #include "apps/train/start/tokenizer_match.h"

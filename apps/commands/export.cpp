@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "apps/commands/command.h"
-#include "apps/saved_run.h"
+#include "apps/saved_model.h"
 #include "apps/terminal.h"
 #include "apps/train/signals.h"
 #include "data/dataset.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "apps/commands/command.h"
-#include "apps/saved_run.h"
+#include "apps/saved_model.h"
 #include "apps/terminal.h"
 #include "data/dataset.h"
 #include "model/generate.h"

@@ -4,7 +4,7 @@
 #include "apps/ranks.h"
 #include "apps/terminal.h"
 #include "apps/train/log/summary.h"
-#include "apps/train/loop.h"
+#include "apps/train/run.h"
 #include "apps/train/memory.h"
 #include "apps/train/signals.h"
 #include "apps/train/start/branch.h"

@@ -1,4 +1,4 @@
-#include "apps/train/loop.h"
+#include "apps/train/run.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "apps/data_display.h"
+#include "apps/commands/data_display.h"
 
 #include <fmt/core.h>
 

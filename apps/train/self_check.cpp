@@ -1,4 +1,4 @@
-#include "apps/self_check.h"
+#include "apps/train/self_check.h"
 
 #include <fmt/core.h>
 

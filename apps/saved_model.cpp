@@ -1,4 +1,4 @@
-#include "apps/saved_run.h"
+#include "apps/saved_model.h"
 
 #include <algorithm>
 
