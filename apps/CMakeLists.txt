@@ -1,4 +1,4 @@
-# The commit is looked up at every build; the file, and so the build, changes only when it does.
+# Every build looks up the commit. The file changes, and is compiled again, only when the commit does.
 set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
 set(write_version ${CMAKE_COMMAND} -DVERSION=${PROJECT_VERSION} -DSOURCE_DIR=${PROJECT_SOURCE_DIR}
     -DOUTPUT=${version_source} -P ${CMAKE_CURRENT_SOURCE_DIR}/version.cmake)
@@ -11,10 +11,10 @@ lathe_library(apps ${sources} ${version_source})
 add_subdirectory(report)
 add_dependencies(lathe_apps lathe_version)
 target_link_libraries(lathe_apps PUBLIC lathe::model lathe::dist lathe::data
-                      PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+                      PRIVATE $<BUILD_INTERFACE:CLI11::CLI11> fmt::fmt nlohmann_json::nlohmann_json)
 
 # main() is a library too, so that another program can be the whole command with rules of its own.
 lathe_library(main main.cpp)
-target_link_libraries(lathe_main PUBLIC lathe::apps PRIVATE $<BUILD_INTERFACE:CLI11::CLI11> fmt::fmt)
+target_link_libraries(lathe_main PUBLIC lathe::apps PRIVATE fmt::fmt)
 add_executable(lathe $<TARGET_OBJECTS:lathe_main>)
 target_link_libraries(lathe PRIVATE lathe::main)

@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// For library calls that wait for all ranks and have no timeout: ends the process if its scope lasts too long.
+// Ends the process if its scope lasts too long. It guards library calls that wait for all ranks without a timeout.
 class Deadline {
  public:
   Deadline(int rank, double seconds, const char* what)
@@ -53,12 +53,18 @@ std::map<std::string, std::string> shared_settings(const RunConfig& config, std:
 
 }  // namespace
 
+bool first_rank_finds(Communicator& world, FunctionRef<bool()> condition) {
+  int holds = 0;
+  on_first_rank(world, [&] { holds = condition() ? 1 : 0; });
+  return gather_values(world, holds).front() == 1;
+}
+
 Ranks::Ranks(RankIdentity identity, bool needs_gpu)
     : identity_(std::move(identity)),
       needs_gpu_(needs_gpu),
       warnings_([this](const std::string& message) { on_warning(message); }) {
   if (!is_first()) mute_standard_output();
-  if (identity_.launcher == "mpirun") ignore_terminal();  // it gives ranks one even when its own output goes to a file
+  if (identity_.launcher == "mpirun") ignore_terminal();  // mpirun fakes one, even when its output goes to a file
 }
 
 void Ranks::run(int gpus, FunctionRef<void(Ranks&)> body) {
@@ -140,7 +146,7 @@ void Ranks::start_mpi_world(double timeout_s) {
 
 void Ranks::start_nccl_world(const fs::path& meeting_place, double timeout_s) {
   if (identity_.launch_id.empty()) {
-    reject("{} gives this launch no name; set LATHE_LAUNCH_ID on all ranks to one of its own", identity_.launcher);
+    reject("{} gives this launch no name; set LATHE_LAUNCH_ID to the same new name on all ranks", identity_.launcher);
   }
   std::error_code error;
   fs::create_directories(meeting_place, error);
@@ -187,7 +193,7 @@ void Ranks::end_after(const Failure& failure) {
     try {
       relay_warnings();
       if (is_first()) print_line("error: " + failure.message, stderr);
-      world().all_gather("");  // the launcher kills all ranks once one has exited, so none does before that is out
+      agree(world(), [] {});  // a barrier: the launcher kills all ranks once one exits, so they wait for the message
     } catch (const std::exception&) {
       print_line(fmt::format("error: {}; then {}", failure.message, current_failure().message), stderr);
       world().abort(failure.status);
@@ -196,8 +202,8 @@ void Ranks::end_after(const Failure& failure) {
     std::_Exit(failure.status);
   }
 
-  // Ranks that have not met cannot compare errors, but mostly have the same. Then rank 0 reports it, and the launcher
-  // ends the others while they wait here.
+  // Ranks that have not met cannot compare their errors, which are usually the same. So the others wait here, while
+  // rank 0 reports its error and the launcher ends them.
   if (!joined_ && !is_first()) std::this_thread::sleep_for(std::chrono::seconds(3));
   const std::scoped_lock lock(warnings_mutex_);
   for (const std::string& message : held_warnings_) {

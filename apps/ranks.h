@@ -1,5 +1,5 @@
-// A command's life as one of several ranks: joining the others, speaking with one voice, and ending together.
-// One process is a world of one, for which all this costs nothing.
+// Runs a command as one of several ranks. They meet, print through rank 0, and end together.
+// A single process is a world of one rank, and pays nothing for this.
 #pragma once
 
 #include <filesystem>
@@ -18,9 +18,12 @@
 
 namespace lathe {
 
+// Collective. Rank 0 tests the condition, and all ranks get its answer.
+bool first_rank_finds(Communicator& world, FunctionRef<bool()> condition);
+
 class Ranks {
  public:
-  // Runs `body` as the rank that the launcher made of this process, or with `gpus` above 1 in that many new ones.
+  // Runs `body` as the rank that the launcher gave this process. With `gpus` above 1, it forks that many ranks.
   // Only rank 0's standard output is shown. If one of several ranks throws, this reports it and ends the process.
   static void run(int gpus, FunctionRef<void(Ranks&)> body);
 
@@ -35,7 +38,7 @@ class Ranks {
   // The ranks whose tensors are in the same memory as this one's, itself included.
   const std::vector<int>& sharing_memory() const { return sharing_memory_; }
 
-  // Collective. Other ranks hold their warnings back until this, when rank 0 shows those that it has not had itself.
+  // Collective. Rank 0 prints the warnings that the other ranks have held back, except those that it had too.
   void relay_warnings();
 
  private:

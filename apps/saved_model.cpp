@@ -12,7 +12,6 @@
 #include "data/tokenizer.h"
 #include "dist/launch/launcher.h"
 #include "runtime/base/require.h"
-#include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
 
 namespace lathe {
@@ -20,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A Hugging Face model's context may be 131,072 tokens, which is no length to evaluate at by default.
+// A Hugging Face model's context may be 131,072 tokens, which is too long to evaluate at by default.
 constexpr int64_t kDefaultSeqLen = 1024;
 
 // Absent for a Hugging Face folder.
@@ -52,7 +51,7 @@ void prefix_relative_paths(ConfigNode& node, const fs::path& folder) {
   for (ConfigNode& child : node.children) prefix_relative_paths(child, folder);
 }
 
-// Makes a run's relative paths mean what they meant to its trainer, if that one's folder is still there.
+// Resolves a run's relative paths against the folder that it was started from, if that still exists.
 void anchor_paths(ConfigNode& data, const RunFolder& run) {
   const fs::path folder = run.working_directory().value_or("");
   std::error_code unreachable;
@@ -62,16 +61,9 @@ void anchor_paths(ConfigNode& data, const RunFolder& run) {
   if (tokenizer != nullptr && tokenizer->text != kByteTokenizer) prefix_relative_paths(*tokenizer, folder);
 }
 
-ConfigNode parse_allowed_overrides(const std::vector<std::string>& overrides, const std::vector<std::string>& allowed) {
-  ConfigNode layer = parse_overrides(overrides);
-  for (const auto& [key, value] : flatten_config(layer)) {
-    if (is_under(key, allowed)) continue;
-    reject("command line: {} has no effect here; this command takes {}", key, join_words(allowed, "and"));
-  }
-  return layer;
-}
-
-ConfigNode without_training_rules(ConfigNode tree) {
+// Drops the settings that only constrain training, so that they cannot conflict with an override.
+ConfigNode without_training_settings(ConfigNode tree) {
+  tree.erase("dist");
   ConfigNode& train = *tree.find("train");
   if (const ConfigNode* size = train.find("micro_batch_size")) train.set("batch_size", *size);
   const ConfigNode* precision = train.find("precision");
@@ -79,14 +71,14 @@ ConfigNode without_training_rules(ConfigNode tree) {
   return tree;
 }
 
-// As of a run that starts from the folder.
+// The configuration of a run that would start from this Hugging Face folder.
 RunConfig config_of_folder(const fs::path& folder, const ConfigNode& layer) {
   const int64_t seq_len = std::min(read_hf_config(folder).model.max_seq_len, kDefaultSeqLen);
   ConfigNode tree =
       parse_yaml(fmt::format("{{out: unused, train: {{seq_len: {}, batch_size: 1}}}}", seq_len), "", false);
   tree.set("model", {}).set("init_from", ConfigNode::scalar(folder));
   apply_layer(tree, layer);
-  return read_run_config(without_training_rules(tree));
+  return read_run_config(without_training_settings(tree));
 }
 
 RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& layer) {
@@ -100,27 +92,17 @@ RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& l
   apply_layer(tree, layer);
   // A null means "not given", as it does for a Hugging Face folder.
   if (flatten_config(tree)["data.tokenizer"].kind == ConfigNode::Kind::null) tree.find("data")->set("tokenizer", own);
-  return reread_run_config(without_training_rules(tree));
-}
-
-std::vector<std::string> with_device_keys(std::vector<std::string> keys) {
-  keys.insert(keys.end(), {"device", "train.precision", "train.threads"});
-  return keys;
+  return reread_run_config(without_training_settings(tree));
 }
 
 }  // namespace
 
-void declare_saved_model(Arguments& arguments, std::string& path, std::optional<int64_t>& step) {
-  arguments.positional("RUN", path, "A run folder, one checkpoint's folder, or a Hugging Face folder");
-  arguments.option("--step", step, kPositive, "Use the run's checkpoint of this step, not its last");
-}
-
-SavedModel::SavedModel(const fs::path& path, const std::vector<std::string>& overrides,
-                       const std::vector<std::string>& allowed, std::optional<int64_t> step)
+SavedModel::SavedModel(const fs::path& path, std::optional<int64_t> step, const std::vector<std::string>& overrides,
+                       const std::vector<std::string>& allowed)
     : checkpoint_(open_checkpoint(path, step)),
-      config_(checkpoint_ ? config_of_checkpoint(*checkpoint_, parse_allowed_overrides(overrides, allowed))
-                          : config_of_folder(path, parse_allowed_overrides(overrides, allowed))),
-      model_(config_.model, weights_) {
+      config_(checkpoint_ ? config_of_checkpoint(*checkpoint_, parse_overrides(overrides, allowed))
+                          : config_of_folder(path, parse_overrides(overrides, allowed))),
+      session_(config_) {
   require_own_tokenizer(folder(), config_, {});
   if (!checkpoint_) imported_ = open_initial_weights(config_, registry());
 }
@@ -134,18 +116,16 @@ void SavedModel::read(int param, int64_t first, std::span<float> values) const {
   staged.device().download(values.data(), staged.raw(), staged.bytes());
 }
 
-void SavedModel::load() {
+Session& SavedModel::load() {
   Device& device = open_configured_device(config_);
-  weights_.allocate(device, settle_precision(config_, device.kind()));
-  if (checkpoint_) return checkpoint_->restore(weights_);
-  imported_->fill_shards(weights_);
-  weights_.store().values_replaced();
-}
-
-SavedRun::SavedRun(const fs::path& path, const std::vector<std::string>& overrides,
-                   const std::vector<std::string>& also_allowed, std::optional<int64_t> step)
-    : SavedModel(path, overrides, with_device_keys(also_allowed), step) {
-  load();
+  session_.allocate_weights(device, settle_precision(config_, device.kind()));
+  if (checkpoint_) {
+    checkpoint_->restore(session_.weights);
+  } else {
+    imported_->fill_shards(session_.weights);
+    session_.weights.store().values_replaced();
+  }
+  return session_;
 }
 
 }  // namespace lathe

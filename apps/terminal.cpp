@@ -30,7 +30,7 @@ bool is_safe(std::string_view character) {
   if (character.size() == 1) return (first >= 0x20 && first != 0x7f) || first == '\n' || first == '\t';
   uint32_t code = first & (0x7fU >> character.size());
   for (const char byte : character.substr(1)) code = (code << 6) | (static_cast<uint8_t>(byte) & 0x3fU);
-  if (character.size() == 2) return code >= 0xa0;  // below are more control codes
+  if (character.size() == 2) return code >= 0xa0;  // 0x80 to 0x9f are control codes
   if (character.size() == 3) return code >= 0x800 && (code < 0xd800 || code > 0xdfff);
   return code >= 0x10000 && code <= 0x10ffff;
 }
@@ -64,9 +64,9 @@ void print_raw(std::string_view bytes, std::FILE* stream) {
   std::fflush(stream);
 }
 
-void print_line(std::string_view text, std::FILE* stream) {
-  print_raw(SafeText().feed(std::string(text) + "\n"), stream);
-}
+void print_text(std::string_view text, std::FILE* stream) { print_raw(SafeText().feed(text), stream); }
+
+void print_line(std::string_view text, std::FILE* stream) { print_text(std::string(text) + "\n", stream); }
 
 void mute_standard_output() { is_muted = true; }
 

@@ -23,10 +23,11 @@ class SafeText {
 
 // These flush, and ignore a closed stream: a run must still save when its reader has gone.
 void print_raw(std::string_view bytes, std::FILE* stream = stdout);
-// Safe text and a newline.
+// These two pass the text through SafeText.
+void print_text(std::string_view text, std::FILE* stream = stdout);
 void print_line(std::string_view text, std::FILE* stream = stdout);
 
-// From now on they drop what is meant for stdout.
+// From now on the print functions write nothing to stdout.
 void mute_standard_output();
 
 // Sends warnings to `handler` for its lifetime.
@@ -47,10 +48,10 @@ class ScopedWarningHandler {
 // For commands whose output is their result: throws if some of it could not be written.
 void require_output_written();
 
-// The width of the terminal that stdout is, or 0 if it is none or cannot redraw a line.
+// The width of the terminal, or 0 if stdout is not a terminal that can redraw a line.
 int terminal_columns();
 
-// From now on stdout counts as no terminal, whatever it looks like.
+// From now on terminal_columns() returns 0.
 void ignore_terminal();
 
 // A label in a column of its own, and beside it the lines of `text`. It ends in a newline.

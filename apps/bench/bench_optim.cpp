@@ -1,10 +1,11 @@
 // lathe bench optim: each rule's step time and state on a configuration's model, beside what the machine allows.
 #include <algorithm>
 #include <deque>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "apps/bench/bench.h"
 #include "apps/bench/optimizer_bench.h"
-#include "apps/commands/command.h"
 #include "apps/terminal.h"
 #include "apps/train/config.h"
 #include "apps/train/config_file.h"
@@ -17,6 +18,8 @@
 
 namespace lathe {
 namespace {
+
+using Json = nlohmann::ordered_json;
 
 // Keeps a vocabulary from getting a preconditioner, whose factorization would dwarf all else.
 constexpr const char* kMaxPrecondDim = "4096";
@@ -47,13 +50,18 @@ void declare_matrices(Weights& weights, int64_t count, const Shape& shape) {
   }
 }
 
-std::string json_of(const std::string& rule, const StepCost& cost, const StepCost* as_one) {
-  return fmt::format(R"({{"name":"{}","step_ms":{:.6g},"floor_ms":{:.6g},"bound":"{}","state_bytes":{},"period":{},)"
-                     R"("plain_step_ms":{:.6g},"heavy_step_ms":{:.6g},"timed_steps":{}{}}})",
-                     rule, 1e3 * cost.seconds, 1e3 * cost.floor_seconds, cost.bound_by_products ? "gemm" : "memory",
-                     cost.state_bytes, cost.cycle.period, 1e3 * cost.plain_seconds, 1e3 * cost.heavy_seconds,
-                     cost.timed_steps,
-                     as_one != nullptr ? fmt::format(R"(,"one_tensor_ms":{:.6g})", 1e3 * as_one->seconds) : "");
+Json json_of(const std::string& rule, const StepCost& cost, const StepCost* as_one) {
+  Json result = {{"name", rule},
+                 {"step_ms", 1e3 * cost.seconds},
+                 {"floor_ms", 1e3 * cost.floor_seconds},
+                 {"bound", cost.is_matmul_bound ? "gemm" : "memory"},
+                 {"state_bytes", cost.state_bytes},
+                 {"period", cost.cycle.period},
+                 {"plain_step_ms", 1e3 * cost.plain_seconds},
+                 {"heavy_step_ms", 1e3 * cost.heavy_seconds},
+                 {"timed_steps", cost.timed_steps}};
+  if (as_one != nullptr) result["one_tensor_ms"] = 1e3 * as_one->seconds;
+  return result;
 }
 
 constexpr std::string_view kRow = "{:<10}{:>10}{:>10} {:<7}{:>8}{:>11}{:>9}  {}";
@@ -69,129 +77,107 @@ std::string row_of(const std::string& rule, const StepCost& cost, const StepCost
   if (as_one != nullptr) {
     timed += fmt::format("; {} x one tensor's {} ms", ratio(cost.seconds, as_one->seconds), ms(as_one->seconds));
   }
-  return fmt::format(kRow, rule, ms(cost.seconds), ms(cost.floor_seconds), cost.bound_by_products ? "gemm" : "memory",
+  return fmt::format(kRow, rule, ms(cost.seconds), ms(cost.floor_seconds), cost.is_matmul_bound ? "gemm" : "memory",
                      ratio(cost.seconds, cost.floor_seconds), format_bytes(cost.state_bytes),
                      ratio(static_cast<double>(cost.state_bytes), static_cast<double>(parameters)), timed);
 }
 
-class BenchOptimCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    arguments.positional("CONFIG", config_path_, "A YAML file, for its model, optimizer, device and precision");
-    arguments.overrides(overrides_, "Changes to it, as in optimizer.state_dtype=int8");
-    arguments.option("--rules", rules_, "The rules to time, such as adamw,muon; by default all");
-    arguments.option("--seconds", seconds_, kNonNegative, "How long to repeat each rule's steps");
-    arguments.option("--split", split_, kNonNegative, "Time as many elements as N tensors, and as one");
-    arguments.flag("--json", json_, "Print one JSON object");
+std::vector<OptimizerConfig> choose_optimizers(const BenchOptimOptions& options, const RunConfig& config) {
+  std::vector<OptimizerConfig> chosen;
+  if (options.rules) {
+    std::istringstream names(*options.rules + ",");
+    for (std::string name; std::getline(names, name, ',');) chosen.push_back(settings_for(name, config));
+  } else {
+    for (const RuleInfo& rule : rule_catalog()) chosen.push_back(settings_for(rule.name, config));
+  }
+  if (const auto whole = std::ranges::find_if(chosen, needs_whole_matrices);
+      options.split > 0 && whole != chosen.end()) {
+    if (options.rules) {
+      reject("--split would change the matmuls that {} computes; leave it out of --rules", whole->main.name);
+    }
+    std::erase_if(chosen, needs_whole_matrices);
   }
 
-  void run() override {
-    require_single_process();
-    RunConfig config = load_run_config(config_path_, overrides_);
-    const std::vector<OptimizerConfig> optimizers = choose_optimizers(config);
-    Device& device = open_configured_device(config);
-    cuda::set_choice_settings({.may_time = !config.dist.reproducible});
-    const Precision precision = settle_precision(config, device.kind());
-    const std::vector<Weights*> models = declare_models(config.model);
-    check_room(optimizers, precision, device);
-
-    const Registry& registry = models[0]->registry();
-    const int64_t parameters = registry.parameter_count();
-    OptimizerBench bench(device, precision, config.seed, parameters);
-    const double product_rate = bench.product_rate(DType::f32);
-    if (!json_) {
-      print_line(fmt::format("{} parameters in {} tensors, {}, on {}", format_count(parameters),
-                             registry.params().size(), name_of(precision.compute), device.description()));
-      print_line(fmt::format("measured ceilings: {:.1f} GB/s of memory traffic, {:.1f} GFLOP/s in fp32 products\n",
-                             bench.bandwidth() / 1e9, product_rate / 1e9));
-      print_line(fmt::format(kRow, "rule", "step ms", "floor ms", "bound", "x floor", "state", "B/param", "timed"));
-    }
-    for (Weights* weights : models) {
-      weights->allocate(device, precision);
-      weights->initialize(config.seed);
-    }
-
-    std::string objects;
-    for (const OptimizerConfig& optimizer : optimizers) {
-      device.allocator().release_cached();  // the previous rule's state
-      const std::vector<StepCost> costs = bench.measure(optimizer, models, seconds_);
-      const StepCost* as_one = split_ > 0 ? &costs[1] : nullptr;
-      objects += (objects.empty() ? "" : ",") + json_of(optimizer.main.name, costs[0], as_one);
-      if (!json_) print_line(row_of(optimizer.main.name, costs[0], as_one, parameters));
-    }
-    if (json_) {
-      print_line(fmt::format(R"({{"device":"{}","parameters":{},"tensors":{},"bytes_per_s":{:.6g},)"
-                             R"("fp32_flops_per_s":{:.6g},"rules":[{}]}})",
-                             name_of(device.kind()), parameters, registry.params().size(), bench.bandwidth(),
-                             product_rate, objects));
-    }
-    require_output_written();
+  const std::string& own = config.optimizer.main.name;
+  if (std::ranges::any_of(chosen, [&](const OptimizerConfig& other) { return other.main.name == own; })) return chosen;
+  for (const auto& [key, value] : flatten_config(parse_overrides(options.overrides))) {
+    if (!is_under(key, {"optimizer"}) || is_under(key, {"optimizer.state_dtype", "optimizer.groups"})) continue;
+    reject("command line: {} is a setting of {}, which is not being timed; change --rules or optimizer.name", key, own);
   }
+  return chosen;
+}
 
- private:
-  std::vector<OptimizerConfig> choose_optimizers(const RunConfig& config) const {
-    std::vector<OptimizerConfig> chosen;
-    if (rules_) {
-      std::istringstream names(*rules_ + ",");
-      for (std::string name; std::getline(names, name, ',');) chosen.push_back(settings_for(name, config));
-    } else {
-      for (const RuleInfo& rule : rule_catalog()) chosen.push_back(settings_for(rule.name, config));
-    }
-    if (const auto whole = std::ranges::find_if(chosen, needs_whole_matrices); split_ > 0 && whole != chosen.end()) {
-      if (rules_) {
-        reject("--split would change the products that {} computes; leave it out of --rules", whole->main.name);
-      }
-      std::erase_if(chosen, needs_whole_matrices);
-    }
+// Returns the model. With --split, returns about as many elements in that many matrices, and then in one.
+std::deque<Weights> declare_models(const ModelConfig& config, int64_t split) {
+  std::deque<Weights> models;
+  const Transformer model(config, models.emplace_back());
+  if (split == 0) return models;
+  const int64_t rows = models[0].registry().parameter_count() / config.dim;
+  if (split > rows) reject("--split {} is more than the model's {} rows of model.dim; lower it", split, rows);
+  models.clear();
+  declare_matrices(models.emplace_back(), split, {rows / split, config.dim});
+  declare_matrices(models.emplace_back(), 1, {rows / split * split, config.dim});
+  return models;
+}
 
-    const std::string& own = config.optimizer.main.name;
-    if (std::ranges::any_of(chosen, [&](const OptimizerConfig& other) { return other.main.name == own; }))
-      return chosen;
-    for (const auto& [key, value] : flatten_config(parse_overrides(overrides_))) {
-      if (!is_under(key, {"optimizer"}) || is_under(key, {"optimizer.state_dtype", "optimizer.groups"})) continue;
-      reject("command line: {} is a setting of {}, which is not being timed; change --rules or optimizer.name", key,
-             own);
-    }
-    return chosen;
+void require_memory(const std::vector<OptimizerConfig>& optimizers, const Registry& registry, Precision precision,
+                    int64_t available) {
+  const int64_t weights = weight_and_gradient_bytes(registry, precision);
+  for (const OptimizerConfig& optimizer : optimizers) {
+    const int64_t state = state_bytes(optimizer, registry);
+    if (weights <= available && state <= available - weights) continue;
+    reject(
+        "{} needs {} of state beside {} of weights and gradients, with room for {}; choose other --rules or a "
+        "smaller model",
+        optimizer.main.name, format_bytes(state), format_bytes(weights), format_bytes(available));
   }
-
-  // The model; or with --split, about as many elements in that many matrices, and then in one.
-  std::vector<Weights*> declare_models(const ModelConfig& config) {
-    const Transformer model(config, models_.emplace_back());
-    if (split_ == 0) return {&models_[0]};
-    const int64_t rows = models_[0].registry().parameter_count() / config.dim;
-    if (split_ > rows) reject("--split {} is more than the model's {} rows of model.dim; lower it", split_, rows);
-    models_.clear();
-    declare_matrices(models_.emplace_back(), split_, {rows / split_, config.dim});
-    declare_matrices(models_.emplace_back(), 1, {rows / split_ * split_, config.dim});
-    return {&models_[0], &models_[1]};
-  }
-
-  void check_room(const std::vector<OptimizerConfig>& optimizers, Precision precision, const Device& device) const {
-    const Registry& registry = models_[0].registry();
-    const int64_t available = device.available_bytes() / std::ssize(models_);
-    const int64_t weights = weight_and_gradient_bytes(registry, precision);
-    for (const OptimizerConfig& optimizer : optimizers) {
-      const int64_t state = state_bytes(optimizer, registry);
-      if (weights <= available && state <= available - weights) continue;
-      reject(
-          "{} needs {} of state beside {} of weights and gradients, with room for {}; choose other --rules or a "
-          "smaller model",
-          optimizer.main.name, format_bytes(state), format_bytes(weights), format_bytes(available));
-    }
-  }
-
-  std::string config_path_;
-  std::vector<std::string> overrides_;
-  std::optional<std::string> rules_;
-  float seconds_ = 2;
-  int64_t split_ = 0;
-  bool json_ = false;
-  std::deque<Weights> models_;
-};
+}
 
 }  // namespace
 
-std::unique_ptr<Command> make_bench_optim_command() { return std::make_unique<BenchOptimCommand>(); }
+void bench_optim_command(const BenchOptimOptions& options) {
+  require_single_process();
+  RunConfig config = load_run_config(options.config, options.overrides);
+  const std::vector<OptimizerConfig> optimizers = choose_optimizers(options, config);
+  Device& device = open_configured_device(config);
+  cuda::set_choice_settings({.may_time = !config.dist.reproducible});
+  const Precision precision = settle_precision(config, device.kind());
+  std::deque<Weights> declared = declare_models(config.model, options.split);
+  const Registry& registry = declared[0].registry();
+  require_memory(optimizers, registry, precision, device.available_bytes() / std::ssize(declared));
+
+  const int64_t parameters = registry.parameter_count();
+  OptimizerBench bench(device, precision, config.seed, parameters);
+  const double matmul_speed = bench.ceilings().matmul_speed(DType::f32);
+  if (!options.json) {
+    print_line(fmt::format("{} parameters in {} tensors, {}, on {}", format_count(parameters), registry.params().size(),
+                           name_of(precision.compute), device.description()));
+    print_line(fmt::format("measured ceilings: {:.1f} GB/s of memory traffic, {:.1f} GFLOP/s in fp32 matmuls\n",
+                           bench.bandwidth() / 1e9, matmul_speed / 1e9));
+    print_line(fmt::format(kRow, "rule", "step ms", "floor ms", "bound", "x floor", "state", "B/param", "timed"));
+  }
+  std::vector<Weights*> models;
+  for (Weights& weights : declared) {
+    weights.allocate(device, precision);
+    weights.initialize(config.seed);
+    models.push_back(&weights);
+  }
+
+  Json rules;
+  for (const OptimizerConfig& optimizer : optimizers) {
+    device.allocator().release_cached();  // the previous rule's state
+    const std::vector<StepCost> costs = bench.measure(optimizer, models, options.seconds);
+    const StepCost* as_one = options.split > 0 ? &costs[1] : nullptr;
+    rules.push_back(json_of(optimizer.main.name, costs[0], as_one));
+    if (!options.json) print_line(row_of(optimizer.main.name, costs[0], as_one, parameters));
+  }
+  if (options.json) {
+    const Json result = {{"device", name_of(device.kind())},    {"parameters", parameters},
+                         {"tensors", registry.params().size()}, {"bytes_per_s", bench.bandwidth()},
+                         {"fp32_flops_per_s", matmul_speed},    {"rules", rules}};
+    print_line(result.dump());
+  }
+  require_output_written();
+}
 
 }  // namespace lathe

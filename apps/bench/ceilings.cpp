@@ -8,11 +8,11 @@
 
 namespace lathe {
 
-Ceilings::Ceilings(Device& device, DType type) : device_(device), product_rate_(product_rate(type)) {}
+Ceilings::Ceilings(Device& device, DType type) : device_(device), matmul_speed_(matmul_speed(type)) {}
 
-double Ceilings::product_rate(DType type) {
-  if (!product_rates_.contains(type)) product_rates_[type] = measure_product_rate(device_, type);
-  return product_rates_[type];
+double Ceilings::matmul_speed(DType type) {
+  if (!matmul_speed_by_type_.contains(type)) matmul_speed_by_type_[type] = measure_matmul_speed(device_, type);
+  return matmul_speed_by_type_[type];
 }
 
 // The measurement moves 12 bytes an element. In very small arrays it would time the start of a kernel instead.

@@ -1,4 +1,4 @@
-// What the machine can do. Each figure is measured once, when it is first asked for.
+// What the machine can do. Each ceiling is measured once, when it is first asked for.
 #pragma once
 
 #include <cstdint>
@@ -10,11 +10,12 @@ namespace lathe {
 
 class Ceilings {
  public:
-  // `type` is that of the model's products.
+  // `type` is that of the model's matmuls.
   Ceilings(Device& device, DType type);
 
-  double product_rate() const { return product_rate_; }
-  double product_rate(DType type);
+  // In FLOP/s.
+  double matmul_speed() const { return matmul_speed_; }
+  double matmul_speed(DType type);
 
   // For a pass over about this many bytes: a small one finds them in a cache.
   double bandwidth(double bytes);
@@ -24,9 +25,9 @@ class Ceilings {
 
  private:
   Device& device_;
-  std::map<DType, double> product_rates_;
+  std::map<DType, double> matmul_speed_by_type_;
   std::map<int64_t, double> bandwidths_;  // by elements
-  double product_rate_;
+  double matmul_speed_;
 };
 
 }  // namespace lathe

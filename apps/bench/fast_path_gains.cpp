@@ -30,7 +30,7 @@ std::string fast_path_gains(Device& device, bool deterministic_attention, const 
       add(fmt::format("train.deterministic_attention={}", !deterministic_attention), {}, !deterministic_attention);
     }
   }
-  for (const auto& variant : variants) variant();  // their trials, plans and choices
+  for (const auto& variant : variants) variant();  // the first call runs self-tests and picks kernels
 
   const Timings timings = time_in_turn(variants, seconds);
   std::string text = fmt::format("{:<40}{:>10}{:>8}\n", "step", "ms", "ratio");

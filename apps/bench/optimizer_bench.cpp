@@ -43,7 +43,7 @@ OptimizerBench::OptimizerBench(Device& device, Precision precision, uint64_t see
 
 StepCost OptimizerBench::predict(const OptimizerConfig& config, const Registry& registry) {
   StepCost cost;
-  double product_seconds = 0;
+  double matmul_seconds = 0;
   const Rule* periodic = nullptr;
   const std::vector<Route> routes = route_parameters(config, registry);
   for (size_t i = 0; i < routes.size(); ++i) {
@@ -57,7 +57,8 @@ StepCost OptimizerBench::predict(const OptimizerConfig& config, const Registry& 
       const DType type = rule->product_type(device_, precision_.compute);
       const double every_step = flops.every_step - (type == DType::f32 ? flops.saved_in_fp32 : 0);
       multiplying = static_cast<double>(param.units()) *
-                    mean_over(rule->cycle(), every_step, every_step + flops.once_a_cycle) / product_rate(type);
+                    mean_over(rule->cycle(), every_step, every_step + flops.once_a_cycle) /
+                    ceilings_.matmul_speed(type);
     }
     if (rule != nullptr && rule != periodic && rule->cycle().period > 1) {
       if (periodic != nullptr) reject("the optimizer and its fallback both have periodic work; time them one by one");
@@ -66,9 +67,9 @@ StepCost OptimizerBench::predict(const OptimizerConfig& config, const Registry& 
     }
     cost.state_bytes += routes[i].state_bytes;
     cost.floor_seconds += std::max(moving, multiplying);
-    if (multiplying > moving) product_seconds += multiplying;
+    if (multiplying > moving) matmul_seconds += multiplying;
   }
-  cost.bound_by_products = 2 * product_seconds > cost.floor_seconds;
+  cost.is_matmul_bound = 2 * matmul_seconds > cost.floor_seconds;
   return cost;
 }
 
@@ -89,7 +90,7 @@ std::vector<StepCost> OptimizerBench::measure(const OptimizerConfig& config, con
                                               double seconds) {
   std::vector<StepCost> costs;
   std::deque<Optimizer> optimizers;
-  std::vector<std::function<double()>> trials;
+  std::vector<std::function<double()>> variants;
   for (Weights* weights : models) {
     const Cycle cycle = costs.emplace_back(predict(config, weights->registry())).cycle;
     Optimizer* optimizer = &optimizers.emplace_back(config, *weights, seed_);
@@ -101,12 +102,12 @@ std::vector<StepCost> OptimizerBench::measure(const OptimizerConfig& config, con
       });
     };
     take_step(1);  // sets up preconditioners and faults pages in
-    // Moving the step count stands in for the rest of the cycle.
-    trials.emplace_back([=] { return take_step(cycle.heavy_step); });
-    if (cycle.period > 1) trials.emplace_back([=] { return take_step(cycle.heavy_step + 1); });
+    // Setting the step count jumps to a step with the periodic work, and to one without.
+    variants.emplace_back([=] { return take_step(cycle.heavy_step); });
+    if (cycle.period > 1) variants.emplace_back([=] { return take_step(cycle.heavy_step + 1); });
   }
 
-  const Timings timings = time_in_turn(trials, seconds);
+  const Timings timings = time_in_turn(variants, seconds);
   auto median = timings.medians.begin();
   for (StepCost& cost : costs) {
     cost.heavy_seconds = *median++;

@@ -19,7 +19,7 @@ struct StepCost {
   int64_t timed_steps = 0;  // of each kind
   int64_t state_bytes = 0;
   double floor_seconds = 0;
-  bool bound_by_products = false;  // most of the floor is matrix products, not memory traffic
+  bool is_matmul_bound = false;  // most of the floor is matmuls, not memory traffic
 };
 
 class OptimizerBench {
@@ -28,7 +28,6 @@ class OptimizerBench {
   OptimizerBench(Device& device, Precision precision, uint64_t seed, int64_t elements);
 
   double bandwidth() const { return bandwidth_; }
-  double product_rate(DType type) { return ceilings_.product_rate(type); }
   Ceilings& ceilings() { return ceilings_; }
 
   // A cost for each of the allocated models, whose steps are timed in turn for about `seconds`.

@@ -6,7 +6,7 @@
 namespace lathe {
 namespace {
 
-// These only hold ops, and what is left of their time is the cost of going from one to the next.
+// These spans only contain ops. Their own time is the cost of going from one op to the next.
 bool holds_ops(std::string_view name) {
   return name == "step" || name == "forward" || name == "backward" || name == "block";
 }
@@ -19,7 +19,6 @@ std::string row_name(const SpanName& span) {
 }  // namespace
 
 std::vector<OpCost> costs_by_op(const std::vector<SpanEvent>& events, int64_t steps) {
-  const double share = 1 / static_cast<double>(steps);
   std::map<std::string, OpCost> by_name;
   std::vector<OpCost*> rows;  // each event's
   for (const SpanEvent& event : events) {
@@ -28,24 +27,27 @@ std::vector<OpCost> costs_by_op(const std::vector<SpanEvent>& events, int64_t st
     const std::string name = is_inside_optimizer ? outer->name : row_name(event.name);
     OpCost& op = *rows.emplace_back(&by_name[name]);
     op.name = name;
-    if (!is_inside_optimizer && !holds_ops(event.name.name)) op.calls += share;
-    op.flops += share * event.flops;
-    op.bytes += share * event.bytes;
-    op.seconds += share * (event.end - event.start);
-    if (outer != nullptr) outer->seconds -= share * (event.end - event.start);
+    if (!is_inside_optimizer && !holds_ops(event.name.name)) op.calls += 1;
+    op.flops += event.flops;
+    op.bytes += event.bytes;
+    op.seconds += event.end - event.start;
+    if (outer != nullptr) outer->seconds -= event.end - event.start;
   }
   std::vector<OpCost> ops;
   ops.reserve(by_name.size());
-  for (const auto& [name, op] : by_name) ops.push_back(op);
+  for (auto& [name, op] : by_name) {
+    for (double* total : {&op.calls, &op.seconds, &op.flops, &op.bytes}) *total /= static_cast<double>(steps);
+    ops.push_back(op);
+  }
   return ops;
 }
 
 void set_floor(OpCost& op, Ceilings& ceilings) {
   if (op.calls == 0) return;
-  const double multiplying = op.flops / ceilings.product_rate();
+  const double multiplying = op.flops / ceilings.matmul_speed();
   const double moving = op.bytes > 0 ? op.bytes / ceilings.bandwidth(op.bytes / op.calls) : 0;
   op.floor_seconds = std::max(multiplying, moving);
-  op.bound_by_products = multiplying > moving;
+  op.is_matmul_bound = multiplying > moving;
 }
 
 }  // namespace lathe

@@ -18,14 +18,14 @@ struct OpCost {
   double flops = 0;
   double bytes = 0;
   double floor_seconds = 0;
-  bool bound_by_products = false;
+  bool is_matmul_bound = false;
 };
 
 // Each op has its own time, without that of the spans inside it, so the times add up to the step's.
 // The optimizer counts as one op, which has no floor here.
 std::vector<OpCost> costs_by_op(const std::vector<SpanEvent>& events, int64_t steps);
 
-// The floor is the longer of the products at the best rate and the traffic at the best bandwidth.
+// The floor is the longer of two times: the matmuls at the best FLOP/s, and the traffic at the best bandwidth.
 void set_floor(OpCost& op, Ceilings& ceilings);
 
 }  // namespace lathe

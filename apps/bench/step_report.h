@@ -18,10 +18,10 @@ struct StepReport {
   int64_t activation_bytes = 0;    // the peak, beyond weights, gradients and state
   int64_t system_allocations = 0;  // over all the steps, as are the page faults
   int64_t page_faults = 0;
-  double product_rate = 0;
+  double matmul_speed = 0;
   double bandwidth = 0;
   std::optional<double> peak_flops;
-  std::vector<cuda::Choice> products;  // on a GPU, as are the fast paths
+  std::vector<cuda::Choice> matmuls;  // on a GPU, as are the fast paths
   std::vector<std::string> fast_paths;
 };
 

@@ -36,13 +36,13 @@ double seconds_of(Device& device, const std::function<void()>& work) {
   return seconds_since(start);
 }
 
-Timings time_in_turn(const std::vector<std::function<double()>>& trials, double seconds) {
+Timings time_in_turn(const std::vector<std::function<double()>>& variants, double seconds) {
   constexpr int64_t kEnoughRounds = 200;
-  std::vector<std::vector<double>> samples(trials.size());
+  std::vector<std::vector<double>> samples(variants.size());
   Timings timings;
   const Clock::time_point start = Clock::now();
   while (timings.rounds == 0 || (timings.rounds < kEnoughRounds && seconds_since(start) < seconds)) {
-    for (size_t i = 0; i < trials.size(); ++i) samples[i].push_back(trials[i]());
+    for (size_t i = 0; i < variants.size(); ++i) samples[i].push_back(variants[i]());
     ++timings.rounds;
   }
   for (std::vector<double>& times : samples) {
@@ -59,7 +59,7 @@ double measure_bandwidth(Device& device, int64_t elements) {
   return 3 * static_cast<double>(a.bytes()) / best_seconds(device, [&] { add_into(a, a, b); });
 }
 
-double measure_product_rate(Device& device, DType type) {
+double measure_matmul_speed(Device& device, DType type) {
   int64_t side = 128;
   if (device.kind() == DeviceKind::cpu) side = 1536;
   if (device.kind() == DeviceKind::cuda) side = 8192;

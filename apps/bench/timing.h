@@ -17,14 +17,14 @@ struct Timings {
   int64_t rounds = 0;
 };
 
-// Calls the trials in turn, so that a drifting machine treats them alike, until `seconds` have passed. Each is called
+// Calls the variants in turn, so that a drifting machine treats them alike, until `seconds` have passed. Each is called
 // at least once, and returns the seconds that it measured.
-Timings time_in_turn(const std::vector<std::function<double()>>& trials, double seconds);
+Timings time_in_turn(const std::vector<std::function<double()>>& variants, double seconds);
 
 // The best bytes per second, read and written, of a += b on fp32 arrays of this size. Small arrays measure a cache.
 double measure_bandwidth(Device& device, int64_t elements);
 
-// The best FLOP/s of a large square matrix product.
-double measure_product_rate(Device& device, DType type);
+// The best FLOP/s of a large square matmul.
+double measure_matmul_speed(Device& device, DType type);
 
 }  // namespace lathe

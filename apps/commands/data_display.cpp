@@ -6,7 +6,6 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "apps/train/log/summary.h"
 #include "apps/train/signals.h"
 #include "runtime/base/text.h"
 
@@ -66,9 +65,9 @@ void ProgressBar::show(const std::string& activity, int64_t done, std::optional<
   if (total && columns > 0) line += fmt::format("[{:<{}}] ", std::string(kWidth * done / whole, '='), kWidth);
   line += total ? fmt::format("{}% of {}", 100 * done / whole, format_bytes(whole)) : format_bytes(done);
   if (done > done_at_start_) {
-    const double rate = static_cast<double>(done - done_at_start_) / seconds_since(started_);
-    line += fmt::format("  {}/s", format_bytes(std::llround(rate)));
-    if (total) line += fmt::format("  {} left", format_duration(static_cast<double>(whole - done) / rate));
+    const double bytes_per_s = static_cast<double>(done - done_at_start_) / seconds_since(started_);
+    line += fmt::format("  {}/s", format_bytes(std::llround(bytes_per_s)));
+    if (total) line += fmt::format("  {} left", format_duration(static_cast<double>(whole - done) / bytes_per_s));
   }
   if (columns == 0) return print_line(line);
   print_raw(kEraseLine + SafeText().feed(line.substr(0, columns - 1)));  // a wrapped line cannot be redrawn
@@ -93,11 +92,11 @@ std::string describe_data_set(const DataManifest& manifest) {
   return text + labelled("train", describe_shards(manifest.train)) + labelled("val", describe_shards(manifest.val));
 }
 
-void print_with_use(const DataManifest& manifest) {
+void print_with_usage(const DataManifest& manifest) {
   const std::string folder = quoted_for_shell(manifest.folder.string());
   const std::string use = fmt::format("lathe train CONFIG data.train={} data.val={} data.tokenizer=null", folder,
                                       manifest.val.empty() ? "null" : folder);
-  print_raw(SafeText().feed(describe_data_set(manifest) + labelled("use", use)));
+  print_text(describe_data_set(manifest) + labelled("use", use));
 }
 
 }  // namespace lathe

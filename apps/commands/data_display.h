@@ -39,6 +39,6 @@ class ProgressBar {
 // The sizes and the tokenizer, a line each.
 std::string describe_data_set(const DataManifest& manifest);
 // Prints those, and the overrides with which `lathe train` reads it.
-void print_with_use(const DataManifest& manifest);
+void print_with_usage(const DataManifest& manifest);
 
 }  // namespace lathe

@@ -2,10 +2,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
-#include "apps/commands/command.h"
+#include "apps/commands/commands.h"
 #include "apps/commands/data_display.h"
-#include "apps/train/log/summary.h"
 #include "data/paths.h"
 #include "data/shards/token_file.h"
 #include "runtime/base/require.h"
@@ -16,8 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void print_text(const std::string& text) { print_raw(SafeText().feed(text)); }
-
 std::string describe_header(const TokenFile& file) {
   const TokenFormat& format = *file.format;
   if (format.magic == 0) return format.name;
@@ -25,98 +24,73 @@ std::string describe_header(const TokenFile& file) {
                      8 * format.token_bytes);
 }
 
-class InspectCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    arguments.positional("PATH", path_, "A shard, a glob of shards, or a prepared or fetched folder");
-    arguments.option("--tokens", tokens_, between(0, 1e6), "How many of the first tokens to show");
-    arguments.option("--tokenizer", tokenizer_, "To decode with; by default, the one beside the shard");
-    arguments.option("--headerless", id_type_, "uint16 or uint32, for a .bin file without a header, such as nanoGPT's");
-    arguments.flag("--verify", verify_, "Read every byte, and compare with the manifest's checksums");
+TokenFile inspect_file(const fs::path& path, const std::optional<std::string>& id_type) {
+  try {
+    return inspect_token_file(path, id_type ? headerless_format(*id_type) : nullptr);
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).find("data.headerless") == std::string_view::npos) throw;
+    reject("{} (here, data.headerless is --headerless)", error.what());
+  }
+}
+
+// By name. Loading one is slow, and the shards of a glob usually share it.
+using Tokenizers = std::map<std::string, std::unique_ptr<Tokenizer>>;
+
+std::string decode(const std::vector<int32_t>& ids, const std::string& name, Tokenizers& loaded) {
+  std::unique_ptr<Tokenizer>& tokenizer = loaded[name];
+  if (!tokenizer) tokenizer = load_tokenizer(name);
+  std::string text;
+  for (const int32_t id : ids) text += tokenizer->decode(id);
+  return text;
+}
+
+std::string describe_file(const fs::path& path, const DataInspectOptions& options, Tokenizers& loaded) {
+  const TokenFile file = inspect_file(path, options.headerless);
+  const std::vector<DataManifest> manifests = manifests_of({path});
+  if (options.verify) {
+    if (manifests.empty()) reject("--verify: no manifest lists {}, so it has no checksum", path.string());
+    check_shard(path, *find_record(manifests, path), true);
+  }
+  std::optional<std::string> tokenizer = options.tokenizer;
+  if (!tokenizer && !manifests.empty()) tokenizer = manifests[0].tokenizer_name();
+  if (file.format == &kText) {
+    if (options.tokenizer) reject("--tokenizer is for token ids, and {} is text; remove it", path.string());
+    tokenizer = kByteTokenizer;
   }
 
-  void run() override {
-    headerless_ = id_type_ ? headerless_format(*id_type_) : nullptr;
-    if (id_type_ && headerless_ == nullptr) reject("--headerless = {} is not known; use uint16 or uint32", *id_type_);
-    std::error_code unreachable;
-    if (fs::is_directory(path_, unreachable)) {
-      show_folder();
-    } else {
-      for (const fs::path& path : expand_paths({path_})) show_file(path);
-    }
-    if (verify_) print_line("the checksums agree with the manifest");
-    require_output_written();
-  }
-
- private:
-  void show_folder() {
-    const std::optional<DataManifest> manifest = read_data_manifest(path_);
-    if (!manifest) reject("{} is no prepared or fetched data set; name a shard in it", path_);
-    for (const auto* shards : {&manifest->train, &manifest->val}) {
-      for (const ShardRecord& shard : *shards) check_shard(manifest->folder / shard.file, shard, verify_);
-    }
-    print_text(describe_data_set(*manifest));
-    has_printed_ = true;
-    if (!manifest->train.empty()) show_file(manifest->folder / manifest->train[0].file);
-  }
-
-  void show_file(const fs::path& path) {
-    const TokenFile file = inspect_file(path);
-    const std::vector<DataManifest> manifests = manifests_of({path});
-    if (verify_) {
-      if (manifests.empty()) reject("--verify: no manifest lists {}, so it has no checksum", path.string());
-      check_shard(path, *find_record(manifests, path), true);
-    }
-    std::optional<std::string> tokenizer = tokenizer_;
-    if (!tokenizer && !manifests.empty()) tokenizer = manifests[0].tokenizer_name();
-    if (file.format == &kText) {
-      if (tokenizer_) reject("--tokenizer is for token ids, and {} is text; remove it", path.string());
-      tokenizer = kByteTokenizer;
-    }
-
-    std::vector<int32_t> ids(std::min(tokens_, file.count));
-    if (!ids.empty()) MappedTokens(file).read(0, ids, INT32_MAX);
-    std::string text = std::exchange(has_printed_, true) ? "\n" : "";
-    text += labelled("file", fmt::format("{} ({})", path.string(), format_bytes(file.bytes())));
-    text += labelled("format", describe_header(file)) + labelled("tokens", std::to_string(file.count));
-    if (!ids.empty()) {
-      text += labelled("first ids", fmt::format("{}", fmt::join(ids, " ")));
-      text += labelled("decoded", tokenizer ? decode(*tokenizer, ids) : "no tokenizer is known; give --tokenizer");
-    }
-    print_text(text);
-  }
-
-  TokenFile inspect_file(const fs::path& path) const {
-    try {
-      return inspect_token_file(path, headerless_);
-    } catch (const InputError& error) {
-      if (std::string_view(error.what()).find("data.headerless") == std::string_view::npos) throw;
-      reject("{} (here, data.headerless is --headerless)", error.what());
-    }
-  }
-
-  std::string decode(const std::string& name, const std::vector<int32_t>& ids) {
-    if (name != loaded_name_) loaded_ = load_tokenizer(name);
-    loaded_name_ = name;
-    std::string text;
-    for (const int32_t id : ids) text += loaded_->decode(id);
-    return text;
-  }
-
-  std::string path_;
-  int64_t tokens_ = 64;
-  std::optional<std::string> tokenizer_;
-  std::optional<std::string> id_type_;
-  bool verify_ = false;
-
-  const TokenFormat* headerless_ = nullptr;
-  std::optional<std::string> loaded_name_;
-  std::unique_ptr<Tokenizer> loaded_;
-  bool has_printed_ = false;
-};
+  std::string text = labelled("file", fmt::format("{} ({})", path.string(), format_bytes(file.bytes())));
+  text += labelled("format", describe_header(file)) + labelled("tokens", std::to_string(file.count));
+  std::vector<int32_t> ids(std::min(options.tokens, file.count));
+  if (ids.empty()) return text;
+  MappedTokens(file).read(0, ids, INT32_MAX);
+  text += labelled("first ids", fmt::format("{}", fmt::join(ids, " ")));
+  return text +
+         labelled("decoded", tokenizer ? decode(ids, *tokenizer, loaded) : "no tokenizer is known; give --tokenizer");
+}
 
 }  // namespace
 
-std::unique_ptr<Command> make_data_inspect_command() { return std::make_unique<InspectCommand>(); }
+void data_inspect_command(const DataInspectOptions& options) {
+  if (options.headerless && headerless_format(*options.headerless) == nullptr) {
+    reject("--headerless = {} is not known; use uint16 or uint32", *options.headerless);
+  }
+  Tokenizers loaded;
+  if (std::error_code unreachable; fs::is_directory(options.path, unreachable)) {
+    const std::optional<DataManifest> set = read_data_manifest(options.path);
+    if (!set) reject("{} is no prepared or fetched data set; name a shard in it", options.path);
+    for (const auto* shards : {&set->train, &set->val}) {
+      for (const ShardRecord& shard : *shards) check_shard(set->folder / shard.file, shard, options.verify);
+    }
+    print_text(describe_data_set(*set));
+    if (!set->train.empty()) print_text("\n" + describe_file(set->folder / set->train[0].file, options, loaded));
+  } else {
+    const char* gap = "";
+    for (const fs::path& path : expand_paths({options.path})) {
+      print_text(std::exchange(gap, "\n") + describe_file(path, options, loaded));
+    }
+  }
+  if (options.verify) print_line("the checksums agree with the manifest");
+  require_output_written();
+}
 
 }  // namespace lathe

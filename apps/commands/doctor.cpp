@@ -4,9 +4,9 @@
 #include <array>
 #include <stdexcept>
 
-#include "apps/commands/command.h"
-#include "apps/train/self_check.h"
+#include "apps/commands/commands.h"
 #include "apps/terminal.h"
+#include "apps/train/self_check.h"
 #include "apps/version.h"
 #include "dist/comm/nccl_communicator.h"
 #include "dist/launch/launcher.h"
@@ -45,7 +45,7 @@ bool is_healthy(Device& device) {
   return healthy;
 }
 
-// One that cannot run costs only speed. One that is wrong is a bug, in lathe or in a library.
+// A fast path that cannot run costs only speed. A wrong one is a bug, in lathe or in a library.
 bool has_no_wrong_fast_path() {
   constexpr std::array kWords{"ok", "off", "refused", "FAILED"};
   print_line("  fast paths, against the plain ones:");
@@ -58,35 +58,28 @@ bool has_no_wrong_fast_path() {
   return sound;
 }
 
-class DoctorCommand final : public Command {
- public:
-  void declare(Arguments& /*arguments*/) override {}
-
-  void run() override {
-    require_single_process();
-    print_line(fmt::format("lathe {} (commit {})", version(), commit()));
-    std::vector<std::string> problems;
-    if (!is_healthy(open_device(DeviceKind::cpu))) problems.emplace_back("the CPU fails its self-check");
-
-    const cuda::GpuStatus gpu = cuda::probe_gpu();
-    if (gpu.state == cuda::GpuState::ready) {
-      if (!is_healthy(open_device(DeviceKind::cuda))) problems.emplace_back("the GPU fails its self-check");
-      if (!has_no_wrong_fast_path()) problems.emplace_back("a fast path of the GPU is wrong, and runs will avoid it");
-    } else {
-      print_line("\ncuda: " + gpu.detail);
-      if (const std::vector<Library> libraries = cuda::library_versions(); !libraries.empty()) {
-        list(libraries);
-        list({{"NCCL", nccl_version()}});
-      }
-      if (gpu.state == cuda::GpuState::unusable) problems.emplace_back("there is a GPU, but it cannot be used");
-    }
-    if (!problems.empty()) throw std::runtime_error(join_words(problems, "and"));
-    print_line("\nall checks passed");
-  }
-};
-
 }  // namespace
 
-std::unique_ptr<Command> make_doctor_command() { return std::make_unique<DoctorCommand>(); }
+void doctor_command() {
+  require_single_process();
+  print_line(fmt::format("lathe {} (commit {})", version(), commit()));
+  std::vector<std::string> problems;
+  if (!is_healthy(open_device(DeviceKind::cpu))) problems.emplace_back("the CPU fails its self-check");
+
+  const cuda::GpuStatus gpu = cuda::probe_gpu();
+  if (gpu.state == cuda::GpuState::ready) {
+    if (!is_healthy(open_device(DeviceKind::cuda))) problems.emplace_back("the GPU fails its self-check");
+    if (!has_no_wrong_fast_path()) problems.emplace_back("a fast path of the GPU is wrong, and runs will avoid it");
+  } else {
+    print_line("\ncuda: " + gpu.detail);
+    if (const std::vector<Library> libraries = cuda::library_versions(); !libraries.empty()) {
+      list(libraries);
+      list({{"NCCL", nccl_version()}});
+    }
+    if (gpu.state == cuda::GpuState::unusable) problems.emplace_back("there is a GPU, but it cannot be used");
+  }
+  if (!problems.empty()) throw std::runtime_error(join_words(problems, "and"));
+  print_line("\nall checks passed");
+}
 
 }  // namespace lathe

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "apps/commands/command.h"
+#include "apps/commands/commands.h"
 #include "apps/saved_model.h"
 #include "apps/terminal.h"
 #include "apps/train/signals.h"
@@ -18,14 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-DType parse_dtype(const std::string& name) {
-  ConfigNode given;
-  given.set("--dtype", ConfigNode::scalar(name));
-  DType type = DType::f32;
-  Section(given).read_enum("--dtype", type, {name_of(DType::f32), name_of(DType::bf16)});
-  return type;
-}
-
 void require_unused(const fs::path& folder) {
   std::error_code unreachable;
   const auto is_staging = [](const fs::directory_entry& entry) {
@@ -36,7 +28,7 @@ void require_unused(const fs::path& folder) {
   reject("--to: {} exists and is not an empty folder; remove it, or choose another", folder.string());
 }
 
-// Into a folder that was there before, files move one by one, config.json last, and a kill may have come in between.
+// Files move into an existing folder one by one, with config.json last. A killed export may have moved only some.
 void remove_unfinished_export(const StagingFolder& staging) {
   const fs::path& folder = staging.destination();
   if (!staging.was_abandoned() || staging.path().parent_path() != folder || fs::exists(folder / kHfConfigFile)) return;
@@ -73,47 +65,28 @@ void write_folder(const SavedModel& saved, HfFamily family, DType type, const To
   write_file_atomically(to / kHfConfigFile, hf_config_json(saved.config().model, type, end_of_text, stop_token));
 }
 
-class ExportCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    declare_saved_model(arguments, run_path_, step_);
-    arguments.overrides(overrides_, "Only data.tokenizer=PATH");
-    arguments.option("--to", to_, "The folder to write, which must be new or empty");
-    arguments.option("--dtype", dtype_, "Of the weights: fp32 (the default) or bf16");
-  }
-
-  void run() override {
-    if (to_.value_or("").empty()) reject("--to is missing; name the folder to write");
-    const fs::path to = *to_;
-    const DType type = parse_dtype(dtype_.value_or(name_of(DType::f32)));
-    if (std::error_code unreachable; !fs::exists(to / StagingFolder::kInside, unreachable)) require_unused(to);
-    const SavedModel saved(run_path_, overrides_, {"data.tokenizer"}, step_);
-    const HfFamily family = family_to_export(saved);
-    const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(saved.config().data);
-    const std::optional<MoeConfig>& moe = saved.config().model.moe;
-    if (moe && moe->z_loss > 0) warn("transformers has no model.moe.z_loss; the logits are the same without");
-
-    survive_failed_writes();
-    const StagingFolder staging(to, "--to", StagingFolder::Use::add);
-    remove_unfinished_export(staging);
-    require_unused(to);  // a twin may have come first
-    write_folder(saved, family, type, tokenizer.get(), staging.path() / "new");
-    require_unused(to);
-    staging.publish(staging.path() / "new", kHfConfigFile);
-    print_line(fmt::format("wrote {}: {} with {} parameters in {}, from {}", to.string(), name_of(family),
-                           format_count(saved.registry().parameter_count()), name_of(type), saved.folder().string()));
-  }
-
- private:
-  std::string run_path_;
-  std::optional<int64_t> step_;
-  std::vector<std::string> overrides_;
-  std::optional<std::string> to_;
-  std::optional<std::string> dtype_;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> make_export_command() { return std::make_unique<ExportCommand>(); }
+void export_command(const ExportOptions& options) {
+  if (options.to.empty()) reject("--to is missing; name the folder to write");
+  const fs::path to = options.to;
+  const DType type = options.dtype;
+  if (std::error_code unreachable; !fs::exists(to / StagingFolder::kInside, unreachable)) require_unused(to);
+  const SavedModel saved(options.run, options.step, options.overrides, {"data.tokenizer"});
+  const HfFamily family = family_to_export(saved);
+  const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(saved.config().data);
+  const std::optional<MoeConfig>& moe = saved.config().model.moe;
+  if (moe && moe->z_loss > 0) warn("transformers has no model.moe.z_loss; the logits are the same without");
+
+  survive_failed_writes();
+  const StagingFolder staging(to, "--to", StagingFolder::Use::add);
+  remove_unfinished_export(staging);
+  require_unused(to);  // another export may have finished meanwhile
+  write_folder(saved, family, type, tokenizer.get(), staging.path() / "new");
+  require_unused(to);
+  staging.publish(staging.path() / "new", kHfConfigFile);
+  print_line(fmt::format("wrote {}: {} with {} parameters in {}, from {}", to.string(), name_of(family),
+                         format_count(saved.registry().parameter_count()), name_of(type), saved.folder().string()));
+}
 
 }  // namespace lathe

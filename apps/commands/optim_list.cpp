@@ -1,7 +1,7 @@
-// lathe optim list: what each rule accepts and keeps, found by routing a sample model through it at its defaults.
+// lathe optim list: each rule's keys and state, found by applying its defaults to a sample model.
 #include <algorithm>
 
-#include "apps/commands/command.h"
+#include "apps/commands/commands.h"
 #include "apps/terminal.h"
 #include "optim/groups.h"
 #include "optim/rule.h"
@@ -52,7 +52,7 @@ Words keys_with_defaults(const ConfigNode& resolved) {
   return keys;
 }
 
-// That of an MLP matrix, then the roles that differ.
+// Lists the granularity of an MLP matrix, and then the roles that have another.
 Words granularities(const std::vector<Route>& routes, const Registry& model) {
   const auto granularity = [&](size_t i) { return routes[i].part->granularity(model.params()[i]); };
   const auto mlp = static_cast<size_t>(Role::mlp);
@@ -94,27 +94,17 @@ void print_rule(const std::string& name, const Registry& model) {
   print_line("");
 }
 
-class OptimListCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override { arguments.option("RULE", rule_, "One rule, instead of all"); }
-
-  void run() override {
-    const Registry model = sample_model();
-    if (rule_) {
-      print_rule(*rule_, model);
-    } else {
-      for (const RuleInfo& info : rule_catalog()) print_rule(info.name, model);
-    }
-    print_line(fmt::format("State bytes are per parameter of a {0} x {0} matrix, for each state_dtype.", kSide));
-    require_output_written();
-  }
-
- private:
-  std::optional<std::string> rule_;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> make_optim_list_command() { return std::make_unique<OptimListCommand>(); }
+void optim_list_command(const OptimListOptions& options) {
+  const Registry model = sample_model();
+  if (options.rule) {
+    print_rule(*options.rule, model);
+  } else {
+    for (const RuleInfo& info : rule_catalog()) print_rule(info.name, model);
+  }
+  print_line(fmt::format("State bytes are per parameter of a {0} x {0} matrix, for each state_dtype.", kSide));
+  require_output_written();
+}
 
 }  // namespace lathe

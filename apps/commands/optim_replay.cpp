@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "apps/commands/command.h"
+#include "apps/commands/commands.h"
 #include "apps/ranks.h"
 #include "apps/terminal.h"
 #include "apps/train/config.h"
@@ -12,7 +12,6 @@
 #include "apps/train/signals.h"
 #include "dist/replay.h"
 #include "runtime/base/require.h"
-#include "runtime/base/text.h"
 #include "runtime/config/yaml.h"
 #include "runtime/tensor_math.h"
 
@@ -23,15 +22,9 @@ namespace fs = std::filesystem;
 
 // A run's configuration, of which only the optimizer and the machine matter.
 RunConfig replay_config(const ReplayCase& recorded, const std::vector<std::string>& overrides) {
-  const std::vector<std::string> allowed{"optimizer", "device", "seed", "train.threads", "dist"};
-  const ConfigNode layer = parse_overrides(overrides);
-  for (const auto& [key, value] : flatten_config(layer)) {
-    if (is_under(key, allowed)) continue;
-    reject("command line: {} has no effect on a replay, which takes {}", key, join_words(allowed, "and"));
-  }
   ConfigNode tree = parse_yaml("{out: unused, model: {vocab_size: 256}}", "");
   tree.set("optimizer", recorded.optimizer());
-  apply_layer(tree, layer);
+  apply_layer(tree, parse_overrides(overrides, {"optimizer", "device", "seed", "train.threads", "dist"}));
   return read_run_config(tree);
 }
 
@@ -75,65 +68,49 @@ void report(const std::string& path, const std::vector<ReplayCheck>& checks, dou
       fmt::format("{}: the first error above the tolerance of {:g} is {}", path, tolerance, describe_check(first)));
 }
 
-class OptimReplayCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    arguments.positional("CASE", case_path_, "A safetensors file of recorded gradients");
-    arguments.overrides(overrides_, "As in optimizer.state_dtype=int8 or device=cpu");
-    arguments.option("--to", to_, "Write the weights after every step to this file");
-  }
-
-  void run() override {
-    survive_failed_writes();
-    Ranks::run(0, [this](Ranks& ranks) { replay(ranks); });
-  }
-
- private:
-  // All ranks get the same weights and checks; rank 0 saves and reports them.
-  void replay(Ranks& ranks) const {
-    const ReplayCase recorded(case_path_);
-    const RunConfig config = replay_config(recorded, overrides_);
-    Device& device = ranks.join(config, ".", {{"CASE", case_path_}});
-    on_first_rank(ranks.world(), [&] {
-      if (to_) {
-        check_destination(*to_, case_path_);
-      } else if (!recorded.has_expected_values()) {
-        reject("{} holds no expected values to check; add --to FILE to save the results", case_path_);
-      }
-    });
-
-    std::vector<NamedTensor> results;
-    ReplayOptions options{.seed = static_cast<uint64_t>(config.seed), .world = &ranks.world(), .dist = config.dist};
-    if (to_ && ranks.is_first()) {
-      options.on_param = [&](int64_t step, const NamedTensor& param) {
-        results.push_back({fmt::format("param/{}/{}", step, param.name), cloned(param.tensor)});
-      };
+// All ranks get the same weights and checks. Rank 0 saves and reports them.
+void replay(const OptimReplayOptions& options, Ranks& ranks) {
+  const ReplayCase recorded(options.path);
+  const RunConfig config = replay_config(recorded, options.overrides);
+  Device& device = ranks.join(config, ".", {{"CASE", options.path}});
+  on_first_rank(ranks.world(), [&] {
+    if (options.to) {
+      check_destination(*options.to, options.path);
+    } else if (!recorded.has_expected_values()) {
+      reject("{} holds no expected values to check; add --to FILE to save the results", options.path);
     }
-    const std::vector<ReplayCheck> checks = recorded.run(config.optimizer, device, options);
+  });
 
-    const int size = ranks.world().size();
-    print_line(fmt::format("{}: {} steps of {} on {}{}", case_path_, recorded.steps(), config.optimizer.main.name,
-                           name_of(device.kind()),
-                           size > 1 ? fmt::format(", {} ranks at ZeRO stage {}", size, config.dist.zero_stage) : ""));
-    on_first_rank(ranks.world(), [&] {
-      if (to_) {
-        write_atomically(
-            *to_, results,
-            {{"optimizer", to_yaml(*config.resolved.find("optimizer"))}, {"steps", std::to_string(recorded.steps())}});
-        print_line("wrote " + *to_);
-      }
-      if (!checks.empty()) report(case_path_, checks, recorded.tolerance());
-      require_output_written();
-    });
+  std::vector<NamedTensor> results;
+  ReplayOptions settings{.seed = static_cast<uint64_t>(config.seed), .world = &ranks.world(), .dist = config.dist};
+  if (options.to && ranks.is_first()) {
+    settings.on_param = [&](int64_t step, const NamedTensor& param) {
+      results.push_back({fmt::format("param/{}/{}", step, param.name), cloned(param.tensor)});
+    };
   }
+  const std::vector<ReplayCheck> checks = recorded.run(config.optimizer, device, settings);
 
-  std::string case_path_;
-  std::vector<std::string> overrides_;
-  std::optional<std::string> to_;
-};
+  const int size = ranks.world().size();
+  print_line(fmt::format("{}: {} steps of {} on {}{}", options.path, recorded.steps(), config.optimizer.main.name,
+                         name_of(device.kind()),
+                         size > 1 ? fmt::format(", {} ranks at ZeRO stage {}", size, config.dist.zero_stage) : ""));
+  on_first_rank(ranks.world(), [&] {
+    if (options.to) {
+      write_atomically(
+          *options.to, results,
+          {{"optimizer", to_yaml(*config.resolved.find("optimizer"))}, {"steps", std::to_string(recorded.steps())}});
+      print_line("wrote " + *options.to);
+    }
+    if (!checks.empty()) report(options.path, checks, recorded.tolerance());
+    require_output_written();
+  });
+}
 
 }  // namespace
 
-std::unique_ptr<Command> make_optim_replay_command() { return std::make_unique<OptimReplayCommand>(); }
+void optim_replay_command(const OptimReplayOptions& options) {
+  survive_failed_writes();
+  Ranks::run(0, [&](Ranks& ranks) { replay(options, ranks); });
+}
 
 }  // namespace lathe

@@ -1,8 +1,10 @@
 // lathe plan: what each rank of a run would hold, compute and receive. It allocates no tensor and opens no device.
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
-#include "apps/commands/command.h"
+#include "apps/commands/commands.h"
 #include "apps/terminal.h"
 #include "apps/train/log/summary.h"
 #include "apps/train/memory.h"
@@ -20,8 +22,10 @@
 namespace lathe {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 // Larger worlds get only the smallest, mean and largest of each column.
-constexpr size_t kMostRanksListed = 16;
+constexpr size_t kMaxRanksListed = 16;
 
 struct Forecast {
   DeviceKind device = DeviceKind::cpu;
@@ -70,28 +74,34 @@ Forecast forecast(RunConfig& config, const Registry& registry, int world_size) {
 }
 
 std::string as_json(const Forecast& forecast, const RunConfig& config, const Registry& registry) {
-  std::string ranks;
+  Json ranks;
   for (size_t i = 0; i < forecast.ranks.size(); ++i) {
     const RankCost& rank = forecast.ranks[i];
-    ranks += fmt::format(
-        R"(,{{"param_bytes":{},"grad_bytes":{},"state_bytes":{},"activation_bytes":{},"optimizer_flops":{:.0f},)"
-        R"("received_bytes":{}}})",
-        rank.param_bytes, rank.grad_bytes, rank.state_bytes, forecast.activation_bytes[i], rank.optimizer_flops,
-        rank.received_bytes);
+    ranks.push_back({{"param_bytes", rank.param_bytes},
+                     {"grad_bytes", rank.grad_bytes},
+                     {"state_bytes", rank.state_bytes},
+                     {"activation_bytes", forecast.activation_bytes[i]},
+                     {"optimizer_flops", std::llround(rank.optimizer_flops)},
+                     {"received_bytes", rank.received_bytes}});
   }
   const ShardPlan& plan = forecast.plan;
   const Imbalance imbalance = imbalance_of(plan);
-  return fmt::format(
-      R"({{"world_size":{},"zero_stage":{},"shard_size":{},"device":"{}","precision":"{}","parameters":{},)"
-      R"("active_parameters":{},"batch_size":{},"micro_batch_size":{},"comm_bytes_per_step":{},)"
-      R"("imbalance":{{"optimizer_flops":{},"state_bytes":{}}},"largest_piece":{{"param":"{}","elements":{}}},)"
-      R"("attention_workspace_bytes":{},"ranks":[{}]}})",
-      plan.world_size(), plan.stage, plan.shard_size, name_of(forecast.device),
-      name_of(forecast.options.precision.compute), registry.parameter_count(),
-      registry.parameter_count() - inactive_parameters(config.model), config.train.batch_size,
-      config.train.micro_batch_size, forecast.traffic_bytes, imbalance.flops, imbalance.state_bytes,
-      registry.params()[plan.largest_piece_param].name, plan.largest_piece_elements, forecast.workspace_bytes,
-      ranks.substr(1));
+  const std::string& largest = registry.params()[plan.largest_piece_param].name;
+  return Json{{"world_size", plan.world_size()},
+              {"zero_stage", plan.stage},
+              {"shard_size", plan.shard_size},
+              {"device", name_of(forecast.device)},
+              {"precision", name_of(forecast.options.precision.compute)},
+              {"parameters", registry.parameter_count()},
+              {"active_parameters", registry.parameter_count() - inactive_parameters(config.model)},
+              {"batch_size", config.train.batch_size},
+              {"micro_batch_size", config.train.micro_batch_size},
+              {"comm_bytes_per_step", forecast.traffic_bytes},
+              {"imbalance", {{"optimizer_flops", imbalance.flops}, {"state_bytes", imbalance.state_bytes}}},
+              {"largest_piece", {{"param", largest}, {"elements", plan.largest_piece_elements}}},
+              {"attention_workspace_bytes", forecast.workspace_bytes},
+              {"ranks", ranks}}
+      .dump();
 }
 
 constexpr std::array kColumns = {"weights", "gradients", "state", "activations", "memory", "update FLOPs", "received"};
@@ -115,7 +125,7 @@ std::string table_line(const std::string& label, FunctionRef<std::string(size_t 
   return line + "\n";
 }
 
-std::string figures_line(const std::string& label, const Row& row) {
+std::string numbers_line(const std::string& label, const Row& row) {
   return table_line(label, [&](size_t i) {
     return i == kFlopsColumn ? fmt::format("{:.3g}", row[i]) : format_bytes(static_cast<int64_t>(row[i]));
   });
@@ -129,7 +139,7 @@ std::string table(const Forecast& forecast) {
   Row mean{};
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const Row row = row_of(ranks[rank], forecast.activation_bytes[rank]);
-    if (ranks.size() <= kMostRanksListed) text += figures_line(std::to_string(rank), row);
+    if (ranks.size() <= kMaxRanksListed) text += numbers_line(std::to_string(rank), row);
     for (size_t i = 0; i < row.size(); ++i) {
       least[i] = std::min(least[i], row[i]);
       most[i] = std::max(most[i], row[i]);
@@ -137,8 +147,8 @@ std::string table(const Forecast& forecast) {
     }
   }
   if (ranks.size() == 1) return text;
-  if (ranks.size() > kMostRanksListed)
-    text += figures_line("min", least) + figures_line("mean", mean) + figures_line("max", most);
+  if (ranks.size() > kMaxRanksListed)
+    text += numbers_line("min", least) + numbers_line("mean", mean) + numbers_line("max", most);
   return text +
          table_line("max/mean", [&](size_t i) { return fmt::format("{:.2f}", mean[i] > 0 ? most[i] / mean[i] : 1); });
 }
@@ -158,40 +168,22 @@ std::string as_text(const Forecast& forecast, const RunConfig& config, const Reg
     text += labelled("attention", format_bytes(forecast.workspace_bytes) + " of the activations are cuDNN's workspace");
   }
   text += labelled("traffic", format_bytes(forecast.traffic_bytes) + " a step, over all ranks");
-  return text + labelled("limit", fmt::format("the largest piece that cannot be cut is {} elements of {}",
+  return text + labelled("limit", fmt::format("the largest segment that cannot be cut is {} elements of {}",
                                               format_count(plan.largest_piece_elements),
                                               registry.params()[plan.largest_piece_param].name));
 }
 
-class PlanCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    arguments.positional("CONFIG", config_path_, "A YAML file");
-    arguments.overrides(overrides_, "Changes to it, as in dist.zero_stage=3");
-    arguments.option("--world-size", world_size_, between(1, 1 << 20), "How many ranks");
-    arguments.flag("--json", json_, "Print one JSON object");
-  }
-
-  void run() override {
-    require_single_process();
-    RunConfig config = load_run_config(config_path_, overrides_);
-    Weights weights;
-    const Transformer model(config.model, weights);
-    const Registry& registry = weights.registry();
-    const Forecast result = forecast(config, registry, static_cast<int>(world_size_));
-    print_raw(json_ ? as_json(result, config, registry) + "\n" : as_text(result, config, registry));
-    require_output_written();
-  }
-
- private:
-  std::string config_path_;
-  std::vector<std::string> overrides_;
-  int64_t world_size_ = 1;
-  bool json_ = false;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> make_plan_command() { return std::make_unique<PlanCommand>(); }
+void plan_command(const PlanOptions& options) {
+  require_single_process();
+  RunConfig config = load_run_config(options.config, options.overrides);
+  Weights weights;
+  const Transformer model(config.model, weights);
+  const Registry& registry = weights.registry();
+  const Forecast result = forecast(config, registry, static_cast<int>(options.world_size));
+  print_raw(options.json ? as_json(result, config, registry) + "\n" : as_text(result, config, registry));
+  require_output_written();
+}
 
 }  // namespace lathe

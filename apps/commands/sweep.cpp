@@ -1,8 +1,8 @@
-// lathe sweep: checks every arm and its data, only then claims `out`, runs the trials, and writes the report.
+// lathe sweep: checks every arm and its data, then claims `out`, runs the trials, and writes the report.
 #include <algorithm>
 #include <set>
 
-#include "apps/commands/command.h"
+#include "apps/commands/commands.h"
 #include "apps/report/report.h"
 #include "apps/sweep/dry_run.h"
 #include "apps/sweep/runner.h"
@@ -26,7 +26,7 @@ bool is_claimed(const fs::path& out) {
   return holds_sweep(out) || fs::exists(out / kLock, unreachable);
 }
 
-void require_room(const fs::path& out) {
+void require_free_or_ours(const fs::path& out) {
   std::error_code unreachable;
   if (!fs::exists(out, unreachable) || is_claimed(out)) return;
   if (!fs::is_directory(out, unreachable)) reject("out: {} is not a folder; choose another", out.string());
@@ -36,7 +36,7 @@ void require_room(const fs::path& out) {
   }
 }
 
-// Trials inherit the lock. So if a sweep is killed, the next waits until they have saved and gone.
+// Trials inherit the lock. So if a sweep is killed, the next one is refused until they have saved and gone.
 FileLock lock_folder(const fs::path& out) {
   std::error_code error;
   fs::create_directories(out, error);
@@ -66,62 +66,43 @@ void warn_of_weak_results(const SweepConfig& config, const SweepRecord& record) 
   }
 }
 
-class SweepCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override {
-    arguments.positional("FILE", path_, "A run's YAML file with a `sweep` section");
-    arguments.overrides(overrides_, "Changes to it, as in sweep.jobs=4 or model.layers=2");
-    arguments.flag("--dry-run", dry_run_, "List the trials with their compute and disk, and run none");
-    arguments.flag("--retry", retry_, "Run the trials that failed again");
-  }
-
-  void run() override {
-    require_single_process();
-    // Each trial's configuration is read, and most repeat the warnings of the last.
-    std::set<std::string> said;
-    const ScopedWarningHandler once([&](const std::string& message) {
-      if (said.insert(message).second) once.pass_on(message);
-    });
-    const SweepConfig config = load_sweep_config(path_, overrides_);
-    require_room(config.out);
-    Planner planner(config, !dry_run_);
-    if (dry_run_) {
-      planner.take_over_record(retry_);
-      print_raw(SafeText().feed(describe_forecast(config, planner)));
-      return require_output_written();
-    }
-
-    unpin_threads();  // trials would inherit this thread's one core
-    Runner runner(config, planner);
-    const FileLock lock = lock_folder(config.out);
-    planner.take_over_record(retry_);
-    survive_failed_writes();
-    catch_stop_signals();
-    catch_stop_request();
-    print_raw(SafeText().feed(labelled("out", config.out.string() + ", on which `lathe report` works at any time")));
-    const SweepRecord record = runner.run();
-    if (!record.is_complete) {
-      return print_line(fmt::format("stopped by {}. Run the same command to continue", stop_signal()));
-    }
-
-    print_line("");
-    write_report({config.out}, config.out);
-    warn_of_weak_results(config, record);
-    if (std::ranges::count(record.trials, TrialState::finished, &TrialRecord::state) == 0) {
-      throw std::runtime_error(
-          fmt::format("no trial finished; their logs are in {}", (config.out / "trials").string()));
-    }
-  }
-
- private:
-  std::string path_;
-  std::vector<std::string> overrides_;
-  bool dry_run_ = false;
-  bool retry_ = false;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> make_sweep_command() { return std::make_unique<SweepCommand>(); }
+void sweep_command(const SweepOptions& options) {
+  require_single_process();
+  // Each trial's configuration is read, and most repeat the warnings of the last.
+  std::set<std::string> said;
+  const ScopedWarningHandler once([&](const std::string& message) {
+    if (said.insert(message).second) once.pass_on(message);
+  });
+  const SweepConfig config = load_sweep_config(options.file, options.overrides);
+  require_free_or_ours(config.out);
+  Planner planner(config, !options.dry_run);
+  if (options.dry_run) {
+    planner.take_over_record(options.retry);
+    print_text(describe_forecast(config, planner));
+    return require_output_written();
+  }
+
+  unpin_threads();  // trials would inherit this thread's one core
+  Runner runner(config, planner);
+  const FileLock lock = lock_folder(config.out);
+  planner.take_over_record(options.retry);
+  survive_failed_writes();
+  catch_stop_signals();
+  catch_stop_request();
+  print_text(labelled("out", config.out.string() + ", on which `lathe report` works at any time"));
+  const SweepRecord record = runner.run();
+  if (!record.is_complete) {
+    return print_line(fmt::format("stopped by {}. Run the same command to continue", stop_signal()));
+  }
+
+  print_line("");
+  write_report({config.out}, config.out);
+  warn_of_weak_results(config, record);
+  if (std::ranges::count(record.trials, TrialState::finished, &TrialRecord::state) == 0) {
+    throw std::runtime_error(fmt::format("no trial finished; their logs are in {}", (config.out / "trials").string()));
+  }
+}
 
 }  // namespace lathe

@@ -43,7 +43,7 @@ int64_t steps_for_tokens(Section& keys, int64_t tokens, const TrainConfig& confi
   return steps;
 }
 
-TrainConfig read_train_config(Section& keys, bool is_resolved) {
+TrainConfig read_train_config(Section& keys, bool is_stored) {
   TrainConfig config;
   keys.read("steps", config.steps, kStep);
   keys.read("tokens", config.tokens, kPositive);
@@ -77,13 +77,13 @@ TrainConfig read_train_config(Section& keys, bool is_resolved) {
   if (config.resume_from == "") keys.reject("resume_from", "is empty; name a run or a checkpoint, or set it to null");
   if (config.tokens && !keys.has("steps")) {
     config.steps = steps_for_tokens(keys, *config.tokens, config);
-  } else if (config.tokens && !is_resolved) {
+  } else if (config.tokens && !is_stored) {
     keys.reject("tokens", "and train.steps both set the run's length; give only one");
   }
   return config;
 }
 
-// "15 or 18": the nearest positive multiples of `unit` around a value that is none.
+// "15 or 18": the positive multiples of `unit` that lie nearest to `value`.
 std::string nearest_multiples(int64_t value, int64_t unit) {
   const int64_t above = round_up(value, unit);
   return above == unit ? std::to_string(above) : fmt::format("{} or {}", above - unit, above);
@@ -115,7 +115,18 @@ std::optional<DeviceKind> read_device(Section& keys) {
   return kKinds.at(choice);
 }
 
-RunConfig read_complete_config(const ConfigNode& tree, bool is_resolved) {
+// Under a token budget, the schedule counts steps of the run's first batch size, which a resume may have changed.
+// So this reads it for the longest run, where any warm-up fits, and scales it down. take_up_place() checks it later.
+Schedule read_unchecked_schedule(Section& keys, int64_t steps) {
+  Schedule schedule = read_schedule(keys, kMaxSteps);
+  if (keys.has("warmup_fraction")) schedule.warmup_steps = (schedule.warmup_steps * steps + kMaxSteps / 2) / kMaxSteps;
+  schedule.total_steps = steps;
+  return schedule;
+}
+
+enum class ConfigOf : uint8_t { new_run, new_or_resumed_run, stored_run };
+
+RunConfig read_complete_config(const ConfigNode& tree, ConfigOf kind) {
   RunConfig config;
   Section keys(tree);
   keys.read("out", config.out);
@@ -131,8 +142,10 @@ RunConfig read_complete_config(const ConfigNode& tree, bool is_resolved) {
   if (config.out.empty()) keys.reject("out", "is empty; name the folder for this run");
 
   config.data = read_data_config(data);
-  config.train = read_train_config(train, is_resolved);
-  config.schedule = read_schedule(schedule, config.train.steps);
+  config.train = read_train_config(train, kind == ConfigOf::stored_run);
+  const bool may_continue = kind != ConfigOf::new_run || config.train.resume_from;
+  config.schedule = config.train.tokens && may_continue ? read_unchecked_schedule(schedule, config.train.steps)
+                                                        : read_schedule(schedule, config.train.steps);
   config.optimizer = read_optimizer_config(optimizer);
   config.dist = read_dist_config(dist);
   if (config.dist.reproducible && !config.train.deterministic_attention) {
@@ -152,7 +165,7 @@ RunConfig read_complete_config(const ConfigNode& tree, bool is_resolved) {
   return config;
 }
 
-// Writing data.val, if only as null, answers what the same layer asks. An eval_every of 0 asks for as little as it can.
+// The key of this layer that asks for validation, unless the layer also sets data.val, even to null.
 std::optional<std::string> unanswered_validation_key(const ConfigNode& layer) {
   const ConfigNode* data = layer.find("data");
   if (data != nullptr && data->find("val") != nullptr) return std::nullopt;
@@ -180,7 +193,9 @@ std::string RunConfig::where(const std::string& key) const {
   return origin.empty() ? key : origin + ": " + key;
 }
 
-RunConfig read_run_config(const ConfigNode& tree) { return read_complete_config(merge_init_from(tree), false); }
+RunConfig read_run_config(const ConfigNode& tree) {
+  return read_complete_config(merge_init_from(tree), ConfigOf::new_run);
+}
 
 RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides, bool resumes) {
   ConfigNode tree = load_config_file(path);
@@ -191,7 +206,7 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
   }
   if (!Section(tree).has("out")) tree.set("out", ConfigNode::scalar(("runs" / path.stem()).string()));
   if (resumes && RunFolder(tree.find("out")->text).began_in_first_release()) drop_carried_keys(tree);
-  RunConfig config = read_run_config(tree);
+  RunConfig config = read_complete_config(merge_init_from(tree), ConfigOf::new_or_resumed_run);
   for (const ConfigNode& layer : {command_line, tree}) {
     if (config.data.val.empty() && !config.unmet_validation_key) {
       config.unmet_validation_key = unanswered_validation_key(layer);
@@ -202,7 +217,7 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
 
 RunConfig reread_run_config(const ConfigNode& tree) {
   const ScopedWarningHandler silence([](const std::string& /*message*/) {});
-  return read_complete_config(tree, true);
+  return read_complete_config(tree, ConfigOf::stored_run);
 }
 
 Device& open_configured_device(const RunConfig& config) {

@@ -22,7 +22,7 @@ enum class PrecisionChoice : uint8_t { automatic, fp32, bf16 };
 
 struct TrainConfig {
   int64_t steps = 200;
-  std::optional<int64_t> tokens;  // the budget, if the length was given as one; `steps` then follows from it
+  std::optional<int64_t> tokens;  // the token budget, if one was given; `steps` then follows from it
   std::optional<int64_t> stop_after;
   std::optional<double> max_minutes;
   int64_t seq_len = 128;
@@ -67,12 +67,12 @@ struct RunConfig {
   OptimizerConfig optimizer;
   DistConfig dist;
 
-  // A key that asks for validation, though data.val is neither given nor declined. Set by load_run_config.
+  // A key that asks for validation although data.val is not set, not even to null. load_run_config finds it.
   std::optional<std::string> unmet_validation_key;
 
   // Every key with the value in force. Rereading this tree gives the same RunConfig.
   ConfigNode resolved;
-  // That as a file, which can be run: it leaves out the steps that follow from train.tokens.
+  // The same as a file that can be run again. It leaves out train.steps if that follows from train.tokens.
   std::string yaml() const;
 
   // "file:line: train.steps" for "train.steps", to start a message.
@@ -83,9 +83,10 @@ struct RunConfig {
 // model.init_from they read that folder's config.json and tokenizer.
 RunConfig read_run_config(const ConfigNode& tree);
 // With `resumes`, the layers are merged as they were when the run in `out` began, if there is one.
+// Under train.tokens, only `lathe train` checks that the schedule fits, since that depends on the run's first batch.
 RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides,
                           bool resumes = false);
-// For a configuration that has already been run, and so is complete and has given its warnings.
+// Reads a configuration that a run has stored. It is complete, and its warnings are not repeated.
 RunConfig reread_run_config(const ConfigNode& tree);
 
 // Also applies train.threads and train.deterministic_attention.

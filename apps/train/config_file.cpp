@@ -18,8 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = ConfigNode::Kind;
 
-constexpr int64_t kMaxConfigBytes = 16 << 20;  // of all the files along `extends`
-constexpr size_t kMaxLayers = 64;
+constexpr int64_t kMaxConfigBytes = 16 << 20;
 
 struct Alternatives {
   const char* section;
@@ -52,7 +51,7 @@ void mark_as_carried(ConfigNode& node) {
   std::ranges::for_each(node.children, mark_as_carried);
 }
 
-// Keys tuned for one rule would be wrong for another, even where both accept them. The rest belong to no rule.
+// Keys tuned for one rule would be wrong for another, even where both accept them. Keys that all rules share stay.
 void discard_keys_of_other_rule(ConfigNode& base, const ConfigNode& layer) {
   const ConfigNode* name = given(layer, "optimizer", "name");
   ConfigNode* inherited = base.find("optimizer");
@@ -90,15 +89,9 @@ void discard_keys_of_other_schedule(ConfigNode& base, const ConfigNode& layer) {
   if (name->text == "constant") discard("final_lr_fraction");
 }
 
-// `chain` holds the files that extend this one, and `bytes` is their size.
-ConfigNode load_layers(const fs::path& path, std::vector<fs::path> chain, int64_t bytes) {
-  const std::string text = read_file(path, kMaxConfigBytes);
-  bytes += std::ssize(text);
-  if (bytes > kMaxConfigBytes) {
-    reject("{}: with the files that extend it, this is more than {} MiB; for a long list of files, write a glob",
-           path.string(), kMaxConfigBytes >> 20);
-  }
-  ConfigNode tree = parse_yaml(text, path.string());
+// `chain` holds the files that extend this one.
+ConfigNode load_layers(const fs::path& path, std::vector<fs::path> chain) {
+  ConfigNode tree = parse_yaml(read_file(path, kMaxConfigBytes), path.string());
   if (tree.origin.empty()) tree.origin = path.string();
   Section keys(tree);
   std::optional<std::string> extends;
@@ -119,10 +112,7 @@ ConfigNode load_layers(const fs::path& path, std::vector<fs::path> chain, int64_
     for (const fs::path& child : chain) cycle += child.string() + " -> ";
     keys.reject("extends", fmt::format("makes a cycle: {}{}; remove one link", cycle, parent.string()));
   }
-  if (chain.size() == kMaxLayers) {
-    keys.reject("extends", fmt::format("makes a chain of more than {} files; merge some of them", kMaxLayers));
-  }
-  ConfigNode base = load_layers(parent, chain, bytes);
+  ConfigNode base = load_layers(parent, chain);
   // YAML reads a section whose keys are all commented out as null, which would reset all that it inherits.
   std::erase_if(tree.children, [&](const ConfigNode& entry) {
     const ConfigNode* inherited = base.find(entry.key);
@@ -150,13 +140,17 @@ ConfigNode load_config_file(const fs::path& path) {
   if (fs::is_directory(path, unreachable)) {
     reject("{} is a folder; give a YAML file (a run's own is {})", path.string(), (path / "config.yaml").string());
   }
-  return load_layers(path, {}, 0);
+  return load_layers(path, {});
 }
 
-ConfigNode parse_overrides(const std::vector<std::string>& assignments) {
+ConfigNode parse_overrides(const std::vector<std::string>& assignments, const std::vector<std::string>& allowed) {
   ConfigNode layer = ConfigNode::mapping();
   for (const std::string& assignment : assignments) merge_config(layer, parse_override(assignment));
   if (layer.find("extends") != nullptr) reject("command line: extends cannot be overridden; write it in a file");
+  for (const auto& [key, value] : flatten_config(layer)) {
+    if (allowed.empty() || is_under(key, allowed)) continue;
+    reject("command line: {} has no effect here; this command takes {}", key, join_words(allowed, "and"));
+  }
   return layer;
 }
 

@@ -12,14 +12,14 @@ namespace lathe {
 
 ConfigNode load_config_file(const std::filesystem::path& path);
 
-// All the key=value assignments as one layer.
-ConfigNode parse_overrides(const std::vector<std::string>& assignments);
+// All the key=value assignments as one layer. If `allowed` is not empty, it refuses the keys outside that.
+ConfigNode parse_overrides(const std::vector<std::string>& assignments, const std::vector<std::string>& allowed = {});
 
 // A deep merge, with two exceptions. A changed optimizer.name discards the former rule's own keys, with a warning.
 // And of two keys that say the same thing, such as train.steps and train.tokens, the layer's replaces the other.
 void apply_layer(ConfigNode& base, const ConfigNode& layer);
 
-// In release 0.1.0, a changed optimizer.name discarded every inherited optimizer key. Its runs and sweeps go on so.
+// In release 0.1.0, a changed optimizer.name discarded every inherited optimizer key. Its runs and sweeps keep that.
 void drop_carried_keys(ConfigNode& tree);
 
 // Every entry that is not a mapping, by dotted key.

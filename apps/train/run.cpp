@@ -4,287 +4,291 @@
 #include <cmath>
 #include <numeric>
 
-#include "apps/terminal.h"
+#include "apps/train/log/metrics.h"
+#include "apps/train/step.h"
+#include "apps/train/stop.h"
 #include "runtime/base/require.h"
-#include "runtime/tape.h"
+#include "runtime/nan_check.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {
 namespace {
 
-std::optional<double> total_peak_flops(Communicator& world, std::optional<double> mine) {
-  const std::vector<double> peaks = gather_values(world, mine.value_or(0));
+// Absent unless every rank knows its own.
+std::optional<double> total_peak_flops(const Session& session) {
+  std::optional<double> mine = session.config.train.peak_flops;
+  if (!mine) mine = session.device().peak_flops(session.weights.store().dtype());
+  const std::vector<double> peaks = gather_values(session.world, mine.value_or(0));
   if (std::ranges::min(peaks) == 0) return std::nullopt;
   return std::accumulate(peaks.begin(), peaks.end(), 0.0);
 }
 
-std::vector<RowRange> rows_of(const std::vector<int64_t>& micro_batches, int64_t size) {
-  std::vector<RowRange> rows;
-  rows.reserve(micro_batches.size());
-  for (const int64_t j : micro_batches) rows.push_back({j * size, size});
-  return rows;
+class Trainer {
+ public:
+  explicit Trainer(Startup& start) : start_(start) {
+    on_first_rank(world_, [&] { log_.emplace(start_.folder, position_.step); });
+  }
+
+  void run() {
+    if (start_.owes_validation) catch_up_on_validation();
+    Device& device = session_.device();
+    device.allocator().release_cached();  // start-up's staging buffers
+    device.allocator().reset_peak();
+    if (trace_) trace_->start(device);
+
+    while (position_.step < train_.last_step() && !stop_.is_signalled()) {
+      StepMetrics metrics = take_step();
+      if (is_due(train_.eval_every) && !data_.validation.empty() && !has_diverged()) {
+        metrics.validation = evaluate().value_or(ValidationLosses{});
+        metrics.validation_pending = validation_was_cut_short_;
+      }
+      if (log_) log_->write(metrics);
+      progress_.show(metrics);
+      if (metrics.update.skipped) report_skipped_step(metrics);
+      drop_backup_checkpoint();
+      const bool continues = position_.step < train_.last_step();
+      if (continues && (is_due(train_.checkpoint_every) || is_due(train_.keep_every))) save();
+      if (trace_) trace_->count_step();
+      start_.ranks.relay_warnings();
+      if (stop_.is_out_of_time()) break;
+    }
+    save_last_weights();
+    if (trace_) trace_->finish();
+    finish();
+  }
+
+ private:
+  StepMetrics take_step() {
+    const Stopwatch step_time;
+    const double lr_factor = next_lr_factor();
+    const int64_t every = train_.param_metrics_every;
+    const StepOutcome outcome = step(session_, next_batch(),
+                                     {.lr_factor = lr_factor,
+                                      .grad_clip = train_.grad_clip,
+                                      .param_metrics = every > 0 && (position_.step + 1) % every == 0});
+    const double seconds = step_time.seconds();
+
+    loss_is_finite_.reset();
+    ++position_.step;
+    position_.samples += train_.batch_size;
+    position_.tokens += train_.tokens_per_step();
+    position_.skipped_in_a_row = outcome.update.skipped ? position_.skipped_in_a_row + 1 : 0;
+    return metrics_of(outcome, lr_factor, seconds);
+  }
+
+  // Bad data may turn up late in a run, and on one rank only. The steps before it are sound, so they are saved.
+  Batch next_batch() {
+    const Span span("next_batch");
+    Batch batch;
+    try {
+      agree(world_, [&] { batch = loader_.next(); });
+    } catch (const SharedInputError& error) {
+      save();
+      throw SharedInputError(fmt::format("{}: {}", config_.data.train.where, error.what()));
+    }
+    return batch;
+  }
+
+  // Under a token budget, the schedule counts in steps of the run's first batch size.
+  double next_lr_factor() const {
+    if (!train_.tokens) return config_.schedule.factor(position_.step + 1);
+    const auto in_first_steps = [&](int64_t tokens) {
+      return static_cast<double>(tokens) / static_cast<double>(position_.first_step_tokens);
+    };
+    return config_.schedule.factor_between(in_first_steps(position_.tokens),
+                                           in_first_steps(position_.tokens + train_.tokens_per_step()));
+  }
+
+  StepMetrics metrics_of(const StepOutcome& outcome, double lr_factor, double seconds) const {
+    StepMetrics metrics;
+    metrics.step = position_.step;
+    metrics.tokens = position_.tokens;
+    metrics.epoch = data_.training.order.epoch_at(position_.samples - 1) + 1;
+    metrics.loss = outcome.statistics.cross_entropy;
+    if (config_.model.moe) metrics.routing = outcome.statistics;
+    metrics.lr = lr_factor * config_.optimizer.main.lr;
+    metrics.update = outcome.update;
+    metrics.step_ms = 1e3 * seconds;
+    metrics.optimizer_ms = 1e3 * outcome.optimizer_seconds;
+    metrics.tokens_per_s = static_cast<double>(train_.tokens_per_step()) / seconds;
+    if (peak_flops_) {
+      metrics.mfu = metrics.tokens_per_s * training_flops_per_token(config_.model, train_.seq_len) / *peak_flops_;
+    }
+    const MemoryStats memory = session_.device().allocator().stats();
+    metrics.peak_memory_bytes = std::ranges::max(gather_values(world_, memory.peak_bytes_in_use));
+    return metrics;
+  }
+
+  bool is_due(int64_t interval) const {
+    return position_.step == train_.steps || (interval > 0 && position_.step % interval == 0);
+  }
+
+  // A stop signal may leave only seconds, so it cuts a validation short. The next start then repeats that.
+  std::optional<ValidationLosses> evaluate() {
+    const Span span("validation");
+    progress_.show_activity("evaluating");
+    std::optional<ValidationLosses> losses =
+        validate(session_, data_.validation, [this] { return stop_.is_signalled(); });
+    validation_was_cut_short_ = !losses;
+    if (losses) loss_is_finite_ = std::isfinite(losses->front().second);
+    return losses;
+  }
+
+  void catch_up_on_validation() {
+    if (const std::optional<ValidationLosses> losses = evaluate()) {
+      if (log_) log_->complete_validation(*losses);
+      progress_.show(position_.step, *losses);
+    }
+  }
+
+  int64_t last_update() const { return position_.step - position_.skipped_in_a_row; }
+  bool has_diverged() const { return position_.skipped_in_a_row > train_.max_skipped_steps; }
+
+  void report_skipped_step(const StepMetrics& metrics) const {
+    const std::string problem = fmt::format("step {}: the gradient of {} is not finite (loss {:.4g})", metrics.step,
+                                            metrics.update.non_finite_param, metrics.loss);
+    if (!has_diverged()) {
+      return warn(fmt::format("{}; skipped the update ({} in a row, of at most {})", problem,
+                              position_.skipped_in_a_row, train_.max_skipped_steps));
+    }
+    diverge(fmt::format(
+        "{}, so the run has diverged. It never reached the weights, and {}. Lower optimizer.lr and add --restart or "
+        "--force, or allow more than {} such steps in a row with train.max_skipped_steps. --find-nan names the op "
+        "where it starts",
+        problem, from_first_rank(world_, describe_checkpoints()), train_.max_skipped_steps));
+  }
+
+  // Names what is not finite about the present weights: a parameter's norm or the loss. Empty if they are sound.
+  std::string find_non_finite() {
+    if (position_.step == 0) return "";
+    int param = -1;
+    for (const Shard& shard : session_.weights.store().shards()) {
+      const Tensor& values = shard.value();
+      if (values.numel() == 0 || std::isfinite(reduced(values, Reduction::sum_squares, 0).item())) continue;
+      param = shard.param;
+      break;
+    }
+    param = std::ranges::max(gather_values(world_, param));
+    if (param >= 0) return "the norm of " + session_.weights.registry().params()[param].name;
+
+    if (!loss_is_finite_) loss_is_finite_ = std::isfinite(mean_loss(session_, start_.probe).value());
+    return *loss_is_finite_ ? "" : "the loss";
+  }
+
+  [[noreturn]] void diverge(const std::string& message) const {
+    on_first_rank(world_, [&] { start_.folder.set_status(RunStatus::diverged); });
+    if (trace_) trace_->finish();
+    throw SharedFailure(message);
+  }
+
+  // Says which checkpoint a diverged run can go back to.
+  std::string describe_checkpoints() const {
+    if (saved_step_ == 0) return "nothing was saved";
+    const std::string newest = checkpoints_.path_of(saved_step_).string();
+    if (saved_step_ < last_update()) return newest + " is intact";
+    const std::optional<int64_t> earlier = checkpoints_.step_before(last_update());
+    return fmt::format("{} holds the weights that gave it{}", newest,
+                       earlier ? fmt::format("; to go back, remove the checkpoints after step {}", *earlier) : "");
+  }
+
+  // The metrics reach the disk first, so that a checkpoint is never ahead of them. The last update may have ruined the
+  // weights, which only the next gradient shows. So one older checkpoint stays as a backup until that gradient is in.
+  void save() {
+    if (position_.step == saved_step_) return;
+    const Span span("save");
+    progress_.show_activity("saving");
+    on_first_rank(world_, [&] { log_->sync(); });
+    checkpoints_.sparing_one_before(last_update())
+        .save({position_, config_.yaml(), data_.checksums()}, session_.weights, *session_.optimizer, train_.keep_last,
+              &*session_.parallel);
+    saved_step_ = position_.step;
+    may_have_backup_ = true;
+  }
+
+  void drop_backup_checkpoint() {
+    if (!may_have_backup_ || position_.skipped_in_a_row > 0) return;
+    on_first_rank(world_, [&] { checkpoints_.prune(train_.keep_last); });
+    may_have_backup_ = false;
+  }
+
+  // No gradient follows the last update, so the weights are checked directly. If the run may skip steps and has some
+  // left, its next start decides whether it has diverged.
+  void save_last_weights() {
+    if (!stop_.cause().empty()) save();  // there may be only seconds left
+    const std::string bad = find_non_finite();
+    if (!bad.empty() && (position_.step >= train_.steps || train_.max_skipped_steps == 0)) {
+      diverge(fmt::format(
+          "after step {} {} is not finite, so the run has diverged, and {}. Lower optimizer.lr and add --restart or "
+          "--force",
+          position_.step, bad, from_first_rank(world_, describe_checkpoints())));
+    }
+    save();
+    if (bad.empty()) drop_backup_checkpoint();
+  }
+
+  void finish() {
+    const bool is_finished = position_.step >= train_.steps && !validation_was_cut_short_;
+    on_first_rank(world_, [&] { start_.folder.set_status(is_finished ? RunStatus::finished : RunStatus::stopped); });
+
+    const std::string saved =
+        saved_step_ > 0 ? "saved " + checkpoints_.path_of(saved_step_).string() : "nothing to save";
+    if (!is_finished && !stop_.cause().empty()) {
+      progress_.close(fmt::format("stopped by {} after step {}; {}. Run the same command to continue", stop_.cause(),
+                                  position_.step, saved));
+    } else if (position_.step < train_.steps) {
+      progress_.close(fmt::format("stopped after step {} of {}; {}. Run again without train.stop_after to continue",
+                                  position_.step, train_.steps, saved));
+    } else {
+      progress_.close(fmt::format("finished in {}; {}", format_duration(progress_.seconds()), saved));
+    }
+  }
+
+  Startup& start_;
+  Session& session_ = *start_.session;
+  const RunConfig& config_ = start_.config;
+  const TrainConfig& train_ = config_.train;
+  const RunData& data_ = start_.data;
+  Communicator& world_ = session_.world;
+  std::optional<StepTrace>& trace_ = start_.trace;
+  std::optional<double> peak_flops_ = total_peak_flops(session_);
+
+  RunPosition position_ = start_.from->position();
+  int64_t saved_step_ = position_.step;
+  bool may_have_backup_ = position_.step > 0;
+  std::optional<bool> loss_is_finite_;  // absent until a loss of the present weights has been computed
+  bool validation_was_cut_short_ = false;
+  Loader loader_{*data_.training.source, data_.training.order, position_.samples, train_.batch_size, start_.own_rows()};
+  CheckpointStore checkpoints_ = start_.folder.checkpoints().keeping_every(train_.keep_every);
+  std::optional<MetricsLog> log_;  // on rank 0
+  StopVote stop_{world_, start_.since_launch, train_.max_minutes};
+  Progress progress_{position_.step, train_.last_step(), train_.steps};
+};
+
+void record_failure(const RunFolder& folder) {
+  try {
+    if (folder.has_status(RunStatus::running)) folder.set_status(RunStatus::failed);
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
 }
 
 }  // namespace
 
-Trainer::Trainer(const TrainingParts& parts, const RunPosition& position, Stopwatch since_launch)
-    : config_(parts.config),
-      train_(config_.train),
-      data_(parts.data),
-      folder_(parts.folder),
-      model_(parts.model),
-      weights_(parts.weights),
-      optimizer_(parts.optimizer),
-      parallel_(parts.parallel),
-      ranks_(parts.ranks),
-      trace_(parts.trace),
-      world_(ranks_.world()),
-      device_(model_.device()),
-      peak_flops_(total_peak_flops(
-          world_, train_.peak_flops ? train_.peak_flops : device_.peak_flops(weights_.store().dtype()))),
-      position_(position),
-      saved_step_(position.step),
-      may_have_spare_checkpoint_(position.step > 0),
-      share_(parallel_.share_of(train_.micro_batches())),
-      probe_(parts.probe),
-      loader_(*data_.training.source, data_.training.order, position.samples, train_.batch_size,
-              rows_of(share_, train_.micro_batch_size)),
-      checkpoints_(folder_.checkpoints().keeping_every(train_.keep_every)),
-      stop_(world_, since_launch, train_.max_minutes),
-      progress_(position.step, train_.last_step(), train_.steps) {
-  on_first_rank(world_, [&] { log_.emplace(folder_, position.step); });
-}
-
-void Trainer::run() {
-  device_.allocator().release_cached();  // what start-up used for staging
-  device_.allocator().reset_peak();
-  if (trace_ != nullptr) trace_->start(device_);
-
-  while (position_.step < train_.last_step() && !stop_.is_signalled()) {
-    StepMetrics metrics = train_step();
-    if (is_due(train_.eval_every) && !data_.validation.empty() && !has_diverged()) {
-      metrics.validation = evaluate().value_or(ValidationLosses{});
-      metrics.validation_pending = owes_validation_;
-    }
-    if (log_) log_->write(metrics);
-    progress_.show(metrics);
-    if (metrics.update.skipped) skip_or_stop(metrics);
-    drop_spare_checkpoint();
-    const bool goes_on = position_.step < train_.last_step();
-    if (goes_on && (is_due(train_.checkpoint_every) || is_due(train_.keep_every))) save();
-    if (trace_ != nullptr) trace_->count_step();
-    ranks_.relay_warnings();
-    if (stop_.is_out_of_time()) break;
-  }
-  if (!stop_.cause().empty()) save();  // there may be only seconds left
-  // No gradient follows the last update to show what it did. A run that may skip steps has a later start to decide.
-  const std::string ruin = find_ruin();
-  if (!ruin.empty() && (position_.step >= train_.steps || train_.max_skipped_steps == 0)) stop_for(ruin);
-  save();
-  if (ruin.empty()) drop_spare_checkpoint();
-  if (trace_ != nullptr) trace_->finish();
-  finish();
-}
-
-StepMetrics Trainer::train_step() {
-  const Span span("step");
-  const Stopwatch step_time;
-  const int64_t step = position_.step + 1;
-
-  // This rank's share of the batch goes to the device at once, as [micro-batches, B, T].
-  const Batch batch = next_batch();
-  const Shape shape{std::ssize(share_), train_.micro_batch_size, train_.seq_len};
-  const Tensor inputs = Tensor::from_ints(device_, shape, batch.inputs);
-  const Tensor targets = Tensor::from_ints(device_, shape, batch.targets);
-
-  // Forward and backward. Gradients add up over the micro-batches of all ranks, scaled so that their sum is the
-  // batch's mean.
-  const int64_t micro_batches = train_.micro_batches();
-  const std::vector<float> figures = parallel_.backward(micro_batches, [&](int64_t j) {
-    const int64_t i = std::ranges::lower_bound(share_, j) - share_.begin();
-    Tape tape(1.0f / static_cast<float>(micro_batches));
-    tape.promise_backward();
-    const Objective objective = model_.objective(inputs.at(i), targets.at(i));
-    tape.backward(objective.total);
-    return objective.figures();
-  });
-  StepMetrics metrics;
-  const StepSummary summary = summarize_step(figures, config_.model);
-  metrics.loss = summary.cross_entropy;
-  if (config_.model.moe) metrics.routing = summary;
-
-  // Clip and update. A gradient that is not finite changes nothing.
-  const Stopwatch optimizer_time;
-  const double lr_factor = next_lr_factor();
-  const bool wants_param_metrics = train_.param_metrics_every > 0 && step % train_.param_metrics_every == 0;
-  metrics.update =
-      optimizer_.step({.lr_factor = lr_factor, .grad_clip = train_.grad_clip, .param_metrics = wants_param_metrics});
-  if (!metrics.update.skipped) model_.rebalance(summary);
-  device_.synchronize();
-  metrics.optimizer_ms = 1e3 * optimizer_time.seconds();
-  metrics.step_ms = 1e3 * step_time.seconds();
-
-  advance_position(metrics.update.skipped);
-  metrics.step = step;
-  metrics.tokens = position_.tokens;
-  metrics.epoch = data_.training.order.epoch_at(position_.samples - 1) + 1;
-  metrics.lr = lr_factor * config_.optimizer.main.lr;
-  add_speed_and_memory(metrics);
-  return metrics;
-}
-
-double Trainer::next_lr_factor() const {
-  if (!train_.tokens) return config_.schedule.factor(position_.step + 1);
-  const auto in_first_steps = [&](int64_t tokens) {
-    return static_cast<double>(tokens) / static_cast<double>(position_.first_step_tokens);
-  };
-  return config_.schedule.factor_between(in_first_steps(position_.tokens),
-                                         in_first_steps(position_.tokens + train_.tokens_per_step()));
-}
-
-void Trainer::advance_position(bool has_skipped) {
-  loss_is_finite_.reset();
-  ++position_.step;
-  position_.samples += train_.batch_size;
-  position_.tokens += train_.tokens_per_step();
-  position_.skipped_in_a_row = has_skipped ? position_.skipped_in_a_row + 1 : 0;
-}
-
-void Trainer::add_speed_and_memory(StepMetrics& metrics) const {
-  metrics.tokens_per_s = 1e3 * static_cast<double>(train_.tokens_per_step()) / metrics.step_ms;
-  if (peak_flops_) {
-    metrics.mfu = metrics.tokens_per_s * training_flops_per_token(config_.model, train_.seq_len) / *peak_flops_;
-  }
-  metrics.peak_memory_bytes = std::ranges::max(gather_values(world_, device_.allocator().stats().peak_bytes_in_use));
-}
-
-// Bad data may turn up deep into a run, and on one rank. The steps before it are sound, so they are kept.
-Batch Trainer::next_batch() {
-  const Span span("next_batch");
-  Batch batch;
+void run_training(Startup& start) {
   try {
-    agree(world_, [&] { batch = loader_.next(); });
-  } catch (const SharedInputError& error) {
-    save();
-    throw SharedInputError(fmt::format("{}: {}", config_.data.train.where, error.what()));
-  }
-  return batch;
-}
-
-bool Trainer::is_due(int64_t interval) const {
-  return position_.step == train_.steps || (interval > 0 && position_.step % interval == 0);
-}
-
-// A stop signal may come with only seconds to spare, so it does not wait for a validation to end.
-std::optional<ValidationLosses> Trainer::evaluate() {
-  const Span span("validation");
-  progress_.show_activity("evaluating");
-  std::optional<ValidationLosses> losses =
-      validate(model_, data_.validation, train_.micro_batch_size, &parallel_, [this] { return stop_.is_signalled(); });
-  owes_validation_ = !losses;
-  if (losses) loss_is_finite_ = std::isfinite(losses->front().second);
-  return losses;
-}
-
-void Trainer::catch_up_on_validation() {
-  if (const std::optional<ValidationLosses> losses = evaluate()) {
-    if (log_) log_->complete_validation(*losses);
-    progress_.show(position_.step, *losses);
-  }
-}
-
-void Trainer::skip_or_stop(const StepMetrics& metrics) const {
-  const std::string problem = fmt::format("step {}: the gradient of {} is not finite (loss {:.4g})", metrics.step,
-                                          metrics.update.non_finite_param, metrics.loss);
-  if (!has_diverged()) {
-    warn(fmt::format("{}; skipped the update ({} in a row, of at most {})", problem, position_.skipped_in_a_row,
-                     train_.max_skipped_steps));
-    return;
-  }
-  diverge(fmt::format(
-      "{}, so the run has diverged. It never reached the weights, and {}. Lower optimizer.lr and add --restart or "
-      "--force, or allow more than {} such steps in a row with train.max_skipped_steps. --find-nan names the op where "
-      "it starts",
-      problem, from_first_rank(world_, way_back()), train_.max_skipped_steps));
-}
-
-// What shows that the present weights are of no use; empty if nothing does.
-std::string Trainer::find_ruin() {
-  if (position_.step == 0) return "";
-  std::string param;
-  for (const Shard& shard : weights_.store().shards()) {
-    const Tensor& values = shard.value();
-    if (values.numel() == 0 || std::isfinite(reduced(values, Reduction::sum_squares, 0).item())) continue;
-    param = weights_.registry().params()[shard.param].name;
-    break;
-  }
-  param = std::ranges::max(world_.all_gather(param));
-  if (!param.empty()) return "the norm of " + param + " is not finite";
-
-  if (!loss_is_finite_) {  // finite weights can still overflow
-    const Shape shape{train_.micro_batch_size, train_.seq_len};
-    const std::vector<float> losses = parallel_.forward(1, [&](int64_t /*j*/) {
-      return model_.loss(Tensor::from_ints(device_, shape, probe_.inputs),
-                         Tensor::from_ints(device_, shape, probe_.targets));
-    });
-    loss_is_finite_ = std::isfinite(losses.front());
-  }
-  return *loss_is_finite_ ? "" : "the loss is not finite";
-}
-
-void Trainer::stop_for(const std::string& ruin) const {
-  diverge(
-      fmt::format("after step {} {}, so the run has diverged, and {}. Lower optimizer.lr and add --restart or --force",
-                  position_.step, ruin, from_first_rank(world_, way_back())));
-}
-
-void Trainer::diverge(const std::string& message) const {
-  on_first_rank(world_, [&] { folder_.set_status(RunStatus::diverged); });
-  if (trace_ != nullptr) trace_->finish();
-  throw SharedFailure(message);
-}
-
-std::string Trainer::way_back() const {
-  if (saved_step_ == 0) return "nothing was saved";
-  const std::string newest = checkpoints_.path_of(saved_step_).string();
-  if (saved_step_ < last_update()) return newest + " is intact";
-  const std::optional<int64_t> earlier = checkpoints_.step_before(last_update());
-  return fmt::format("{} holds the weights that gave it{}", newest,
-                     earlier ? fmt::format("; to go back, remove the checkpoints after step {}", *earlier) : "");
-}
-
-// The metrics reach the disk first: a checkpoint must never be ahead of them. Only the next gradient can show that the
-// last update has ruined the weights, so until then a checkpoint from before it is spared.
-void Trainer::save() {
-  if (position_.step == saved_step_) return;
-  const Span span("save");
-  progress_.show_activity("saving");
-  on_first_rank(world_, [&] { log_->sync(); });
-  const RunRecord record{position_, config_.yaml(), data_.checksums()};
-  checkpoints_.sparing_one_before(last_update()).save(record, weights_, optimizer_, train_.keep_last, &parallel_);
-  saved_step_ = position_.step;
-  may_have_spare_checkpoint_ = true;
-}
-
-void Trainer::drop_spare_checkpoint() {
-  if (!may_have_spare_checkpoint_ || position_.skipped_in_a_row > 0) return;
-  on_first_rank(world_, [&] { checkpoints_.prune(train_.keep_last); });
-  may_have_spare_checkpoint_ = false;
-}
-
-void Trainer::finish() {
-  const bool is_finished = position_.step >= train_.steps && !owes_validation_;
-  on_first_rank(world_, [&] { folder_.set_status(is_finished ? RunStatus::finished : RunStatus::stopped); });
-
-  const std::string saved = saved_step_ > 0 ? "saved " + checkpoints_.path_of(saved_step_).string() : "nothing to save";
-  if (!is_finished && !stop_.cause().empty()) {
-    progress_.close(fmt::format("stopped by {} after step {}; {}. Run the same command to continue", stop_.cause(),
-                                position_.step, saved));
-  } else if (position_.step < train_.steps) {
-    progress_.close(fmt::format("stopped after step {} of {}; {}. Run again without train.stop_after to continue",
-                                position_.step, train_.steps, saved));
-  } else {
-    progress_.close(fmt::format("finished in {}; {}", format_duration(progress_.seconds()), saved));
+    Session& session = *start.session;
+    start.folder.require_shared(session.world);
+    if (start.from->parent()) {  // a branch saves at once, and then no longer needs its parent
+      start.folder.checkpoints().save({start.from->position(), start.config.yaml(), start.data.checksums()},
+                                      session.weights, *session.optimizer, 1, &*session.parallel);
+    }
+    start.ranks.relay_warnings();
+    const auto nan_check = start.options.find_nan ? std::make_unique<NanCheck>() : nullptr;
+    Trainer(start).run();
+  } catch (const std::exception&) {
+    if (start.trace) start.trace->finish_after_failure();
+    record_failure(start.folder);
+    throw;
   }
 }
 

@@ -18,14 +18,11 @@ struct RunData {
   std::map<std::string, std::string> checksums() const;
 };
 
-// Opens and checks a run's data. Writes the tokenizer that it implies into the configuration, unless that names one:
-// the one beside prepared shards, or `bytes` for text.
+// Opens and checks a run's data. If the configuration names no tokenizer, this sets the one that the data implies: the
+// one beside prepared shards, or `bytes` for text.
 RunData open_run_data(RunConfig& config);
 
 // Throws InputError if validation data is also trained on.
 void require_held_out(const RunConfig& config, const RunData& data);
-
-// Both of those, except that a run in `out` goes on with the data that it has begun with, read as it was then.
-RunData open_data_to_train(RunConfig& config, bool restarts);
 
 }  // namespace lathe

@@ -1,6 +1,7 @@
 #include "apps/train/run_folder.h"
 
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <unistd.h>
 
 #include <array>
@@ -61,7 +62,7 @@ std::map<fs::path, FileDigest> digest_files(const fs::path& folder) {
   return digests;
 }
 
-// In UTF-8 and each with its LF, however the file was saved.
+// Returns the lines in UTF-8, each ended by LF, however the file was saved.
 std::string plain_lines(const fs::path& path) {
   std::string lines;
   for_each_line(path, [&](std::string_view line, bool /*has_ended*/) { lines.append(line).push_back('\n'); });
@@ -88,16 +89,8 @@ std::string status_line(RunStatus status) {
   return kLines.at(static_cast<size_t>(status));
 }
 
-std::string utc_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts));
-  return text.data();
-}
-
 std::string start_line(const StartRecord& start) {
-  Json record = {{"time", utc_now()},
+  Json record = {{"time", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
                  {"from_step", start.step},
                  {"planned_steps", start.planned_steps},
                  {"planned_tokens", start.planned_tokens},
@@ -127,12 +120,12 @@ std::string start_line(const StartRecord& start) {
 
 bool holds_checkpoint(const fs::path& path) { return is_present(path / "manifest.json"); }
 
-// A link to the checkpoint is followed. One in the place of checkpoints/ is not, since it leads away from the run.
+// This follows a link to the checkpoint. It does not follow checkpoints/ itself, which may link to another disk.
 fs::path run_folder_of(const fs::path& checkpoint) {
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   fs::path path = fs::absolute(checkpoint);
   std::error_code unreachable;
-  for (int links = 0; links < kMostLinks; ++links) {
+  for (int links = 0; links < kMaxLinks; ++links) {
     if (!path.has_filename()) path = path.parent_path();
     if (!fs::is_symlink(path, unreachable)) break;
     path = fs::canonical(path.parent_path()) / fs::read_symlink(path);
@@ -187,7 +180,7 @@ void RunFolder::keep_tokenizer(const std::optional<std::string>& name) const {
       write_file_atomically(partial / kLlmcTokenizer, read_file(*name, 1 << 30));
     }
   }
-  // Replacing takes two steps, between which a kill would leave the checkpoints without their tokenizer.
+  // An equal copy stays, because a kill between the removal and the rename would leave the run without a tokenizer.
   if (has_files && digest_files(partial) == digest_files(kept)) {
     fs::remove_all(partial);
     return;
@@ -229,7 +222,7 @@ void RunFolder::lock() {
   lock_.emplace(path_ / kLock, FileLock::Options{.setting = "out", .if_held = if_held});
 }
 
-// Checkpoints go first: if this is interrupted, any that remains still has its metrics.
+// Checkpoints go first, so that after an interruption every remaining checkpoint still has its metrics.
 void RunFolder::clear() const {
   if (!lock_) return;
   checkpoints().clear();

@@ -37,8 +37,9 @@ struct StartRecord {
 // What the `status` file says. A trainer that is killed leaves `running` behind.
 enum class RunStatus : uint8_t { running, finished, stopped, diverged, failed };
 
-// Whether this is one checkpoint's folder; and the run folder that such a one lies in, unless it was moved.
+// Whether this is one checkpoint's folder.
 bool holds_checkpoint(const std::filesystem::path& path);
+// The run folder that a checkpoint lies in, unless it was moved.
 std::filesystem::path run_folder_of(const std::filesystem::path& checkpoint);
 
 class RunFolder {
@@ -51,11 +52,11 @@ class RunFolder {
   std::filesystem::path metrics_path() const;
   std::filesystem::path param_metrics_path() const;
   CheckpointStore checkpoints() const;
-  // Which of a GPU's kernels the run uses, where the clock chose them.
+  // Records the GPU kernels that timing picked for this run.
   std::filesystem::path kernel_choices_path() const;
   // Where the run was last started from, which its relative paths refer to.
   std::optional<std::filesystem::path> working_directory() const;
-  // That of each start; absent if its release did not record one.
+  // The job of each start. Release 0.1.0 recorded none.
   std::vector<std::optional<Job>> jobs() const;
   bool began_in_first_release() const;
   // The run's own copy of its tokenizer, as load_tokenizer takes it. Absent for none, and for bytes.

@@ -6,11 +6,8 @@
 #include <array>
 #include <cmath>
 
-#include "data/loader.h"
-#include "model/transformer.h"
-#include "optim/optimizer.h"
+#include "apps/train/step.h"
 #include "runtime/config/yaml.h"
-#include "runtime/tape.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {
@@ -26,16 +23,15 @@ struct Case {
 // Between them these use every layer kernel, with a head size that a GPU's fused attention takes. Muon's limit is
 // wide because a GPU orthogonalizes in bf16. Every token takes all experts, so that rounding cannot change its choice.
 constexpr std::array kCases = {
-    Case{"gpt2, adamw", "{arch: gpt2, layers: 1, dim: 64, heads: 1, init_std: 0.1}", "{name: adamw, lr: 0.01}", 1e-3},
-    Case{"qwen3, muon", "{arch: qwen3, layers: 1, dim: 48, heads: 2, kv_heads: 1, head_dim: 64, init_std: 0.1}",
+    Case{"gpt2, adamw", "arch: gpt2, layers: 1, dim: 64, heads: 1, init_std: 0.1", "{name: adamw, lr: 0.01}", 1e-3},
+    Case{"qwen3, muon", "arch: qwen3, layers: 1, dim: 48, heads: 2, kv_heads: 1, head_dim: 64, init_std: 0.1",
          "{name: muon, lr: 0.02}", 0.1},
-    Case{"moe, adamw", "{layers: 1, dim: 72, heads: 1, hidden: 136, init_std: 0.1, moe: {experts: 2, top_k: 2}}",
+    Case{"moe, adamw", "layers: 1, dim: 72, heads: 1, hidden: 136, init_std: 0.1, moe: {experts: 2, top_k: 2}",
          "{name: adamw, lr: 0.01}", 1e-3},
 };
 constexpr int64_t kVocabSize = 301;
 constexpr int64_t kRows = 2;
 constexpr int64_t kSeqLen = 80;
-constexpr uint64_t kSeed = 1;
 
 using PerParam = std::vector<std::vector<float>>;
 
@@ -45,33 +41,31 @@ struct Outcome {
   PerParam update;
 };
 
-// The update is made from `given_gradients`, if any, so that it shows the optimizer's own error alone.
+// If `given_gradients` is not empty, the update uses those, so that it shows only the optimizer's own error.
 Outcome take_step(const Case& test, Device& device, DType type, const PerParam& given_gradients) {
-  Section keys(parse_yaml(test.model, "self-check"));
-  Weights weights;
-  const Transformer model(read_model_config(keys, {kVocabSize, kSeqLen}), weights);
-  weights.allocate(device, {.compute = type});
-  weights.initialize(kSeed);
-  Optimizer optimizer(parse_optimizer_config(test.optimizer), weights, kSeed);
-  SyntheticTokens tokens(kRows * kSeqLen + 1, kVocabSize, kSeed);
+  const RunConfig config = read_run_config(parse_yaml(
+      fmt::format(
+          "{{out: unused, model: {{vocab_size: {}, {}}}, optimizer: {}, train: {{batch_size: {}, seq_len: {}}}}}",
+          kVocabSize, test.model, test.optimizer, kRows, kSeqLen),
+      "self-check"));
+  Session session(config);
+  session.allocate(device, {.compute = type});
+  session.weights.initialize(config.seed);
+  SyntheticTokens tokens(kRows * kSeqLen + 1, kVocabSize, config.seed);
   const Batch batch = read_batch(tokens, {.seq_len = kSeqLen, .samples = kRows}, 0, kRows);
 
   Outcome outcome;
-  {
-    Tape tape;
-    const Tensor loss = model.loss(Tensor::from_ints(device, {kRows, kSeqLen}, batch.inputs),
-                                   Tensor::from_ints(device, {kRows, kSeqLen}, batch.targets));
-    tape.backward(loss);
-    outcome.loss = {loss.to_floats()};
-  }
-  const std::vector<Shard>& shards = weights.store().shards();
-  for (size_t i = 0; i < shards.size(); ++i) {
-    outcome.gradients.push_back(shards[i].grad.to_floats());
-    outcome.update.push_back(shards[i].value().to_floats());
-    if (given_gradients.empty()) continue;
-    copy_into(shards[i].grad, Tensor::from_floats(device, {shards[i].size()}, given_gradients[i]));
-  }
-  optimizer.step({.grad_clip = 1});
+  const std::vector<Shard>& shards = session.weights.store().shards();
+  const auto record_and_replace_gradients = [&] {
+    for (size_t i = 0; i < shards.size(); ++i) {
+      outcome.gradients.push_back(shards[i].grad.to_floats());
+      outcome.update.push_back(shards[i].value().to_floats());
+      if (given_gradients.empty()) continue;
+      copy_into(shards[i].grad, Tensor::from_floats(device, {shards[i].size()}, given_gradients[i]));
+    }
+  };
+  const double loss = step(session, batch, {.grad_clip = 1}, record_and_replace_gradients).statistics.cross_entropy;
+  outcome.loss = {{static_cast<float>(loss)}};
   for (size_t i = 0; i < shards.size(); ++i) {
     std::ranges::transform(shards[i].value().to_floats(), outcome.update[i], outcome.update[i].begin(), std::minus());
   }

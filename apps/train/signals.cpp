@@ -10,7 +10,7 @@ namespace {
 std::atomic<int> received{0};
 std::atomic<time_t> received_at{0};
 
-// Launchers often deliver one request twice, to the process and to its group, so a quick repeat is not impatience.
+// Launchers often deliver one request twice, to the process and to its group, so a quick repeat is ignored.
 void on_stop_signal(int number) {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);

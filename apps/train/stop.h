@@ -8,14 +8,14 @@
 
 namespace lathe {
 
-// Decides when a run stops early. Whatever one rank learns, all learn at the same point, so they save the same step.
+// Decides when a run stops early. All ranks get the same answer at the same point, so they save the same step.
 class StopVote {
  public:
   // The clock has run since the command started.
   StopVote(Communicator& world, Stopwatch clock, std::optional<double> max_minutes)
       : world_(world), clock_(clock), max_minutes_(max_minutes) {}
 
-  // These are collective. Once one has said yes, it stays so.
+  // Both are collective. Once one has returned true, it always does.
   bool is_signalled();
   bool is_out_of_time();
 

@@ -1,4 +1,4 @@
-// Stops a run through its folder, which reaches it under any launcher and from any host.
+// A file in the run folder stops the run. That works under any launcher and from any host.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +9,7 @@ namespace lathe {
 
 inline constexpr const char* kStopFile = "lathe.stop";
 
-// While it lives, that file in `folder` is removed, and sends this process SIGUSR1. See catch_stop_request().
+// When the file appears in `folder`, this removes it and raises SIGUSR1. See catch_stop_request().
 class StopFileWatch {
  public:
   explicit StopFileWatch(const std::filesystem::path& folder);

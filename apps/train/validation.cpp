@@ -4,14 +4,15 @@
 #include <numbers>
 #include <span>
 
+#include "apps/train/session.h"
 #include "runtime/base/integer.h"
 
 namespace lathe {
-namespace {
 
 // Adds the losses in micro-batch order, whichever rank computed them, so the result does not depend on the ranks.
-std::optional<double> mean_loss(const Transformer& model, const Batch& samples, int64_t micro_batch_size,
-                                DataParallel* parallel, const std::function<bool()>& cancelled) {
+std::optional<double> mean_loss(Session& session, const Batch& samples, const std::function<bool()>& cancelled) {
+  const Transformer& model = session.model;
+  const int64_t micro_batch_size = session.config.train.micro_batch_size;
   const auto rows_of = [&](int64_t j) { return std::min(micro_batch_size, samples.rows - j * micro_batch_size); };
   const auto upload = [&](std::span<const int32_t> tokens, int64_t j) {
     return Tensor::from_ints(model.device(), {rows_of(j), samples.seq_len},
@@ -19,7 +20,7 @@ std::optional<double> mean_loss(const Transformer& model, const Batch& samples, 
   };
 
   const int64_t micro_batches = ceil_div(samples.rows, micro_batch_size);
-  const int64_t round = parallel != nullptr ? parallel->world().size() : 1;
+  const int64_t round = session.world.size();
   double sum = 0;
   for (int64_t first = 0; first < micro_batches; first += round) {
     if (cancelled && cancelled()) return std::nullopt;
@@ -27,16 +28,13 @@ std::optional<double> mean_loss(const Transformer& model, const Batch& samples, 
       return model.loss(upload(samples.inputs, first + i), upload(samples.targets, first + i));
     };
     const int64_t count = std::min(round, micro_batches - first);
-    const std::vector<float> losses = parallel != nullptr ? parallel->forward(count, loss_of) : loss_of(0).to_floats();
+    const std::vector<float> losses = session.parallel->forward(count, loss_of);
     for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(rows_of(first + i)) * losses[i];
   }
   return sum / static_cast<double>(samples.rows);
 }
 
-}  // namespace
-
-std::optional<ValidationLosses> validate(const Transformer& model, const std::vector<ValidationSet>& sets,
-                                         int64_t micro_batch_size, DataParallel* parallel,
+std::optional<ValidationLosses> validate(Session& session, const std::vector<ValidationSet>& sets,
                                          const std::function<bool()>& cancelled) {
   const auto add = [&](ValidationLosses& metrics, const ValidationSet& set, double value) {
     metrics[0].second += value / static_cast<double>(sets.size());
@@ -45,7 +43,7 @@ std::optional<ValidationLosses> validate(const Transformer& model, const std::ve
   ValidationLosses losses = {{"val_loss", 0}};
   ValidationLosses bits = {{"val_bpb", 0}};
   for (const ValidationSet& set : sets) {
-    const std::optional<double> loss = mean_loss(model, set.samples, micro_batch_size, parallel, cancelled);
+    const std::optional<double> loss = mean_loss(session, set.samples, cancelled);
     if (!loss) return std::nullopt;
     add(losses, set, *loss);
     if (set.target_bytes == 0) continue;

@@ -29,6 +29,12 @@ TEST_F(Commands, HelpListsTheCommandsAndMistakesGetTheNearest) {
   EXPECT_TRUE(fails(2, train({"--restrat"}), {"did you mean --restart?"}));
 }
 
+TEST_F(Commands, ABadHubAddressMattersOnlyToFetch) {
+  const Launch launch{.environment = {"HF_ENDPOINT=nonsense"}};
+  EXPECT_TRUE(succeeds(lathe({"optim", "list"}, launch)));
+  EXPECT_TRUE(fails(2, lathe({"data", "fetch", "fineweb10b"}, launch), {"HF_ENDPOINT"}));
+}
+
 TEST_F(Commands, EvalRepeatsTheLoggedLoss) {
   ASSERT_TRUE(succeeds(train()));
   const auto before = snapshot();

@@ -30,7 +30,7 @@ class OptimReplay : public Workspace {
     return {name, Tensor::from_floats(cpu(), {2}, std::vector{first, second})};
   }
 
-  // Two steps of plain descent at a rate of 0.5, which end at (0, -1).
+  // Two steps of plain descent at a learning rate of 0.5, which end at (0, -1).
   void write_case(std::vector<NamedTensor> more) const {
     more.insert(more.end(), {pair("init/w", 2, 2), pair("grad/1/w", 1, 2), pair("grad/2/w", 3, 4)});
     write_safetensors(dir / "case", more,
@@ -112,7 +112,7 @@ class BenchOptim : public Workspace {
                        "--seconds", "0"} +
                  arguments);
   }
-  Record figures(const Words& arguments) const {
+  Record measure(const Words& arguments) const {
     return parse_json_lines(bench(arguments + Words{"--json"}).out).at(0);
   }
 };
@@ -129,20 +129,20 @@ TEST_F(BenchOptim, TimesEveryRuleWithoutDataOrARunFolder) {
 }
 
 TEST_F(BenchOptim, GivesStateBytesAndFloorsThatFollowFromTheModel) {
-  const Record narrow = figures({"--rules", "lion,adamw", "optimizer.state_dtype=bf16"});
-  EXPECT_EQ(narrow["parameters"], kParameters);
-  EXPECT_EQ(narrow["rules.0.state_bytes"], 2 * kParameters);
-  EXPECT_EQ(narrow["rules.1.state_bytes"], 4 * kParameters);
-  EXPECT_NEAR(narrow["rules.1.floor_ms"] / 1e3 * narrow["bytes_per_s"] / kParameters, 8 + 8 + 2 * 4, 0.01);
+  const Record in_bf16 = measure({"--rules", "lion,adamw", "optimizer.state_dtype=bf16"});
+  EXPECT_EQ(in_bf16["parameters"], kParameters);
+  EXPECT_EQ(in_bf16["rules.0.state_bytes"], 2 * kParameters);
+  EXPECT_EQ(in_bf16["rules.1.state_bytes"], 4 * kParameters);
+  EXPECT_NEAR(in_bf16["rules.1.floor_ms"] / 1e3 * in_bf16["bytes_per_s"] / kParameters, 8 + 8 + 2 * 4, 0.01);
 
-  const Record soap = figures({"--rules", "soap", "optimizer={name: soap, precondition_frequency: 4}"});
+  const Record soap = measure({"--rules", "soap", "optimizer={name: soap, precondition_frequency: 4}"});
   EXPECT_EQ(soap["rules.0.period"], 4);
   EXPECT_NEAR(soap["rules.0.step_ms"] / (3 * soap["rules.0.plain_step_ms"] + soap["rules.0.heavy_step_ms"]), 0.25,
               1e-4);
 }
 
 TEST_F(BenchOptim, SplitsTheSameElementsIntoManyTensors) {
-  const Record split = figures({"--rules", "adamw", "--split", "45"});
+  const Record split = measure({"--rules", "adamw", "--split", "45"});
   EXPECT_EQ(split["tensors"], 45);
   EXPECT_EQ(split["parameters"], kParameters);
   EXPECT_GT(split["rules.0.one_tensor_ms"], 0);

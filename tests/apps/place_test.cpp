@@ -23,7 +23,7 @@ class Place : public Workspace {
   }
 
   // A warm-up over 256 tokens, and then a line down to 0 at 1024.
-  void expect_rate_to_follow_tokens(const std::string& run) const {
+  void expect_lr_to_follow_tokens(const std::string& run) const {
     double before = 0;
     for (const Record& step : records(run + "/metrics.jsonl")) {
       const double factor = before < 256 ? std::min(step["tokens"] / 256, 1.0) : (1024 - before) / 768;
@@ -45,7 +45,7 @@ TEST_F(Place, ABudgetAndItsScheduleOutlastChangesOfTheBatch) {
   ASSERT_TRUE(succeeds(train(large)));
   for (const std::string run : {"run", "branch"}) {
     EXPECT_EQ(column("tokens", run), (Values{64, 128, 160, 192, 224, 256, 288, 320, 512, 704, 896, 1088}));
-    expect_rate_to_follow_tokens(run);
+    expect_lr_to_follow_tokens(run);
     EXPECT_EQ(read(run + "/status"), "finished\n");
     EXPECT_TRUE(records(run + "/metrics.jsonl").back().has("val_loss"));
     EXPECT_EQ(records(run + "/starts.jsonl").back()["planned_steps"], 12);
@@ -55,6 +55,26 @@ TEST_F(Place, ABudgetAndItsScheduleOutlastChangesOfTheBatch) {
                     {"train.tokens = 1024 leaves nothing to train"}));
 }
 
+// The warm-up takes 4 steps of the first batch, which is 256 tokens. The larger batch takes the whole budget in 3.
+TEST_F(Place, AWsdWarmUpIsCheckedAgainstTheFirstBatch) {
+  const Words wsd = budget + Words{"schedule={name: wsd, decay_fraction: 0.75}"};
+  const Words large = wsd + Words{"train.batch_size=24"};
+  EXPECT_TRUE(fails(2, train(large), {"schedule.decay_fraction", "schedule.warmup_steps"}));
+  EXPECT_FALSE(exists("run"));
+
+  ASSERT_TRUE(succeeds(train(wsd + Words{"train.stop_after=2"})));
+  const Outcome branch = train(large + Words{"out=branch", "train.resume_from=run"});
+  ASSERT_TRUE(succeeds(branch));
+  EXPECT_FALSE(mentions(branch.err, {"warmup_steps"}));
+  ASSERT_TRUE(succeeds(train(large + Words{"--force", "train.stop_after=3"})));
+  ASSERT_TRUE(succeeds(lathe({"train", "run/config.yaml", "train.stop_after=null"})));
+  for (const std::string run : {"run", "branch"}) {
+    EXPECT_EQ(column("tokens", run), (Values{64, 128, 512, 896, 1280}));
+    expect_lr_to_follow_tokens(run);
+    EXPECT_TRUE(succeeds(lathe({"eval", run})));
+  }
+}
+
 TEST_F(Place, ABudgetGivesTheBitsOfItsSteps) {
   ASSERT_TRUE(succeeds(train({"out=steps", "schedule.name=cosine"})));
   ASSERT_TRUE(succeeds(train({"schedule.name=cosine", "train.stop_after=3"})));
@@ -62,12 +82,11 @@ TEST_F(Place, ABudgetGivesTheBitsOfItsSteps) {
   expect_same_run("run", "steps");
 }
 
-// The last start is that of a run whose budget an earlier release turned into steps.
 TEST_F(Place, ALengthInStepsKeepsItsStepsAndItsRates) {
   ASSERT_TRUE(succeeds(train({"out=unchanged"})));
   ASSERT_TRUE(succeeds(train({"train.stop_after=3"})));
   ASSERT_TRUE(succeeds(train({"train.batch_size=1", "train.stop_after=5", "--force"})));
-  ASSERT_TRUE(succeeds(train({"train.batch_size=1", "train.tokens=128"})));
+  ASSERT_TRUE(succeeds(train({"train.batch_size=1"})));
   EXPECT_EQ(column("tokens"), (Values{64, 128, 192, 208, 224, 240, 256, 272}));
   EXPECT_EQ(column("lr"), column("lr", "unchanged"));
 }

@@ -32,7 +32,7 @@ class Profiling : public Workspace {
         arguments);
   }
 
-  Record bench_figures(const Words& arguments) const {
+  Record bench_json(const Words& arguments) const {
     const Outcome outcome = bench(arguments + Words{"--json"});
     EXPECT_TRUE(succeeds(outcome));
     return parse_json_lines(outcome.out).at(0);
@@ -46,21 +46,21 @@ class Profiling : public Workspace {
 };
 
 TEST_F(Profiling, BenchAccountsForTheWholeStepAndItsProducts) {
-  const Record figures = bench_figures({"train.micro_batch_size=2"});
-  const std::vector<Record> ops = list_in(figures, "ops");
+  const Record report = bench_json({"train.micro_batch_size=2"});
+  const std::vector<Record> ops = list_in(report, "ops");
   double ms = 0;
   for (const Record& op : ops) ms += op["ms"];
-  EXPECT_NEAR(ms, figures["step_ms"], 1e-4 * ms);
+  EXPECT_NEAR(ms, report["step_ms"], 1e-4 * ms);
 
   // 64 tokens of width 16, through SwiGLU's three matrices of 32 x 16, in two micro-batches.
   const Record mlp = named(ops, "feed_forward").at(0);
   EXPECT_EQ(mlp["flops"], 2 * 64 * 3 * 32 * 16);
   EXPECT_NEAR(mlp["calls"], 2, 1e-6);
-  EXPECT_GE(mlp["floor_ms"], 0.999e3 * mlp["flops"] / figures["product_flops_per_s"]);
+  EXPECT_GE(mlp["floor_ms"], 0.999e3 * mlp["flops"] / report["product_flops_per_s"]);
   EXPECT_EQ(named(ops, "feed_forward backward").at(0)["flops"], 2 * mlp["flops"]);
   EXPECT_EQ(named(ops, "head_loss").at(0)["flops"], 3 * 2 * 64 * 16 * 256);
   EXPECT_GT(named(ops, "optimizer").at(0)["floor_ms"], 0);
-  EXPECT_EQ(figures["system_allocations"], 0);
+  EXPECT_EQ(report["system_allocations"], 0);
   EXPECT_FALSE(exists("run"));
 }
 

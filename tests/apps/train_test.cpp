@@ -30,7 +30,7 @@ TEST_F(Train, LearnsFromAUniformGuessAndLogsEveryStep) {
 
 TEST_F(Train, MetricsFollowFromTheSettings) {
   ASSERT_TRUE(succeeds(train({"train.grad_clip=0.25", "train.peak_flops=1e9", "train.eval_every=3"})));
-  // 6 FLOPs for each weight in a product, and 12 T dim for attention.
+  // 6 FLOPs for each weight in a matmul, and 12 T dim for attention.
   const double flops_per_token = 6 * (4 * 16 * 16 + 3 * 16 * 32 + 256 * 16) + 12 * 16 * 16;
   for (const Record& step : records("run/metrics.jsonl")) {
     EXPECT_EQ(step["tokens"], 64 * step["step"]);

@@ -124,10 +124,9 @@ TEST_P(Divergence, OnTheStepOfAStopKeepsItToo) {
 
 // No gradient follows the last update to show it.
 TEST_P(Divergence, InTheLastUpdateIsOne) {
-  for (const auto& [rate, sign] : {std::pair{"optimizer.lr=1e30", "the norm of"}, {"optimizer.lr=1e16", "the loss"}}) {
+  for (const auto& [lr, sign] : {std::pair{"optimizer.lr=1e30", "the norm of"}, {"optimizer.lr=1e16", "the loss"}}) {
     for (const char* validation : {"data.val=val.bin", "data.val=null"}) {
-      const Words ruinous = {"optimizer.name=lion", rate,       "train.steps=1",
-                             "dist.zero_stage=3",   validation, "--restart"};
+      const Words ruinous = {"optimizer.name=lion", lr, "train.steps=1", "dist.zero_stage=3", validation, "--restart"};
       EXPECT_TRUE(fails(1, train(ruinous, on_all_ranks()), {"after step 1", sign, "has diverged"}));
       EXPECT_EQ(read("run/status"), "diverged\n");
       EXPECT_TRUE(checkpoints().empty());

@@ -157,7 +157,7 @@ TEST_F(AnyRule, GetsTheModelsHiddenMatricesAndLeavesTheRestToItsFallback) {
   EXPECT_EQ(matrices, 6);
 }
 
-// At this rate no weight moves, so each loss shows only the initial weights and the batch.
+// At this learning rate no weight moves, so each loss shows only the initial weights and the batch.
 TEST_F(AnyRule, StartsFromTheSameWeightsAndReadsTheSameBatches) {
   for (const std::string rule : {"adamw", "kron", "soap"}) {
     ASSERT_TRUE(succeeds(train({"out=" + rule, "optimizer={name: " + rule + ", lr: 1e-30}"})));

@@ -1,7 +1,7 @@
 #include "apps/train/start/branch.h"
 
+#include "apps/ranks.h"
 #include "apps/train/log/step_log.h"
-#include "dist/comm/agree.h"
 #include "runtime/base/require.h"
 
 namespace lathe {
@@ -33,7 +33,7 @@ EarlierRun find_parent_run(const RunConfig& config, Communicator& world) {
   const fs::path path = config.train.resume_from.value();
   const std::string where = config.where("train.resume_from");
   std::error_code unreachable;
-  const bool is_checkpoint = !from_first_rank(world, holds_checkpoint(path) ? "yes" : "").empty();
+  const bool is_checkpoint = first_rank_finds(world, [&] { return holds_checkpoint(path); });
   agree(world, [&] {
     const fs::path theirs = is_checkpoint ? path / ".." : RunFolder(path).checkpoints().path_of(0).parent_path();
     const fs::path ours = RunFolder(config.out).checkpoints().path_of(0).parent_path();

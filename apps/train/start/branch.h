@@ -8,8 +8,7 @@ namespace lathe {
 // The run that `config` branches from, with its checkpoint. Collective.
 EarlierRun find_parent_run(const RunConfig& config, Communicator& world);
 
-// Gives a folder that has been begun the metrics that lead up to its parent's checkpoint, so that they cover every
-// step.
+// Copies the parent's metrics up to its checkpoint, so that the branch's metrics cover every step.
 void inherit_metrics(const std::filesystem::path& checkpoint, int64_t step, const RunFolder& folder);
 
 }  // namespace lathe

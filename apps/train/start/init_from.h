@@ -7,7 +7,7 @@
 namespace lathe {
 
 // The tree with the folder's config.json merged under its `model` keys, and the folder as the default data.tokenizer.
-// If the folder has gone, what the run in `out` or in train.resume_from recorded of it stands in.
+// If the folder is gone, it uses the keys that the run in `out` or train.resume_from recorded.
 ConfigNode merge_init_from(ConfigNode tree);
 
 // Checks the folder's weights against the configured model. A mismatch names the keys that replace config.json's.

@@ -46,26 +46,27 @@ std::vector<Source> sources_of(const DataConfig& data, const RunRecord& run) {
   return sources;
 }
 
-// The same tokens, under any name. Files that a resume finds in their old place and size have only been mended.
+// Finds the earlier source with the same tokens, under any name. On a resume, files with the same path and size count
+// as the same source, repaired.
 const Source* find_earlier(const Source& source, const std::vector<Source>& earlier, bool resumes) {
   const Source* renamed = nullptr;
   for (const Source& old : earlier) {
     const bool is_same = old.checksum == source.checksum;
-    const bool is_mended = resumes && old.files.patterns == source.files.patterns &&
-                           (old.place.tokens == source.place.tokens || old.place.tokens == 0);
-    if (old.files.key == source.files.key && (is_same || is_mended)) return &old;
+    const bool is_repaired = resumes && old.files.patterns == source.files.patterns &&
+                             (old.place.tokens == source.place.tokens || old.place.tokens == 0);
+    if (old.files.key == source.files.key && (is_same || is_repaired)) return &old;
     if (is_same) renamed = &old;
   }
   return renamed;
 }
 
-// The same epoch and the same token within it, or the start of the sample that holds that token.
+// Converts a count of samples to another sequence length. It keeps the epoch, and rounds down to a whole sample.
 int64_t recount(int64_t samples, int64_t tokens, int64_t old_seq_len, int64_t seq_len) {
   const int64_t old_epoch = std::max<int64_t>(sample_count(tokens, old_seq_len), 1);
   return samples / old_epoch * sample_count(tokens, seq_len) + samples % old_epoch * old_seq_len / seq_len;
 }
 
-// Each source goes on where it was, and a new one from its start. Returns the place in the order that they then make.
+// Each source continues where it was, and a new one begins at its start. Returns the position in the new data order.
 int64_t carry_over(std::vector<Source>& sources, const EarlierRun& from, bool resumes, const RunConfig& config) {
   const RunRecord& run = from.checkpoint->run();
   const std::vector<Source> earlier = sources_of(from.config.data, run);
@@ -98,11 +99,11 @@ void set_order(SampleOrder& order, const std::vector<Source>& sources, uint64_t 
   }
 }
 
-// Under a budget the schedule stays that of the run's first batch, and is read at the tokens so far.
+// Under a token budget, the schedule counts steps of the run's first batch size, whatever the size is now.
 void fit_to_budget(RunConfig& config, const RunPosition& position) {
   TrainConfig& train = config.train;
   train.steps = train.steps_from(position.step, position.tokens);
-  if (!train.tokens || position.first_step_tokens == train.tokens_per_step()) return;
+  if (!train.tokens) return;
   Section keys(*config.resolved.find("schedule"), "schedule");
   config.schedule = read_schedule(keys, ceil_div(*train.tokens, position.first_step_tokens));
 }

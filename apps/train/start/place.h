@@ -5,8 +5,8 @@
 
 namespace lathe {
 
-// Where a run stands that goes on from `source`'s checkpoint, or without one from its beginning. Changes the
-// configuration's last step and schedule, and the order of the data, so that they go on from there too.
+// Returns the position of `source`'s checkpoint, or without a source the beginning. It adjusts the configuration's last
+// step and schedule, and the order of the data, to continue from there.
 RunPosition take_up_place(const EarlierRun* source, bool resumes, RunConfig& config, TrainingSet& training);
 
 }  // namespace lathe

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "dist/comm/agree.h"
+#include "apps/ranks.h"
 
 namespace lathe {
 namespace {
@@ -33,19 +33,17 @@ Job this_job() {
   return {job_name(), error_file.parent_path().parent_path().parent_path()};
 }
 
-// Each of torchrun's hosts counts only its own failures, so one rank's count is enough; and none counts a host that
-// joins or leaves. An attempt may also have ended before it deleted the run of another job, which is then still due.
+// Each torchrun host counts only its own failures, so one rank's count is enough. No host counts the restart when
+// another joins or leaves, which only the agent's name shows. A run that another job began is still to be deleted.
 bool is_requeued_onto(const RunFolder& folder, Communicator& world) {
-  const bool is_counted = std::ranges::count(world.all_gather(has_counted_a_restart() ? "yes" : ""), "yes") > 0;
-  bool is_ours = false;
-  on_first_rank(world, [&] {
+  const bool is_counted = std::ranges::max(gather_values(world, has_counted_a_restart() ? 1 : 0)) == 1;
+  return first_rank_finds(world, [&] {
     const Job now = this_job();
-    is_ours = std::ranges::any_of(folder.jobs(), [&](const std::optional<Job>& job) {
+    return std::ranges::any_of(folder.jobs(), [&](const std::optional<Job>& job) {
       if (!job) return is_counted;
       return (is_counted && job->name == now.name) || (!now.agent.empty() && job->agent == now.agent);
     });
   });
-  return !from_first_rank(world, is_ours ? "yes" : "").empty();
 }
 
 }  // namespace lathe

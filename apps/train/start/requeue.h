@@ -1,7 +1,5 @@
-// Slurm and torchrun start a command line again by themselves. Its --restart was meant for the first start alone.
+// Slurm and torchrun may run a command line again by themselves. Its --restart then must not delete the run.
 #pragma once
-
-#include <string>
 
 #include "apps/train/run_folder.h"
 

@@ -22,10 +22,10 @@ bool may_change(const std::string& key, const EarlierRun& earlier, const RunConf
     const RunPosition at = earlier.checkpoint ? earlier.checkpoint->run().position : RunPosition{};
     const bool ends_alike = now.train.steps_from(at.step, at.tokens) == before.train.steps_from(at.step, at.tokens);
     if (ends_alike && now.train.steps == before.train.steps) return true;
-    // At a constant rate the length is only a stopping point.
+    // At a constant learning rate, the length is only a stopping point.
     return now.schedule.kind == Schedule::Kind::constant && now.schedule.warmup_steps == before.schedule.warmup_steps;
   }
-  if (key == "train.keep_every") {  // the next save would remove those that it no longer spares
+  if (key == "train.keep_every") {  // the next save would prune checkpoints that the old value kept
     const int64_t was = before.train.keep_every;
     return was == 0 || (now.train.keep_every > 0 && was % now.train.keep_every == 0);
   }
@@ -33,7 +33,7 @@ bool may_change(const std::string& key, const EarlierRun& earlier, const RunConf
   if (key == "train.micro_batch_size" && before.dist.reproducible && now.dist.reproducible) {
     return !earlier.checkpoint;  // it would not give the bits of an unbroken run
   }
-  if (key == "train.micro_batch_size" && now.model.moe) {  // which is then part of the loss
+  if (key == "train.micro_batch_size" && now.model.moe) {  // an MoE model's balance loss may depend on it
     return now.model.moe->aux_scope == AuxScope::sequence || now.model.moe->aux_loss == 0;
   }
   return is_under(key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads",
@@ -57,7 +57,7 @@ std::map<std::string, std::string> changed_settings(const RunConfig& before, con
   return changes;
 }
 
-// Absent unless the run in this folder began with the tokenizer of that name.
+// The run's copy of its tokenizer, if the run began with the tokenizer of that name.
 std::optional<fs::path> copy_of(const std::string& name, const fs::path& folder) {
   const RunFolder run(folder);
   const std::optional<fs::path> kept = run.kept_tokenizer();

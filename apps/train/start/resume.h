@@ -20,8 +20,8 @@ struct EarlierRun {
 // The configuration that was in force when the checkpoint was saved.
 RunConfig stored_run_config(const Checkpoint& checkpoint);
 
-// If the tokenizer's files have gone, the copy kept by this run, or by the one that it branches from, stands in.
-// This run's copy also does if they now give more added tokens, and then sets the default vocabulary's size.
+// Switches data.tokenizer to the run's own copy if its files are gone, or have gained added tokens since the run began.
+// A branch uses its parent's copy if the files are gone.
 void use_kept_tokenizer(RunConfig& config, bool restarts);
 
 // Absent if no step has been taken in the folder. Collective.
@@ -32,8 +32,8 @@ std::vector<std::string> list_changes(const RunConfig& before, const RunConfig& 
 // The data sets whose content is not what the checkpoint was trained on.
 std::vector<std::string> list_data_changes(const Checkpoint& checkpoint, const RunData& data);
 
-// Returns the differences in settings and data, as "key: old -> new". Those beyond layout, device, logging and
-// stopping point would make it another run: they are an InputError, or with `force` a warning.
+// Returns the differences in settings and data, as "key: old -> new". The ranks, device, logging and stopping point
+// may change freely. Any other change is an InputError, or with `force` a warning.
 std::vector<std::string> check_changes(const EarlierRun& earlier, const RunConfig& config, const RunData& data,
                                        bool force);
 

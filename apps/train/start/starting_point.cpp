@@ -7,22 +7,14 @@
 #include "apps/terminal.h"
 #include "apps/train/start/branch.h"
 #include "apps/train/start/place.h"
+#include "apps/train/start/tokenizer_match.h"
 #include "dist/comm/agree.h"
 #include "runtime/base/require.h"
 
 namespace lathe {
 namespace {
 
-// Release 0.1.0 turned a budget into steps, whatever batches had come before. Such a run ends as it began.
-void keep_length_in_steps(const EarlierRun& earlier, RunConfig& config) {
-  const TrainConfig& before = earlier.config.train;
-  const RunPosition& at = earlier.checkpoint->run().position;
-  if (before.tokens || before.steps != config.train.steps || at.tokens == at.step * before.tokens_per_step()) return;
-  config.train.tokens.reset();
-  config.resolved.find("train")->set("tokens", {});
-}
-
-// A run that has gone without so far may go on as it is.
+// A run that has trained without validation data so far may continue without it.
 void require_validation_data(const RunConfig& config, const EarlierRun* resumed) {
   if (!config.unmet_validation_key) return;
   if (resumed != nullptr && resumed->config.data.val.empty() &&
@@ -35,7 +27,7 @@ void require_validation_data(const RunConfig& config, const EarlierRun* resumed)
 
 }  // namespace
 
-StartingPoint::StartingPoint(const RunConfig& config, const RunFolder& folder, bool restart, Communicator& world)
+StartingPoint::StartingPoint(RunConfig& config, const RunFolder& folder, bool restart, Communicator& world)
     : config_(config), world_(world) {
   std::optional<EarlierRun> earlier = restart ? std::nullopt : find_earlier_run(folder, world);
   resumes_ = earlier && earlier->checkpoint;
@@ -50,31 +42,37 @@ PrecisionChoice StartingPoint::precision() const {
   return source_ ? source_->config.train.precision : PrecisionChoice::automatic;
 }
 
-std::vector<std::string> StartingPoint::settle(RunConfig& config, RunData& data, bool force) {
+void StartingPoint::settle(RunData& data, bool force) {
   const EarlierRun* source = source_ ? &*source_ : nullptr;
-  require_validation_data(config, resumes_ ? source : nullptr);
-  if (resumes_ && !force) keep_length_in_steps(*source, config);
-  std::vector<std::string> changed = changes(data, force);
-  position_ = take_up_place(source, resumes_, config, data.training);
-  return changed;
+  if (!resumes_ || source->checkpoint->run().data_checksums != data.checksums()) require_held_out(config_, data);
+  require_validation_data(config_, resumes_ ? source : nullptr);
+  if (resumes_ || unsaved_) changes_ = check_changes(resumes_ ? *source : *unsaved_, config_, data, force);
+  if (parent_) {
+    changes_ = list_changes(source->config, config_);
+    std::ranges::copy(list_data_changes(*source->checkpoint, data), std::back_inserter(changes_));
+  }
+  position_ = take_up_place(source, resumes_, config_, data.training);
+  if (source_ || config_.init_from) check_tokenizer();
 }
 
-std::vector<std::string> StartingPoint::changes(const RunData& data, bool force) const {
-  if (resumes_) return check_changes(*source_, config_, data, force);
-  std::vector<std::string> changes;
-  if (unsaved_) changes = check_changes(*unsaved_, config_, data, force);
-  if (parent_) {
-    changes = list_changes(source_->config, config_);
-    std::ranges::copy(list_data_changes(*source_->checkpoint, data), std::back_inserter(changes));
+// The data that a checkpoint was trained on needs no check.
+void StartingPoint::check_tokenizer() const {
+  const DataConfig& data = config_.data;
+  std::vector<FileSet> sets;
+  if (!source_ || std::ranges::any_of(changes_, [](const std::string& key) { return key.starts_with("data."); })) {
+    sets = data.mixture;
+    if (!data.train.patterns.empty()) sets.push_back(data.train);
+    sets.insert(sets.end(), data.val.begin(), data.val.end());
   }
-  return changes;
+  require_own_tokenizer(source_ ? source_->checkpoint->folder() : std::filesystem::path(*config_.init_from), config_,
+                        sets);
 }
 
 void StartingPoint::check_weights(const Registry& registry) {
   if (config_.init_from && !source_) imported_ = open_initial_weights(config_, registry);
 }
 
-void StartingPoint::load(Weights& weights, Optimizer& optimizer, const std::vector<std::string>& changes) {
+void StartingPoint::load(Weights& weights, Optimizer& optimizer) {
   if (source_) {
     restore(weights, optimizer);
     print_line((resumes_ ? "resuming from " : "branching from ") + source_->checkpoint->folder().string());
@@ -86,7 +84,7 @@ void StartingPoint::load(Weights& weights, Optimizer& optimizer, const std::vect
     weights.initialize(config_.seed);
   }
   if (parent_) {
-    for (const std::string& change : changes) print_line("  " + change);
+    for (const std::string& change : changes_) print_line("  " + change);
   } else if (unsaved_) {
     print_line(config_.out + " has no checkpoint, so the run starts again from step 1");
   }

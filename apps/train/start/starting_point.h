@@ -10,35 +10,36 @@
 
 namespace lathe {
 
-// What a run starts from. The first that exists of: its own last checkpoint, that of train.resume_from, the weights of
-// model.init_from, and random ones. The configuration and the communicator must outlive it.
+// What a run starts from. That is the first of these that exists: its own last checkpoint, the checkpoint of
+// train.resume_from, the weights of model.init_from, and random weights.
 class StartingPoint {
  public:
-  // Collective. With `restart`, what the folder holds does not count.
-  StartingPoint(const RunConfig& config, const RunFolder& folder, bool restart, Communicator& world);
+  // Collective. With `restart` it ignores what the folder holds. The configuration and communicator must outlive it.
+  StartingPoint(RunConfig& config, const RunFolder& folder, bool restart, Communicator& world);
 
   bool resumes() const { return resumes_; }
-  // After settle().
-  const RunPosition& position() const { return position_; }
-  // The checkpoint that this start branches from, if it does.
+  // The checkpoint that this start branches from, if any.
   const std::optional<std::filesystem::path>& parent() const { return parent_; }
-  // That of the checkpoint's run; `automatic` without one.
+  // The precision of the checkpoint's run; `automatic` without a checkpoint. Ask before load().
   PrecisionChoice precision() const;
 
-  // Makes the configuration and the data go on from here, and returns what differs from the earlier run or the parent.
-  // Throws as check_changes does.
-  std::vector<std::string> settle(RunConfig& config, RunData& data, bool force);
+  // Checks that the run may start here, and adjusts the configuration and the data order to continue from here.
+  void settle(RunData& data, bool force);
+  // These follow settle(). The changes are against the earlier run or the parent, as "key: old -> new".
+  const RunPosition& position() const { return position_; }
+  const std::vector<std::string>& changes() const { return changes_; }
+
   // Checks model.init_from's files against the model, if they will be read.
   void check_weights(const Registry& registry);
-  // Collective. Sets the weights and the state, says from what, and closes the files, which would otherwise keep their
-  // disk space after pruning. Only resumes(), position() and parent() may be asked afterwards.
-  void load(Weights& weights, Optimizer& optimizer, const std::vector<std::string>& changes);
+  // Collective. Sets the weights and the optimizer's state, and says where they came from. It then closes the files,
+  // since a pruned checkpoint keeps its disk space while it is open.
+  void load(Weights& weights, Optimizer& optimizer);
 
  private:
-  std::vector<std::string> changes(const RunData& data, bool force) const;
+  void check_tokenizer() const;
   void restore(Weights& weights, Optimizer& optimizer) const;
 
-  const RunConfig& config_;
+  RunConfig& config_;
   Communicator& world_;
   std::optional<EarlierRun> unsaved_;  // a run in the folder that ended before its first checkpoint
   std::optional<EarlierRun> source_;   // the run with the checkpoint: this one, or the parent
@@ -46,6 +47,7 @@ class StartingPoint {
   bool resumes_ = false;
   std::optional<std::filesystem::path> parent_;
   RunPosition position_;
+  std::vector<std::string> changes_;
 };
 
 }  // namespace lathe

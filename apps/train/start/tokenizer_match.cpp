@@ -5,10 +5,11 @@
 
 #include "apps/train/config_file.h"
 #include "apps/train/run_folder.h"
-#include "apps/train/start/starting_point.h"
+#include "data/dataset.h"
 #include "data/shards/file_set.h"
 #include "data/shards/manifest.h"
 #include "data/tokenizer.h"
+#include "model/hugging_face/import.h"
 #include "runtime/base/require.h"
 
 namespace lathe {
@@ -16,8 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// One may have tokens that were added to the other. Equal vocabularies may still split or merge text differently,
-// which shows on a text made of their tokens.
+// Compares the ids that both have, since one may have added tokens. Equal vocabularies may still split or merge text
+// differently, so both also encode a text made of their tokens.
 bool give_same_ids(const Tokenizer& one, const Tokenizer& other) {
   const int64_t shared = std::min(one.vocab_size(), other.vocab_size());
   if (vocabulary_of(one, shared) != vocabulary_of(other, shared)) return false;
@@ -62,7 +63,7 @@ class Match {
       : weights_(weights.string()),
         config_(config),
         is_run_(is_checkpoint(weights)),
-        // One that lathe took from the data has no origin.
+        // A tokenizer that lathe took from the data has no origin.
         is_named_(config.data.tokenizer && !flatten_config(config.resolved)["data.tokenizer"].origin.empty()),
         name_(tokenizer_of(weights)),
         own_(name_.empty() ? nullptr : load_if_possible(name_)) {}
@@ -73,7 +74,7 @@ class Match {
         fmt::format("{} {} {}", config_.where("data.tokenizer"), is_named_ ? "=" : "would be", name);
     const std::unique_ptr<Tokenizer> given = open_tokenizer(config_.data);
     if (own_ && (given->vocab_size() < own_->vocab_size() || !give_same_ids(*own_, *given))) refuse(what);
-    // Configurations inherit `bytes`, so it is nobody's word about a pretrained model.
+    // `bytes` is often only inherited from another configuration, so it is not trusted for a pretrained model.
     if (!own_ && !is_run_ && (!name_.empty() || (name == kByteTokenizer && !fits_bytes()))) refuse(what);
   }
 
@@ -110,7 +111,7 @@ class Match {
     }
   }
 
-  // Then no tokenizer that lathe can read is the model's.
+  // The model has a tokenizer, but lathe cannot read it.
   bool is_unreadable() const { return !is_run_ && !name_.empty() && !own_; }
 
   [[noreturn]] void refuse(const std::string& what) const {
@@ -147,23 +148,6 @@ void require_own_tokenizer(const fs::path& weights, const RunConfig& config, con
   const Match match(weights, config);
   if (config.data.tokenizer) match.check_configured(*config.data.tokenizer);
   for (const FileSet& set : sets) match.check(set);
-}
-
-void require_own_tokenizer(const StartingPoint& from, const RunConfig& config,
-                           const std::vector<std::string>& changes) {
-  std::optional<fs::path> checkpoint = from.parent();
-  if (from.resumes()) checkpoint = RunFolder(config.out).checkpoints().path_of(from.position().step);
-  if (!checkpoint && !config.init_from) return;
-
-  // The data that a checkpoint was trained on needs no check.
-  std::vector<FileSet> sets;
-  if (!checkpoint ||
-      std::ranges::any_of(changes, [](const std::string& change) { return change.starts_with("data."); })) {
-    sets = config.data.mixture;
-    if (!config.data.train.patterns.empty()) sets.push_back(config.data.train);
-    sets.insert(sets.end(), config.data.val.begin(), config.data.val.end());
-  }
-  require_own_tokenizer(checkpoint ? *checkpoint : fs::path(*config.init_from), config, sets);
 }
 
 }  // namespace lathe

@@ -1,0 +1,40 @@
+// A model and everything that trains it, on one rank. Each command that runs a model assembles it here.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/train/config.h"
+#include "dist/data_parallel.h"
+#include "model/transformer.h"
+#include "optim/optimizer.h"
+
+namespace lathe {
+
+struct Session {
+  // Declares the parameters and plans which rank will own which. It allocates nothing, so the size can be checked
+  // first. The configuration and the communicator must outlive the session.
+  explicit Session(const RunConfig& run_config, Communicator& ranks = single_process());
+
+  // Returns a line that says what training will allocate, and throws InputError if the device has less.
+  // `ranks` are those that share the device's memory.
+  std::string require_memory(const Device& device, Precision precision, const std::vector<int>& ranks = {0}) const;
+
+  // Allocates the weights, which is enough to evaluate. The caller then initializes or loads them.
+  void allocate_weights(Device& device, Precision precision);
+  // Also allocates the optimizer's state.
+  void allocate(Device& device, Precision precision);
+
+  Device& device() const { return model.device(); }
+
+  const RunConfig& config;
+  Communicator& world;
+  Weights weights;
+  Transformer model;
+  ShardPlan plan;
+  std::optional<DataParallel> parallel;  // these two are absent until they are allocated
+  std::optional<Optimizer> optimizer;
+};
+
+}  // namespace lathe
