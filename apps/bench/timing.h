@@ -1,4 +1,4 @@
-// Timing on any device, and the ceilings that timings are held against.
+// Timing on any device.
 #pragma once
 
 #include <cstdint>
@@ -20,11 +20,5 @@ struct Timings {
 // Calls the variants in turn, so that a drifting machine treats them alike, until `seconds` have passed. Each is called
 // at least once, and returns the seconds that it measured.
 Timings time_in_turn(const std::vector<std::function<double()>>& variants, double seconds);
-
-// The best bytes per second, read and written, of a += b on fp32 arrays of this size. Small arrays measure a cache.
-double measure_bandwidth(Device& device, int64_t elements);
-
-// The best FLOP/s of a large square matmul.
-double measure_matmul_speed(Device& device, DType type);
 
 }  // namespace lathe

@@ -49,18 +49,10 @@ void survive_failed_writes() {
 }
 
 const char* stop_signal() {
-  switch (received) {
-    case SIGINT:
-      return "SIGINT";
-    case SIGTERM:
-      return "SIGTERM";
-    case SIGHUP:
-      return "SIGHUP";
-    case SIGUSR1:
-      return "SIGUSR1";
-    default:
-      return nullptr;
-  }
+  if (received == SIGINT) return "SIGINT";
+  if (received == SIGTERM) return "SIGTERM";
+  if (received == SIGHUP) return "SIGHUP";
+  return received == SIGUSR1 ? "SIGUSR1" : nullptr;
 }
 
 }  // namespace lathe
