@@ -11,7 +11,6 @@
 #include "dist/comm/mpi_communicator.h"
 #include "dist/comm/nccl_communicator.h"
 #include "dist/launch/fork_ranks.h"
-#include "dist/launch/roll_call.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
 #include "runtime/cuda/open.h"
@@ -23,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// For library calls that wait for all ranks and have no timeout: ends the process if its scope lasts too long.
+// Ends the process if its scope lasts too long. It guards library calls that wait for all ranks without a timeout.
 class Deadline {
  public:
   Deadline(int rank, double seconds, const char* what)
@@ -58,7 +57,7 @@ Ranks::Ranks(RankIdentity identity, bool needs_gpu)
       needs_gpu_(needs_gpu),
       warnings_([this](const std::string& message) { on_warning(message); }) {
   if (!is_first()) mute_standard_output();
-  if (identity_.launcher == "mpirun") ignore_terminal();  // it gives ranks one even when its own output goes to a file
+  if (identity_.launcher == "mpirun") ignore_terminal();  // mpirun fakes one, even when its output goes to a file
 }
 
 void Ranks::run(int gpus, FunctionRef<void(Ranks&)> body) {
@@ -139,20 +138,12 @@ void Ranks::start_mpi_world(double timeout_s) {
 }
 
 void Ranks::start_nccl_world(const fs::path& meeting_place, double timeout_s) {
-  if (identity_.launch_id.empty()) {
-    reject("{} gives this launch no name; set LATHE_LAUNCH_ID on all ranks to one of its own", identity_.launcher);
-  }
   std::error_code error;
   fs::create_directories(meeting_place, error);
   if (error) reject("out: cannot create {}: {}; choose another", meeting_place.string(), error.message());
   Checksum name;
   name.update(identity_.launch_id.data(), std::ssize(identity_.launch_id));
-  if (identity_.may_repeat_id) {  // the attempt before may have left its file under this name
-    const std::string attempt =
-        roll_call(meeting_place / ("ranks-" + name.hex()), identity_.rank, identity_.size, timeout_s);
-    name.update(attempt.data(), std::ssize(attempt));
-  }
-  joined_ = start_nccl({identity_.rank, identity_.size, meeting_place / ("nccl-" + name.hex() + ".id"), timeout_s});
+  joined_ = start_nccl({identity_.rank, identity_.size, meeting_place / ("ranks-" + name.hex()), timeout_s});
 }
 
 void Ranks::on_warning(const std::string& message) {
@@ -164,13 +155,13 @@ void Ranks::on_warning(const std::string& message) {
 
 void Ranks::relay_warnings() {
   std::unique_lock lock(warnings_mutex_);
-  const std::string mine = pack_strings(std::exchange(held_warnings_, {}));
+  const std::vector<std::string> mine = std::exchange(held_warnings_, {});
   std::set<std::string> shown = std::exchange(shown_warnings_, {});
   lock.unlock();
 
-  const std::vector<std::string> held = world().all_gather(mine);
+  const auto held = world().all_gather(mine);
   for (size_t rank = 1; is_first() && rank < held.size(); ++rank) {
-    for (const std::string& message : unpack_strings(held[rank])) {
+    for (const std::string& message : held[rank]) {
       if (shown.insert(message).second) warn(fmt::format("rank {}: {}", rank, message));
     }
   }
@@ -187,7 +178,7 @@ void Ranks::end_after(const Failure& failure) {
     try {
       relay_warnings();
       if (is_first()) print_line("error: " + failure.message, stderr);
-      world().all_gather("");  // the launcher kills all ranks once one has exited, so none does before that is out
+      world().barrier();  // the launcher kills all ranks once one has exited, so they wait for the message
     } catch (const std::exception&) {
       print_line(fmt::format("error: {}; then {}", failure.message, current_failure().message), stderr);
       world().abort(failure.status);
@@ -196,8 +187,8 @@ void Ranks::end_after(const Failure& failure) {
     std::_Exit(failure.status);
   }
 
-  // Ranks that have not met cannot compare errors, but mostly have the same. Then rank 0 reports it, and the launcher
-  // ends the others while they wait here.
+  // Ranks that have not met cannot compare their errors, which are usually the same. So the others wait here, while
+  // rank 0 reports its error and the launcher ends them.
   if (!joined_ && !is_first()) std::this_thread::sleep_for(std::chrono::seconds(3));
   const std::scoped_lock lock(warnings_mutex_);
   for (const std::string& message : held_warnings_) {

@@ -1,7 +1,7 @@
-// lathe optim list: what each rule accepts and keeps, found by routing a sample model through it at its defaults.
+// lathe optim list: each rule's keys and state, found by applying its defaults to a sample model.
 #include <algorithm>
 
-#include "apps/commands/command.h"
+#include "apps/commands/commands.h"
 #include "apps/terminal.h"
 #include "optim/groups.h"
 #include "optim/rule.h"
@@ -52,13 +52,13 @@ Words keys_with_defaults(const ConfigNode& resolved) {
   return keys;
 }
 
-// That of an MLP matrix, then the roles that differ.
-Words granularities(const std::vector<ParamSettings>& routes, const Registry& model) {
-  const auto granularity = [&](size_t i) { return routes[i].part->granularity(model.params()[i]); };
+// Lists the granularity of an MLP matrix, and then the roles that have another.
+Words granularities(const std::vector<ParamSettings>& settings, const Registry& model) {
+  const auto granularity = [&](size_t i) { return settings[i].part->granularity(model.params()[i]); };
   const auto mlp = static_cast<size_t>(Role::mlp);
   Words items{name_of(granularity(mlp))};
-  for (size_t i = 0; i < routes.size(); ++i) {
-    if (routes[i].rule != routes[mlp].rule || granularity(i) == granularity(mlp)) continue;
+  for (size_t i = 0; i < settings.size(); ++i) {
+    if (settings[i].rule != settings[mlp].rule || granularity(i) == granularity(mlp)) continue;
     items.push_back(fmt::format("{} for {}", name_of(granularity(i)), model.params()[i].name));
   }
   return items;
@@ -81,40 +81,30 @@ void print_rule(const std::string& name, const Registry& model) {
   Section keys(given, "optimizer");
   const OptimizerConfig config = read_optimizer_config(keys);
   const RuleInfo& info = *std::ranges::find(rule_catalog(), config.main.name, &RuleInfo::name);
-  const std::vector<ParamSettings> routes = param_settings(config, model);
-  const std::vector<SlotSpec>& slots = routes[static_cast<size_t>(Role::mlp)].slots;
+  const std::vector<ParamSettings> settings = param_settings(config, model);
+  const std::vector<SlotSpec>& slots = settings[static_cast<size_t>(Role::mlp)].slots;
   Words state;
   for (const SlotSpec& slot : slots) state.push_back(slot.name + (slot.kind == SlotKind::fp32_only ? " (fp32)" : ""));
 
   print_line(fmt::format("{}{}: {}", info.name, info.alias.empty() ? "" : " (or " + info.alias + ")", info.summary));
   print_field("keys", keys_with_defaults(keys.resolved()));
-  print_field("granularity", granularities(routes, model));
+  print_field("granularity", granularities(settings, model));
   print_field("state", state);
   print_field("state bytes", bytes_per_parameter(slots));
   print_line("");
 }
 
-class OptimListCommand final : public Command {
- public:
-  void declare(Arguments& arguments) override { arguments.option("RULE", rule_, "One rule, instead of all"); }
-
-  void run() override {
-    const Registry model = sample_model();
-    if (rule_) {
-      print_rule(*rule_, model);
-    } else {
-      for (const RuleInfo& info : rule_catalog()) print_rule(info.name, model);
-    }
-    print_line(fmt::format("State bytes are per parameter of a {0} x {0} matrix, for each state_dtype.", kSide));
-    require_output_written();
-  }
-
- private:
-  std::optional<std::string> rule_;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> make_optim_list_command() { return std::make_unique<OptimListCommand>(); }
+void optim_list_command(const OptimListOptions& options) {
+  const Registry model = sample_model();
+  if (options.rule) {
+    print_rule(*options.rule, model);
+  } else {
+    for (const RuleInfo& info : rule_catalog()) print_rule(info.name, model);
+  }
+  print_line(fmt::format("State bytes are per parameter of a {0} x {0} matrix, for each state_dtype.", kSide));
+  require_output_written();
+}
 
 }  // namespace lathe

@@ -38,7 +38,7 @@ std::string checksum_of(const Arm& arm, const ConfigNode& tree, int64_t seed, co
 
 // Covers the weights that a trial starts from: each file's size, and evenly spaced chunks of it.
 std::string weights_checksum(const fs::path& folder) {
-  constexpr int64_t kBlocks = 64;
+  constexpr int64_t kChunks = 64;
   std::set<fs::path> files;
   std::error_code absent;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
@@ -49,7 +49,7 @@ std::string weights_checksum(const fs::path& folder) {
     const InputFile file(path);
     const int64_t size = file.size();
     checksum.update(&size, sizeof size);
-    add_sampled_blocks(checksum, file, 0, size, kBlocks);
+    add_sampled_chunks(checksum, file, 0, size, kChunks);
   }
   return checksum.hex();
 }

@@ -10,7 +10,7 @@ namespace {
 std::atomic<int> received{0};
 std::atomic<time_t> received_at{0};
 
-// Launchers often deliver one request twice, to the process and to its group, so a quick repeat is not impatience.
+// Launchers often deliver one request twice, to the process and to its group, so a quick repeat is ignored.
 void on_stop_signal(int number) {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -49,18 +49,10 @@ void survive_failed_writes() {
 }
 
 const char* stop_signal() {
-  switch (received) {
-    case SIGINT:
-      return "SIGINT";
-    case SIGTERM:
-      return "SIGTERM";
-    case SIGHUP:
-      return "SIGHUP";
-    case SIGUSR1:
-      return "SIGUSR1";
-    default:
-      return nullptr;
-  }
+  if (received == SIGINT) return "SIGINT";
+  if (received == SIGTERM) return "SIGTERM";
+  if (received == SIGHUP) return "SIGHUP";
+  return received == SIGUSR1 ? "SIGUSR1" : nullptr;
 }
 
 }  // namespace lathe

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "apps/train/signals.h"
-#include "dist/comm/agree.h"
 
 namespace lathe {
 
@@ -20,7 +19,7 @@ bool StopVote::is_signalled() {
 }
 
 bool StopVote::is_out_of_time() {
-  if (!max_minutes_ || std::ranges::max(gather_values(world_, clock_.seconds())) < 60 * *max_minutes_) return false;
+  if (!max_minutes_ || std::ranges::max(world_.all_gather(clock_.seconds())) < 60 * *max_minutes_) return false;
   cause_ = "train.max_minutes";
   return true;
 }

@@ -24,11 +24,11 @@ struct ParamCost {
   double bytes_per_element;
 };
 
-ParamCost cost_of(const ParamInfo& param, const ParamSettings& route) {
-  const Granularity granularity = route.part != nullptr ? route.part->granularity(param) : Granularity::element;
+ParamCost cost_of(const ParamInfo& param, const ParamSettings& own) {
+  const Granularity granularity = own.part != nullptr ? own.part->granularity(param) : Granularity::element;
   return {granularity == Granularity::matrix, cut_multiple(granularity, param),
-          route.part != nullptr ? route.part->flops(param) / static_cast<double>(param.unit_size()) : 0,
-          kOwnedBytesPerElement + static_cast<double>(route.state_bytes) / static_cast<double>(param.numel())};
+          own.part != nullptr ? own.part->flops(param) / static_cast<double>(param.unit_size()) : 0,
+          kOwnedBytesPerElement + static_cast<double>(own.state_bytes) / static_cast<double>(param.numel())};
 }
 
 // Water-filling: splits `amount` so that the lowest levels rise to a common one. Returns how much each gets.

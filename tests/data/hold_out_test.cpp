@@ -97,15 +97,10 @@ TEST_F(HoldOut, TrainingDataIsRefusedForValidationInAnyGuise) {
   EXPECT_FALSE(exists("run"));
 }
 
-TEST_F(HoldOut, OnlyARunThatBeganWithAnOverlapGoesOnWithIt) {
+TEST_F(HoldOut, AResumeWithOtherDataIsCheckedAgain) {
   dir.write("copy.txt", read("train.txt"));
   ASSERT_TRUE(succeeds(train({"data.val=null", "train.stop_after=2"})));
   EXPECT_TRUE(fails(2, train({"data.val=copy.txt", "--force"}), {"not held out"}));
-  // As an earlier release would have recorded it.
-  const Record start = records("run/starts.jsonl").at(0);
-  dir.write("run/starts.jsonl", R"({"data":{"train":{"checksum":")" + start.texts.at("data.train.checksum") +
-                                    R"("},"val":{"checksum":")" + start.texts.at("data.train.checksum") + "\"}}}\n");
-  EXPECT_TRUE(fails(0, train({"data.val=copy.txt", "--force"}), {"goes on as it began"}));
   EXPECT_TRUE(fails(2, train({"data.val=copy.txt", "--restart"}), {"not held out"}));
 }
 

@@ -55,7 +55,7 @@ StepTrace::StepTrace(fs::path path, int64_t steps, Communicator& world)
 }
 
 void StepTrace::start(Device& device) {
-  world_.all_gather("");  // so that the ranks' clocks start together
+  world_.barrier();  // so that the ranks' clocks start together
   profiler_.emplace(device);
 }
 
