@@ -8,9 +8,9 @@
 
 #include "apps/train/config_file.h"
 #include "apps/version.h"
-#include "dist/comm/mpi_communicator.h"
 #include "dist/comm/nccl_communicator.h"
 #include "dist/launch/fork_ranks.h"
+#include "dist/mpi_communicator.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
 #include "runtime/cuda/open.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "dist/comm/communicator.h"
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 #include "runtime/base/function_ref.h"
 #include "runtime/weights.h"
 

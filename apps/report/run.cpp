@@ -9,7 +9,7 @@
 #include "apps/train/config.h"
 #include "apps/train/config_file.h"
 #include "apps/train/log/metrics_line.h"
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 #include "model/transformer.h"
 #include "runtime/base/log.h"
 #include "runtime/base/require.h"

@@ -8,7 +8,7 @@
 
 #include "apps/sweep/workers.h"
 #include "apps/terminal.h"
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 #include "model/transformer.h"
 #include "runtime/base/integer.h"
 #include "runtime/base/text.h"

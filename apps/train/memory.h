@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "apps/train/config.h"
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 
 namespace lathe {
 

@@ -1,6 +1,6 @@
 // All traffic is point-to-point, for two reasons: Open MPI's non-blocking collectives hardly progress between calls,
 // and a timeout can name the rank whose message is missing.
-#include "dist/comm/mpi_communicator.h"
+#include "dist/mpi_communicator.h"
 
 #include <fmt/ranges.h>
 #include <mpi.h>

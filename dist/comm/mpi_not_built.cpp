@@ -1,4 +1,4 @@
-#include "dist/comm/mpi_communicator.h"
+#include "dist/mpi_communicator.h"
 #include "runtime/base/error.h"
 
 namespace lathe {

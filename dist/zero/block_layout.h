@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 
 namespace lathe {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "dist/comm/communicator.h"
+#include "dist/plan.h"
 #include "dist/zero/block_layout.h"
-#include "dist/zero/plan.h"
 
 namespace lathe {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 #include "runtime/device.h"
 
 namespace lathe {

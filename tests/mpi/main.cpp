@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-#include "dist/comm/mpi_communicator.h"
+#include "dist/mpi_communicator.h"
 #include "runtime/host/parallel.h"
 #include "tests/mpi/worlds.h"
 

@@ -7,7 +7,7 @@
 #include "apps/train/run_data.h"
 #include "dist/checkpoint/manifest.h"
 #include "dist/comm/communicator.h"
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 
 namespace lathe {
 

@@ -1,4 +1,4 @@
-#include "dist/zero/plan.h"
+#include "dist/plan.h"
 
 #include <algorithm>
 #include <cmath>
