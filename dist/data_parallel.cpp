@@ -32,19 +32,28 @@ std::vector<int64_t> DataParallel::share_of(int64_t micro_batches) const {
   return share;
 }
 
-std::vector<float> DataParallel::backward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {
+Statistics DataParallel::backward(int64_t micro_batches, FunctionRef<MicroBatchReport(int64_t)> run) {
   LATHE_REQUIRE(micro_batches >= 1, "a step has at least one micro-batch");
-  if (store_ == nullptr) return forward(micro_batches, run);  // `run` itself adds up the gradients
-  ReducedGradients& gradients = store_->gradients();
+  ReducedGradients* gradients = store_ != nullptr ? &store_->gradients() : nullptr;  // one process reduces nothing
   const std::vector<int64_t> share = share_of(micro_batches);
-  std::vector<Tensor> results;
+  std::map<std::string, std::vector<Tensor>> reports;
   for (int64_t round = 0; round < ceil_div(micro_batches, world_.size()); ++round) {
-    gradients.begin_round(round, micro_batches);
-    if (round < std::ssize(share)) results.push_back(run(share[round]));
-    gradients.end_round();
+    if (gradients != nullptr) gradients->begin_round(round, micro_batches);
+    if (round < std::ssize(share)) {
+      const MicroBatchReport report = run(share[round]);
+      for (const auto& [name, value] : report.values) reports[name].push_back(value);
+    }
+    if (gradients != nullptr) gradients->end_round();
   }
-  gradients.finish_rounds();
-  return gather_results(micro_batches, results);
+  if (gradients != nullptr) gradients->finish_rounds();
+
+  // This rank may have run nothing, so the names are rank 0's.
+  std::vector<std::string> names;
+  for (const auto& [name, values] : reports) names.push_back(name);
+  names = world_.all_gather(names).front();
+  Statistics statistics;
+  for (const std::string& name : names) statistics[name] = gather_results(micro_batches, reports[name]);
+  return statistics;
 }
 
 std::vector<float> DataParallel::forward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run) {

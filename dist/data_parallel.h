@@ -6,6 +6,7 @@
 #include "dist/comm/communicator.h"
 #include "dist/plan.h"
 #include "runtime/base/function_ref.h"
+#include "runtime/statistics.h"
 #include "runtime/weights.h"
 
 namespace lathe {
@@ -28,11 +29,10 @@ class DataParallel {
   // all ranks must take part in each gather, so a rank with none left for the last round repeats the step's last.
   std::vector<int64_t> share_of(int64_t micro_batches) const;
 
-  // `run(j)` returns micro-batch j's loss as an fp32 scalar. These return every micro-batch's loss, on every rank.
-  // It may return any fixed number of statistics instead, and these then return each micro-batch's statistics in turn.
-  // For backward(), `run` also runs the backward pass; the gradients are then summed and ready for Optimizer::step.
-  // Those of several calls before one step add up.
-  std::vector<float> backward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
+  // `run(j)` runs micro-batch j forward and backward. The gradients are then summed, and ready for Optimizer::step.
+  // Those of several calls before one step add up. Every rank gets the statistics of all micro-batches.
+  Statistics backward(int64_t micro_batches, FunctionRef<MicroBatchReport(int64_t)> run);
+  // `run(j)` returns micro-batch j's loss as an fp32 scalar. Every rank gets all the losses.
   std::vector<float> forward(int64_t micro_batches, FunctionRef<Tensor(int64_t)> run);
 
  private:

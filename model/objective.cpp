@@ -10,9 +10,6 @@
 namespace lathe {
 namespace {
 
-// In figures(): the cross-entropy, the balance and z come before the counts.
-constexpr int64_t kLosses = 3;
-
 template <class Term>
 Tensor sum_over(const std::vector<RouterSummary>& layers, Term term) {
   Tensor total = term(layers[0]);
@@ -53,32 +50,28 @@ Objective add_auxiliary_losses(const Tensor& cross_entropy, const std::vector<Ro
   return objective;
 }
 
-Tensor Objective::figures() const {
-  if (!counts) return cross_entropy;
-  Tensor all = Tensor::empty(counts.device(), {kLosses + counts.numel()});
-  copy_into(all.at(0), cross_entropy);
-  copy_into(all.at(1), balance);
-  copy_into(all.at(2), z);
-  copy_into(all.sliced(0, kLosses, all.numel()), counts.reshaped({-1}));
-  return all;
+MicroBatchReport Objective::report() const {
+  MicroBatchReport report(cross_entropy);
+  if (counts) report.values.insert({{"balance", balance}, {"z", z}, {"counts", counts}});
+  return report;
 }
 
-StepSummary summarize_step(std::span<const float> figures, const ModelConfig& config) {
-  StepSummary step;
-  if (config.moe) step.load.assign(config.moe_layers(), std::vector<int64_t>(config.moe->experts));
-  const int64_t each = config.moe ? kLosses + config.moe_layers() * config.moe->experts : 1;
-  LATHE_REQUIRE(std::ssize(figures) % each == 0, "{} figures are no multiple of {}", figures.size(), each);
-  const int64_t micro_batches = std::ssize(figures) / each;
-  for (auto next = figures.begin(); next != figures.end();) {
-    step.cross_entropy += *next++ / static_cast<double>(micro_batches);
-    if (!config.moe) continue;
-    step.balance += *next++ / static_cast<double>(micro_batches);
-    step.z += *next++ / static_cast<double>(micro_batches);
-    for (std::vector<int64_t>& layer : step.load) {
-      for (int64_t& tokens : layer) tokens += static_cast<int64_t>(*next++);
-    }
+StepSummary summarize_step(const Statistics& statistics, const ModelConfig& config) {
+  const auto mean_of = [&](const char* name) {
+    const std::vector<float>& values = statistics.at(name);
+    double mean = 0;
+    for (const float value : values) mean += value / static_cast<double>(values.size());
+    return mean;
+  };
+  if (!config.moe) return {.cross_entropy = mean_of("loss"), .load = {}};
+
+  const int64_t experts = config.moe->experts;
+  std::vector load(config.moe_layers(), std::vector<int64_t>(experts));
+  const std::vector<float>& counts = statistics.at("counts");  // [micro-batches, layers, E]
+  for (int64_t i = 0; i < std::ssize(counts); ++i) {
+    load[i / experts % config.moe_layers()][i % experts] += static_cast<int64_t>(counts[i]);
   }
-  return step;
+  return {mean_of("loss"), mean_of("balance"), mean_of("z"), std::move(load)};
 }
 
 double StepSummary::max_load() const {

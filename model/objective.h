@@ -9,10 +9,10 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "model/moe.h"
+#include "runtime/statistics.h"
 
 namespace lathe {
 
@@ -25,8 +25,8 @@ struct Objective {
   Tensor z{};
   Tensor counts{};  // [layers with experts, E]: the tokens that each expert got
 
-  // All but the total, in one vector: what ranks tell each other.
-  Tensor figures() const;
+  // All but the total: "loss" is the cross-entropy, and the others have their names.
+  MicroBatchReport report() const;
 };
 
 // `layers` has a summary for each layer with experts, of sequences of `length` tokens.
@@ -44,7 +44,7 @@ struct StepSummary {
   double max_load() const;
 };
 
-// From each micro-batch's Objective::figures(), in turn.
-StepSummary summarize_step(std::span<const float> figures, const ModelConfig& config);
+// From the micro-batches' Objective::report().
+StepSummary summarize_step(const Statistics& statistics, const ModelConfig& config);
 
 }  // namespace lathe

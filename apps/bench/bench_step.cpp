@@ -12,6 +12,7 @@
 #include "apps/terminal.h"
 #include "apps/train/step.h"
 #include "dist/launch/launcher.h"
+#include "model/cost.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
 #include "runtime/cuda/fast_paths/fast_paths.h"
@@ -70,6 +71,8 @@ StepReport profile_steps(const RunConfig& config, Device& device, Precision prec
   report.tokens_per_step = config.train.tokens_per_step();
   report.activation_bytes = memory.peak_bytes_in_use - resident_bytes;
   report.system_allocations += memory.system_allocations;
+  report.model_flops =
+      training_flops_per_token(config.model, config.train.seq_len) * static_cast<double>(report.tokens_per_step);
   report.peak_flops = config.train.peak_flops ? config.train.peak_flops : device.peak_flops(precision.compute);
   return report;
 }

@@ -75,7 +75,8 @@ std::string table_of(const StepReport& report) {
   text += fmt::format("\nmeans of {} steps: {:.0f} tokens/s, and {:.1f} GFLOP/s", report.steps,
                       static_cast<double>(report.tokens_per_step) / total.seconds, flops_per_s / 1e9);
   if (const auto peak = report.peak_flops)
-    text += fmt::format(", which is {:.0f}% of the peak of {:.1f}", 100 * flops_per_s / *peak, *peak / 1e9);
+    text += fmt::format(", which is {:.0f}% of the peak of {:.1f} (MFU {:.0f}%)", 100 * flops_per_s / *peak,
+                        *peak / 1e9, 100 * report.model_flops / total.seconds / *peak);
   return text +
          fmt::format("\n{} of activations and scratch at most; {} new allocations and {} page faults in those steps",
                      format_bytes(report.activation_bytes), report.system_allocations, report.page_faults) +
@@ -107,6 +108,7 @@ std::string json_of(const StepReport& report) {
               {"floor_ms", 1e3 * total.floor_seconds},
               {"tokens_per_s", static_cast<double>(report.tokens_per_step) / total.seconds},
               {"flops", total.flops},
+              {"model_flops", report.model_flops},
               {"product_flops_per_s", report.matmul_speed},
               {"peak_flops_per_s", report.peak_flops ? Json(*report.peak_flops) : Json()},
               {"bytes_per_s", report.bandwidth},

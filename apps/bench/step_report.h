@@ -21,6 +21,7 @@ struct StepReport {
   double matmul_speed = 0;
   double bandwidth = 0;
   std::optional<double> peak_flops;
+  double model_flops = 0;             // of a step, as MFU counts them
   std::vector<cuda::Choice> matmuls;  // on a GPU, as are the fast paths
   std::vector<std::string> fast_paths;
 };

@@ -10,6 +10,7 @@
 #include "apps/train/memory.h"
 #include "dist/launch/launcher.h"
 #include "dist/zero/scratch.h"
+#include "model/cost.h"
 #include "model/transformer.h"
 #include "optim/groups.h"
 #include "runtime/base/function_ref.h"

@@ -9,6 +9,7 @@
 #include "apps/sweep/workers.h"
 #include "apps/terminal.h"
 #include "dist/plan.h"
+#include "model/cost.h"
 #include "model/transformer.h"
 #include "runtime/base/integer.h"
 #include "runtime/base/text.h"

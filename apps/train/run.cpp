@@ -7,6 +7,7 @@
 #include "apps/train/log/metrics.h"
 #include "apps/train/step.h"
 #include "apps/train/stop.h"
+#include "model/cost.h"
 #include "runtime/base/require.h"
 #include "runtime/nan_check.h"
 #include "runtime/tensor_math.h"

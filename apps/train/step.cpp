@@ -27,7 +27,7 @@ StepOutcome step(Session& session, const Batch& batch, const StepOptions& option
     tape.promise_backward();
     const Objective objective = session.model.objective(tokens.at(i), targets.at(i));
     tape.backward(objective.total);
-    return objective.figures();
+    return objective.report();
   };
   const StepSummary statistics =
       summarize_step(session.parallel->backward(micro_batches, forward_and_backward), session.config.model);

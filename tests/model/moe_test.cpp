@@ -141,7 +141,11 @@ TEST(Moe, TheAuxiliaryLossesFollowTheirDefinitions) {
   MoeConfig config{.experts = 2, .top_k = 1, .aux_loss = 0.5f, .z_loss = 0.25f};
 
   const Objective by_sequence = add_auxiliary_losses(loss, {layer, layer}, 4, config);
-  EXPECT_EQ(by_sequence.figures().to_floats(), (std::vector<float>{5, 2 * 0.75f, 3, 4, 4, 4, 4}));
+  const auto reported = by_sequence.report().values;
+  EXPECT_EQ(reported.at("loss").item(), 5);
+  EXPECT_EQ(reported.at("balance").item(), 2 * 0.75f);
+  EXPECT_EQ(reported.at("z").item(), 3);
+  EXPECT_EQ(reported.at("counts").to_floats(), std::vector(4, 4.0f));
   EXPECT_EQ(by_sequence.total.item(), 5 + 0.5f * 1.5f + 0.25f * 3);
   config.aux_scope = AuxScope::micro_batch;
   EXPECT_EQ(add_auxiliary_losses(loss, {layer, layer}, 4, config).balance.item(), 1) << "together they are even";
@@ -163,8 +167,9 @@ TEST(Moe, AccumulationChangesNothingUnlessTheScopeIsTheMicroBatch) {
 
 TEST(Moe, TheBiasMovesAgainstTheLoadOfTheWholeStep) {
   const SmallModel small("layers: 2, moe: {experts: 3, top_k: 2, dense_layers: 1, bias_rate: 0.25}");
-  const std::vector<float> figures{1, 2, 3, 4, 4, 0, /* the second micro-batch */ 3, 4, 5, 0, 4, 4};
-  const StepSummary step = summarize_step(figures, small.model.config());
+  const Statistics two_micro_batches{
+      {"loss", {1, 3}}, {"balance", {2, 4}}, {"z", {3, 5}}, {"counts", {4, 4, 0, 0, 4, 4}}};
+  const StepSummary step = summarize_step(two_micro_batches, small.model.config());
   EXPECT_EQ((Vector{step.cross_entropy, step.balance, step.z}), (Vector{2, 3, 4}));
   EXPECT_DOUBLE_EQ(step.max_load(), 1.5);
   small.model.rebalance(step);

@@ -87,15 +87,15 @@ ShardedResult train_sharded(const ShardedRun& run, Communicator& world, Device& 
     result.losses.insert(result.losses.end(), losses.begin(), losses.end());
   };
   for (int64_t step = optimizer.steps_taken() + 1; step <= run.steps; ++step) {
-    const std::vector<float> figures = parallel.backward(run.micro_batches, [&](int64_t j) {
+    const Statistics statistics = parallel.backward(run.micro_batches, [&](int64_t j) {
       Tape tape(1 / static_cast<float>(run.micro_batches));
       const Objective objective = objective_of(step, j);
       tape.backward(objective.total);
-      return objective.figures();
+      return objective.report();
     });
-    keep(figures);
+    for (const auto& [name, values] : statistics) keep(values);
     const StepResult update = optimizer.step({.grad_clip = 1, .param_metrics = step == run.steps});
-    const StepSummary summary = summarize_step(figures, model.config());
+    const StepSummary summary = summarize_step(statistics, model.config());
     model.rebalance(summary);
     for (const auto& layer : summary.load) result.idle_experts += std::ranges::count(layer, 0);
     result.grad_norms.push_back(update.grad_norm);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "apps/train/config_file.h"
+#include "model/cost.h"
 #include "optim/groups.h"
 #include "runtime/base/text.h"
 
