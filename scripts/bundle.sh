@@ -2,7 +2,7 @@
 # Usage: scripts/bundle.sh [--from BUILD] [ARCHIVE]
 #
 # Makes one relocatable archive for a GPU node that has no network and none of our packages: the command, the tests,
-# configs/, bench/ and every library but glibc's and CUDA's. See docs/bundle.md.
+# configs/, bench/ and every library but glibc's and CUDA's. See docs/gpu.md.
 #
 #   ARCHIVE       the .tar.xz to write (default: build-bundle/lathe.tar.xz)
 #   --from BUILD  pack that build folder as it is, instead of building in build-bundle/
@@ -94,7 +94,7 @@ copy_files() {
   install scripts/bundle/measure.sh "$root/libexec/measure"
   install -m 644 scripts/bundle/steps.sh "$root/libexec/steps"
   install scripts/bundle/with-cuda.sh "$root/libexec/with-cuda"
-  install -m 644 docs/bundle.md "$root/README.md"
+  install -m 644 docs/gpu.md "$root/README.md"
   tar --create --exclude=__pycache__ bench configs docs/*.md tests/{data_files,fuzz/findings,hugging_face/fixtures} |
     tar --extract --directory "$root"
 }
@@ -112,7 +112,7 @@ cuda_major() {
 note_headers() {
   local name=$1 root_of_headers
   if ! grep -q "\"file\": .*/$3\"" "$build/compile_commands.json"; then
-    warn "$build was built without $name, so this bundle is slower on a GPU; see docs/cuda.md"
+    warn "$build was built without $name, so this bundle is slower on a GPU; see docs/gpu.md"
     return
   fi
   echo "with $name" >>"$root/MANIFEST"

@@ -1,5 +1,5 @@
 # All 16 optimizers on Python's documentation, each with its learning rate tuned, and three seeds at the best.
-# docs/study.md has the results. Run it from the top of the checkout:
+# docs/sweeps.md has the results. Run it from the top of the checkout:
 #
 #   scripts/study-text.sh
 #   build/lathe sweep configs/sweeps/cpu-study.yaml

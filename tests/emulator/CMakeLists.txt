@@ -1,4 +1,4 @@
-# The real CUDA sources, compiled for the host and run on an emulated GPU under the sanitizers. See docs/cuda.md.
+# The real CUDA sources, compiled for the host and run on an emulated GPU under the sanitizers. See docs/gpu.md.
 if(NOT LATHE_WITH_CUDA)
   return()  # the emulator needs the toolkit's headers
 endif()

@@ -1,5 +1,5 @@
 // What a training step asks of the GPU, for narrow models with the layers of GPT-2 and of the 1B mixture of experts.
-// docs/cuda.md quotes the counts. They are limits, to be lowered when a change saves something.
+// The counts are limits, to be lowered when a change saves something.
 #include <fmt/core.h>
 
 #include "model/transformer.h"

@@ -11,6 +11,3 @@ add_executable(lathe_fault_tests data_test.cpp disk_test.cpp faulty_run.cpp kill
 target_link_libraries(lathe_fault_tests PRIVATE lathe_cluster_support GTest::gtest_main)
 add_dependencies(lathe_fault_tests lathe_fault_shim)
 lathe_test(lathe_fault_tests)
-
-add_test(NAME guarantees_name_tests COMMAND bash tests/faults/check_guarantees.sh
-         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

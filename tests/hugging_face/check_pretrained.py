@@ -43,7 +43,7 @@ def fine_tune(source: Path, text: Path, steps: int, scratch: Path) -> Path:
 def check(source: Path, steps: int, scratch: Path) -> None:
     # The end of one page of the manual is held out, and the rest of it is trained on.
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-    page = (CHECKOUT / "docs" / "optimizer-rules.md").read_text()
+    page = (CHECKOUT / "docs" / "optimizers.md").read_text()
     (scratch / "train.txt").write_text(page[:-2000])
     val, val_ids = scratch / "val.bin", tokenizer(page[-2000:]).input_ids[: 2 * SEQ_LEN + 1]
     write_shard(val, val_ids)
