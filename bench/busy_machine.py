@@ -14,7 +14,7 @@ from runs import BENCH, WARM_UP_STEPS, positive_int, shape_config
 
 
 def speed(lathe: Path, config: Path, steps: int, runs: int = 1, loops: int = 0) -> float:
-    """The tokens/s of all runs together. Each is a mean, since a median would hide the steps that wait."""
+    """Sums the runs' mean tokens/s. A median would hide the steps that wait."""
     busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(loops)]
     try:
         with tempfile.TemporaryDirectory(prefix="lathe-bench-") as folder:
@@ -34,7 +34,7 @@ def speed(lathe: Path, config: Path, steps: int, runs: int = 1, loops: int = 0) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", help="a name from configs/bench, or a config's path")
-    parser.add_argument("--lathe", type=Path, nargs="+", default=[BENCH.parent / "build" / "lathe"], help="in turn")
+    parser.add_argument("--lathe", type=Path, nargs="+", default=[BENCH.parent / "build" / "lathe"], help="each runs")
     parser.add_argument("--steps", type=positive_int, default=40)
     parser.add_argument("--rounds", type=positive_int, default=3)
     args = parser.parse_args()

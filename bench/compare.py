@@ -9,28 +9,28 @@ from pathlib import Path
 
 from runs import Bench, Run, make_parser, open_bench, positive_int, refuse, shape_config
 
-# A run that holds next to nothing, and so shows what the program and its libraries take.
+# This run allocates almost nothing, so it shows the memory of the program and its libraries.
 EMPTY_RUN = ["model={layers: 1, dim: 16, heads: 1, hidden: 16}", "train={steps: 3, seq_len: 8}"]
 # A mode of PyTorch with less than this share of the other's speed in the first round is not run again.
 WORTH_REPEATING = 0.75
 
 
 @dataclass(frozen=True)
-class Figures:
+class Metrics:
     tokens_per_s: float  # the median of the rounds
     tokens_per_s_by_round: list[float]
     peak_memory_bytes: int  # resident memory on a CPU, tensor memory on a GPU
-    working_memory_bytes: int  # that, less weights, gradients and optimizer state
+    working_memory_bytes: int  # the peak without the weights, gradients and optimizer state
 
 
 def peak_memory(run: Run, device: str) -> int:
     return int(run.last("peak_memory_bytes")) if device == "cuda" else run.peak_rss_bytes
 
 
-def summarise(runs: Sequence[Run], device: str, resident_bytes: int) -> Figures:
+def summarise(runs: Sequence[Run], device: str, resident_bytes: int) -> Metrics:
     speeds = [run.median("tokens_per_s") for run in runs]
     memory = int(statistics.median(peak_memory(run, device) for run in runs))
-    return Figures(statistics.median(speeds), speeds, memory, memory - resident_bytes)
+    return Metrics(statistics.median(speeds), speeds, memory, memory - resident_bytes)
 
 
 def run_rounds(bench: Bench, config: Path, modes: list[str], rounds: int) -> dict[str, list[Run]]:
@@ -55,7 +55,7 @@ def main() -> None:
     peers.add_argument("--compile", action="store_true", help="run PyTorch under torch.compile")
     peers.add_argument("--both", action="store_true", help="run it eager and compiled, and compare with the better")
     parser.add_argument("--rounds", type=positive_int, default=1, help="runs of each side (default: 1)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the metrics here")
     args = parser.parse_args()
     bench = open_bench(args)
     configs = {shape: shape_config(shape) for shape in args.shapes}
@@ -84,7 +84,7 @@ def main() -> None:
         sizes = (f"{x.peak_memory_bytes / 1e6:,.0f} ({x.working_memory_bytes / 1e6:,.0f})" for x in (ours, smallest))
         print_row(Path(shape).stem, *speeds, f"{ratios[-1]:.2f}", *sizes, f"{working:.2f}")
         report["shapes"][shape] = {
-            **{side: asdict(figures) for side, figures in {**sides, "pytorch": fastest}.items()},
+            **{side: asdict(metrics) for side, metrics in {**sides, "pytorch": fastest}.items()},
             "speed_ratio": ratios[-1],
             "memory_ratio": ours.peak_memory_bytes / fastest.peak_memory_bytes,
             "working_memory_ratio": working,

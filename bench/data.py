@@ -44,7 +44,7 @@ def measure(command: list[str | Path]) -> Cost:
 
 
 def write_corpus(path: Path, sources: list[Path], size: int) -> None:
-    """Repeats the sources, as one document or as JSON Lines. A child's peak memory counts ours, so little is held."""
+    """Repeats the sources, as one document or as JSON Lines. It streams: a child's peak memory includes ours."""
     with path.open("wb") as corpus:
         while corpus.tell() < size:
             for source in sources:
@@ -79,7 +79,7 @@ def xxh3(content: bytes) -> str:
 
 
 def write_shards(folder: Path) -> list[Path]:
-    """They are sparse: every id is 0. A spare word of the header tells them apart."""
+    """Writes sparse data shards whose ids are all 0. A spare word of the header makes each one different."""
     paths = [folder / f"train_{number:03}.bin" for number in range(SHARDS)]
     for number, path in enumerate(paths):
         with path.open("wb") as shard:
@@ -106,7 +106,7 @@ def bench_start(args: argparse.Namespace, folder: Path) -> None:
         cost = measure([args.lathe, "train", config, *settings, f"train.batch_size={args.batch_size}", "--restart"])
         print(f"{what}: open {SHARDS} shards, train one shuffled step and save: {cost.seconds:.2f} s", flush=True)
 
-    start("with checksums of blocks")
+    start("with checksums of chunks")
     for shard in manifest["train"]:
         del shard["blocks"]
     start("without, the first time")
@@ -114,7 +114,7 @@ def bench_start(args: argparse.Namespace, folder: Path) -> None:
 
 
 def advance(run: Path, step: int) -> None:
-    """Makes a run of one step, of one sample, look as if it had taken `step`: its checkpoint and its log."""
+    """Rewrites the checkpoint and the log of a one-step, one-sample run as if it had reached `step`."""
     checkpoint = (run / "checkpoints" / "step_00000001").rename(run / "checkpoints" / f"step_{step:08}")
     text = (checkpoint / "manifest.json").read_bytes()
     text = re.sub(rb'("(?:step|samples)": )1\b', rb"\g<1>%d" % step, text)

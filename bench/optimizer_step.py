@@ -12,7 +12,7 @@ class Case:
     shape: str
     optimizer: str
     steps: int = 10
-    heavy_steps: tuple[int, ...] = ()  # those with work that is done once in `period` steps of a long run
+    heavy_steps: tuple[int, ...] = ()  # the steps with the work that a long run does once in `period` steps
     period: int = 1
 
     def mean_ms(self, run: Run, key: str = "optimizer_ms") -> float:
@@ -23,7 +23,7 @@ class Case:
         return statistics.median([run.steps[step - 1][key] for step in self.heavy_steps] or [run.median(key)])
 
 
-# Both have their periodic work more often than by default, to time it several times. A vocabulary gets no factor.
+# Both refresh more often than by default, to time several refreshes. The vocabulary gets no preconditioner.
 SOAP = "{name: soap, max_precond_dim: 4096, precondition_frequency: 2}"
 KRON = "{name: kron, max_precond_dim: 4096, update_prob_flat_start: 0}"
 CASES = {
@@ -35,8 +35,8 @@ CASES = {
 
 
 def print_row(name: str, shape: str, mine: float, peer: float, clip: float) -> None:
-    figures = f"{mine:>10.1f}{peer:>12.1f}{peer / mine:>7.2f}{peer + clip:>15.1f}{(peer + clip) / mine:>7.2f}"
-    print(f"{name:<18}{shape:<8}{figures}", flush=True)
+    cells = f"{mine:>10.1f}{peer:>12.1f}{peer / mine:>7.2f}{peer + clip:>15.1f}{(peer + clip) / mine:>7.2f}"
+    print(f"{name:<18}{shape:<8}{cells}", flush=True)
 
 
 def main() -> None:
@@ -52,7 +52,7 @@ def main() -> None:
     )
     for name in [args.optimizer] if args.optimizer else CASES:
         case = CASES[name]
-        # An optimizer's work does not depend on the batch, so the rest of the step is short.
+        # An optimizer's work does not depend on the batch, so a small batch saves time.
         train = f"train={{steps: {case.steps}, batch_size: 1, micro_batch_size: 1, seq_len: 16}}"
         settings = [train, f"optimizer={case.optimizer}"]
         rounds = [bench.run_both(shape_config(case.shape), settings) for _ in range(args.rounds)]

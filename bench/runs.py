@@ -1,4 +1,4 @@
-"""Runs one configuration in lathe and then in PyTorch, each as a process of its own, and reads their figures."""
+"""Runs one configuration in lathe and then in PyTorch, each as a process of its own, and reads their metrics."""
 
 import argparse
 import importlib.util

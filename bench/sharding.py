@@ -80,7 +80,7 @@ def measure_memory(lab: Lab) -> None:
 
 
 def measure_updates(lab: Lab) -> None:
-    """An update's work does not depend on the batch, so that is short. Ten steps hold one refresh of SOAP's."""
+    """An update's work does not depend on the batch, so the batch is small. SOAP refreshes once in ten steps."""
 
     def mean_update(run: Run) -> float:
         return statistics.mean(step["optimizer_ms"] for step in run.steps[WARM_UP_STEPS:])

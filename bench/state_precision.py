@@ -48,8 +48,8 @@ def main() -> None:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if args.device == "cpu" else 1) as pool:
         runs = {rule: [pool.submit(train, rule, state) for state in STATE_TYPES] for rule in args.rule or rules}
         for rule, results in runs.items():
-            exact, *narrow = (result.result() for result in results)
-            gaps = [loss / exact - 1 for loss in narrow]
+            exact, *low_precision = (result.result() for result in results)
+            gaps = [loss / exact - 1 for loss in low_precision]
             print(f"{rule:<10}{exact:>10.3f}" + "".join(f"{gap:>+9.2%}" for gap in gaps), flush=True)
             if not (exact < LEARNED_LOSS and all(abs(gap) <= ALLOWED_GAP for gap in gaps)):
                 failed.append(rule)

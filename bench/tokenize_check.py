@@ -46,7 +46,7 @@ def check_trainer(lathe: Lathe, documents: list[str]) -> Iterator[bool]:
 
 
 def check_code_points(lathe: Lathe, style: str) -> bool:
-    """Real vocabularies merge rare characters with nothing, which hides their class. This one merges any byte."""
+    """A real vocabulary has no merges for rare characters, which hides their class. This one merges any byte."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     merges = [(first, second) for first in "q7!" for second in alphabet]
     vocab = {token: number for number, token in enumerate(alphabet + ["".join(merge) for merge in merges])}

@@ -17,7 +17,7 @@ LLAMA3_PATTERN = (
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
-# The last two are no model's: they gather the options that the others leave out.
+# No model uses the last two. They cover the options that the others leave out.
 STYLES = ("gpt2", "llama3", "qwen", "smollm", "options", "regex")
 
 # What the patterns, the normalizer and the added tokens treat specially.

@@ -50,7 +50,7 @@ class Mlp(nn.Module):
 
 
 class MixtureOfExperts(nn.Module):
-    """Mixtral's layer, made quick: the tokens are sorted once, and each expert takes one run of rows."""
+    """Mixtral's layer, made quick: the tokens are sorted once, and each expert takes consecutive rows."""
 
     def __init__(self, config: Section) -> None:
         super().__init__()
@@ -153,7 +153,7 @@ class Transformer(nn.Module):
     def forward(self, samples: Tensor) -> Tensor:
         """The mean cross-entropy of predicting each token of samples [B, T + 1] from those before it.
 
-        Where gradients are on, a mixture's auxiliary losses are added.
+        Where gradients are on, the MoE layers' auxiliary losses are added.
         """
         x = self.embedding(samples[:, :-1])
         if self.positions is not None:

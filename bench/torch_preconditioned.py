@@ -13,7 +13,7 @@ class PerMatrix(torch.optim.Optimizer):
 
     def __init__(self, weights: Iterable[tuple[Tensor, list[int]]], config: Section) -> None:
         if config["block_size"]:
-            raise ValueError("optimizer.block_size: the PyTorch peer has no blocks")
+            raise ValueError("optimizer.block_size: the PyTorch peer has no preconditioner blocks")
         groups = [{"params": [weight], "rows": rows, "states": [{} for _ in rows]} for weight, rows in weights]
         super().__init__(groups, {"lr": float(config["lr"])})
         self.config = config
@@ -40,7 +40,7 @@ class PerMatrix(torch.optim.Optimizer):
 
 
 def facing(x: Tensor, side: int) -> Tensor:
-    """x with that side first; and, applied again, back."""
+    """Transposes x so that this side comes first. A second call undoes that."""
     return x.T if side else x
 
 

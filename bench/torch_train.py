@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Repeats a lathe run in PyTorch, and writes its figures in the form of metrics.jsonl."""
+"""Repeats a lathe run in PyTorch, and writes its metrics in the form of metrics.jsonl."""
 
 import argparse
 import importlib
@@ -58,7 +58,7 @@ def spread(model: Transformer, method: str) -> torch.nn.Module:
     """The model under one of PyTorch's data-parallel methods, on CPU ranks."""
     if method == "ddp":
         return torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    fsdp = importlib.import_module("torch.distributed.fsdp")  # only here, so that other runs' memory is without it
+    fsdp = importlib.import_module("torch.distributed.fsdp")  # imported here, to save memory in other runs
     mesh = torch.distributed.init_device_mesh("cpu", (torch.distributed.get_world_size(),))
     for module in (*model.blocks, model):
         fsdp.fully_shard(module, mesh=mesh)
@@ -66,7 +66,7 @@ def spread(model: Transformer, method: str) -> torch.nn.Module:
 
 
 def resident_bytes(model: Transformer, optimizers: list[torch.optim.Optimizer]) -> int:
-    """Of the weights, their gradients and the optimizers' state."""
+    """The bytes of the weights, their gradients and the optimizers' state."""
     states = [state for optimizer in optimizers for state in optimizer.state.values()]
     states += [
         state for optimizer in optimizers for group in optimizer.param_groups for state in group.get("states", ())
