@@ -1,4 +1,4 @@
-"""SOAP and Kron in plain PyTorch, a matrix at a time. docs/optimizer-rules.md has the maths."""
+"""SOAP and Kron in plain PyTorch, a matrix at a time. docs/optimizers.md has the maths."""
 
 import math
 from collections.abc import Iterable
