@@ -49,6 +49,7 @@ Statistics DataParallel::backward(int64_t micro_batches, FunctionRef<MicroBatchR
 
   // This rank may have run nothing, so the names are rank 0's.
   std::vector<std::string> names;
+  names.reserve(reports.size());
   for (const auto& [name, values] : reports) names.push_back(name);
   names = world_.all_gather(names).front();
   Statistics statistics;
