@@ -109,17 +109,18 @@ class DamagedLog : public Report {
 
 TEST_F(DamagedLog, CostsOnlyItsDamagedLines) {
   write_run(dir / "run", {.loss = 2.25});
+  edit("run", R"("step":8,)", R"("step":88,)");
   edit("run", R"("tokens":13000,)", R"("tok)");
   edit("run", R"("step":27,)", R"("step":17,)");
   edit("run", R"({"step":30,)", std::string(11, '\0'));
   compare();
   EXPECT_EQ(column("loss"), "2.2500");
-  EXPECT_EQ(all.runs[0].metrics.damaged_lines, 3);
+  EXPECT_EQ(all.runs[0].metrics.damaged_lines, 4);
   std::vector<int> lost;
   for (int step = 1; step <= 40; ++step) {
     if (std::ranges::count(all.runs[0].metrics.training, 1000 * step, &CurvePoint::tokens) == 0) lost.push_back(step);
   }
-  EXPECT_EQ(lost, (std::vector{13, 27, 30}));
+  EXPECT_EQ(lost, (std::vector{8, 13, 27, 30}));
 }
 
 TEST_F(DamagedLog, NeverLetsAnotherLossPassForTheLast) {

@@ -58,6 +58,24 @@ Step parse_step(std::string_view text) {
   return step;
 }
 
+// The lines whose steps and tokens ascend. The others are counted in `damaged_lines`.
+std::vector<Step> read_steps(const std::filesystem::path& path, int64_t& damaged_lines) {
+  const auto follows = [](const Step& next, const Step& last) {
+    return next.step > last.step && next.tokens > last.tokens;
+  };
+  std::vector<Step> steps(1);  // step 0
+  for_each_line(path, [&](std::string_view line, bool has_ended) {
+    const Step step = parse_step(line);
+    if (follows(step, steps.back())) return steps.push_back(step);
+    // Training may still be writing a line that has not ended.
+    if (has_ended && line.find_first_not_of(" \t") != std::string_view::npos) ++damaged_lines;
+    // If this line fits in place of the last one, that one had a number that was too large.
+    if (steps.size() > 1 && follows(step, steps[steps.size() - 2])) steps.back() = step;
+  });
+  steps.erase(steps.begin());
+  return steps;
+}
+
 }  // namespace
 
 LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps) {
@@ -66,13 +84,7 @@ LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_st
   Mean tail_loss;
   Mean step_ms;
   Mean optimizer_ms;
-  for_each_line(path, [&](std::string_view line, bool has_ended) {
-    const Step step = parse_step(line);
-    if (!(step.step > static_cast<double>(metrics.step) && step.tokens > static_cast<double>(metrics.tokens))) {
-      // Training may still be writing a line that has not ended.
-      if (has_ended && line.find_first_not_of(" \t") != std::string_view::npos) ++metrics.damaged_lines;
-      return;
-    }
+  for (const Step& step : read_steps(path, metrics.damaged_lines)) {
     if (step.step_ms >= 0) metrics.seconds += step.step_ms / 1e3;
     if (metrics.step > 0 && step.step_ms >= 0) step_ms.add(step.step_ms);
     if (metrics.step > 0 && step.optimizer_ms >= 0) optimizer_ms.add(step.optimizer_ms);
@@ -89,7 +101,7 @@ LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_st
       metrics.validation.push_back({step.tokens, metrics.seconds, *step.val_loss});
       metrics.val_loss = step.val_loss;
     }
-  });
+  }
   metrics.train_loss = tail_loss.value();
   metrics.step_ms = step_ms.value();
   metrics.optimizer_ms = optimizer_ms.value();
