@@ -47,11 +47,10 @@ Statistics DataParallel::backward(int64_t micro_batches, FunctionRef<MicroBatchR
   }
   if (gradients != nullptr) gradients->finish_rounds();
 
-  // This rank may have run nothing, so the names are rank 0's.
   std::vector<std::string> names;
   names.reserve(reports.size());
   for (const auto& [name, values] : reports) names.push_back(name);
-  names = world_.all_gather(names).front();
+  if (micro_batches < world_.size()) names = world_.all_gather(names).front();  // some ranks ran nothing
   Statistics statistics;
   for (const std::string& name : names) statistics[name] = gather_results(micro_batches, reports[name]);
   return statistics;

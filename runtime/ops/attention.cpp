@@ -11,21 +11,33 @@ double forward_flops(const AttentionArgs& args) {
   return matmul_flops(args.q, args.q.size(1) + 1) / 2 + matmul_flops(args.out, args.q.size(1) + 1) / 2;
 }
 
+void check_document_starts(const Tensor& starts, const Tensor& q) {
+  flat_ids("causal_attention", starts, q.device());
+  const int64_t time = q.size(1);
+  LATHE_REQUIRE(starts.shape() == (Shape{q.size(0), time}),
+                "causal_attention: the document starts are {}, not [{}, {}]", describe(starts), q.size(0), time);
+  if (q.device().kind() == DeviceKind::cuda) return;  // reading them would stall the GPU
+  const std::vector<int32_t> values = starts.to_ints();
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t t = i % time;
+    LATHE_REQUIRE(values[i] == t || (t > 0 && values[i] == values[i - 1]),
+                  "causal_attention: position {} has the document start {}; it must be its own position, or the start "
+                  "of the token before",
+                  t, values[i]);
+  }
+}
+
 // Runs the kernel, and returns its result as [B, T, H Dv].
 Tensor attend(AttentionArgs& args, const AttentionOptions& options) {
-  const AttentionMask& mask = args.mask = options.mask;
-  const Shape tokens{args.q.size(0), args.q.size(1)};
-  LATHE_REQUIRE(mask.window >= 0 && mask.chunk >= 0, "causal_attention: a window of {} or a chunk of {} is negative",
-                mask.window, mask.chunk);
-  if (const Tensor& starts = mask.document_starts) {
-    flat_ids("causal_attention", starts, args.q.device());
-    LATHE_REQUIRE(starts.shape() == tokens, "causal_attention: the document starts are {}, not {}", describe(starts),
-                  to_string(tokens));
-  }
   args.scale = options.scale.value_or(default_attention_scale(args.q.size(3)));
+  args.mask = options.mask;
+  LATHE_REQUIRE(args.scale > 0 && args.mask.window >= 0 && args.mask.chunk >= 0,
+                "causal_attention: the scale {} must be positive, and the window {} and the chunk {} not negative",
+                args.scale, args.mask.window, args.mask.chunk);
+  if (args.mask.document_starts) check_document_starts(args.mask.document_starts, args.q);
   count_work(forward_flops(args), {&args.out, &args.q, &args.k, &args.v});
   args.q.device().attention_forward(args);
-  return args.out.reshaped({tokens[0], tokens[1], -1});
+  return args.out.reshaped({args.q.size(0), args.q.size(1), -1});
 }
 
 void differentiate(const AttentionArgs& args, const AttentionGradients& d) {

@@ -100,8 +100,14 @@ TEST_F(Formula, AnAttentionMaskHidesTheKeysBeforeTheFirst) {
   expect_first_keys({.document_starts = starts}, {0, 1, 1, 1, 1, 5});
   expect_first_keys({2, 4, starts}, {0, 1, 1, 2, 4, 5});
   expect_first_keys({.window = int64_t{1} << 40}, {0, 0, 0, 0, 0, 0});
-  EXPECT_THROW(causal_attention(zeros, zeros, zeros, {.mask = {.document_starts = starts.at(0)}}),
-               std::invalid_argument);
+
+  const Tensor falling = Tensor::from_ints(device(), {1, kTime}, std::vector<int32_t>{0, 1, 1, 0, 4, 4});
+  for (const AttentionOptions& bad : {AttentionOptions{.scale = 0},
+                                      {.mask = {.window = -1}},
+                                      {.mask = {.document_starts = falling}},
+                                      {.mask = {.document_starts = starts.at(0)}}}) {
+    EXPECT_THROW(causal_attention(zeros, zeros, zeros, bad), std::invalid_argument);
+  }
 }
 
 TEST_F(Formula, HeadLossGivesPaddingNoProbability) {
