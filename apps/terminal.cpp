@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>
+#include <unicode/uchar.h>
+#include <unicode/utf8.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -17,38 +19,24 @@ constexpr const char* kReplacement = "\xef\xbf\xbd";
 bool is_muted = false;
 bool ignores_terminal = false;
 
-// The bytes in a character that starts with this one; 0 if none does.
-size_t character_length(uint8_t first) {
-  if (first < 0x80) return 1;
-  if (first < 0xc2 || first > 0xf4) return 0;
-  if (first < 0xe0) return 2;
-  return first < 0xf0 ? 3 : 4;
-}
-
-bool is_safe(std::string_view character) {
-  const auto first = static_cast<uint8_t>(character[0]);
-  if (character.size() == 1) return (first >= 0x20 && first != 0x7f) || first == '\n' || first == '\t';
-  uint32_t code = first & (0x7fU >> character.size());
-  for (const char byte : character.substr(1)) code = (code << 6) | (static_cast<uint8_t>(byte) & 0x3fU);
-  if (character.size() == 2) return code >= 0xa0;  // 0x80 to 0x9f are control codes
-  if (character.size() == 3) return code >= 0x800 && (code < 0xd800 || code > 0xdfff);
-  return code >= 0x10000 && code <= 0x10ffff;
-}
-
 }  // namespace
 
 std::string SafeText::feed(std::string_view bytes) {
+  pending_ += bytes;
+  const auto* const data = reinterpret_cast<const uint8_t*>(pending_.data());
+  const int64_t size = std::ssize(pending_);
+  int64_t whole = size;
+  U8_TRUNCATE_IF_INCOMPLETE(data, 0, whole);
   std::string text;
-  for (const char byte : bytes) {
-    const bool continues = (static_cast<uint8_t>(byte) & 0xc0U) == 0x80;
-    if (!continues) text += finish();
-    if (byte == '\r') continue;
-    pending_ += byte;
-    const size_t length = character_length(pending_[0]);
-    if (pending_.size() < length) continue;
-    text += length > 0 && is_safe(pending_) ? pending_ : kReplacement;
-    pending_.clear();
+  for (int64_t end = 0; end < whole;) {
+    const int64_t begin = end;
+    UChar32 code = 0;
+    U8_NEXT(data, end, whole, code);  // negative if it is invalid
+    if (code == '\r') continue;
+    const bool is_safe = code >= 0 && (u_charType(code) != U_CONTROL_CHAR || code == '\n' || code == '\t');
+    text += is_safe ? pending_.substr(begin, end - begin) : kReplacement;
   }
+  pending_.erase(0, whole);
   return text;
 }
 

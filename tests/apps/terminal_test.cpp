@@ -24,9 +24,10 @@ TEST(SafeText, ReplacesControlCodes) { EXPECT_EQ(shown("\x1b[2J\a\x7f\xc2\x9b\r\
 
 TEST(SafeText, ReplacesBrokenCharactersAndKeepsWhatFollows) {
   EXPECT_EQ(shown("\xe2\x82z\x80\xff\xc3"), "?z???");
-  EXPECT_EQ(shown("\xe0\x80\xaf"), "?");      // a longer spelling of "/"
-  EXPECT_EQ(shown("\xed\xa0\x80"), "?");      // a surrogate
-  EXPECT_EQ(shown("\xf4\x90\x80\x80"), "?");  // beyond U+10FFFF
+  // The Unicode standard replaces each byte that cannot continue a character.
+  EXPECT_EQ(shown("\xe0\x80\xaf"), "???");       // a longer spelling of "/"
+  EXPECT_EQ(shown("\xed\xa0\x80"), "???");       // a surrogate
+  EXPECT_EQ(shown("\xf4\x90\x80\x80"), "????");  // beyond U+10FFFF
 }
 
 TEST(Duration, UsesTheTwoLargestUnits) {

@@ -14,6 +14,15 @@
 namespace lathe {
 namespace {
 
+// Release 0.1.0 turned a token budget into steps, whatever batch sizes had come before. Such a run keeps that length.
+void keep_length_in_steps(const EarlierRun& earlier, RunConfig& config) {
+  const TrainConfig& before = earlier.config.train;
+  const RunPosition& at = earlier.checkpoint->run().position;
+  if (before.tokens || before.steps != config.train.steps || at.tokens == at.step * before.tokens_per_step()) return;
+  config.train.tokens.reset();
+  config.resolved.find("train")->set("tokens", {});
+}
+
 // A run that has trained without validation data so far may continue without it.
 void require_validation_data(const RunConfig& config, const EarlierRun* resumed) {
   if (!config.unmet_validation_key) return;
@@ -46,6 +55,7 @@ void StartingPoint::settle(RunData& data, bool force) {
   const EarlierRun* source = source_ ? &*source_ : nullptr;
   if (!resumes_ || source->checkpoint->run().data_checksums != data.checksums()) require_held_out(config_, data);
   require_validation_data(config_, resumes_ ? source : nullptr);
+  if (resumes_ && !force) keep_length_in_steps(*source, config_);
   if (resumes_ || unsaved_) changes_ = check_changes(resumes_ ? *source : *unsaved_, config_, data, force);
   if (parent_) {
     changes_ = list_changes(source->config, config_);
