@@ -1,0 +1,1 @@
+"""The recorder of tests/data_files/golden. The README there shows how to run it."""
