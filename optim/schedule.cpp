@@ -31,7 +31,7 @@ double Schedule::factor_between(double begin, double end) const {
   return final_lr_fraction + (1 - final_lr_fraction) * left;
 }
 
-Schedule read_schedule(Section& keys, int64_t total_steps) {
+Schedule read_schedule(Section& keys, int64_t total_steps, bool is_final) {
   Schedule schedule{.total_steps = total_steps};
   keys.read_enum("name", schedule.kind, {"constant", "cosine", "linear", "wsd"});
   std::optional<double> warmup_fraction;
@@ -46,6 +46,7 @@ Schedule read_schedule(Section& keys, int64_t total_steps) {
     keys.reject("warmup_fraction", "and warmup_steps are both given; keep one, and set the other to null");
   }
   schedule.warmup_steps = warmup_steps ? *warmup_steps : share_of_steps(*warmup_fraction, total_steps);
+  if (!is_final) return schedule;
   if (schedule.kind == Schedule::Kind::wsd) {
     const int64_t decay_steps = share_of_steps(schedule.decay_fraction, total_steps);
     if (schedule.warmup_steps + decay_steps > total_steps) {

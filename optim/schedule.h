@@ -23,7 +23,7 @@ struct Schedule {
   double factor_between(double begin, double end) const;
 };
 
-// Reads and checks a `schedule` section.
-Schedule read_schedule(Section& keys, int64_t total_steps);
+// Reads and checks a `schedule` section. Whether the warm-up fits is checked only if the length `is_final`.
+Schedule read_schedule(Section& keys, int64_t total_steps, bool is_final = true);
 
 }  // namespace lathe

@@ -52,10 +52,16 @@ std::string format_ties(const Entry& entry) {
   return entry.ties.empty() ? "" : fmt::format("{} (±{})", format_ranks(entry.ties), format_loss(entry.tie_margin));
 }
 
+// A number, or the two ends of a schedule.
+std::string format_scheduled(const Run& run, const std::string& key) {
+  const auto at = [&](const char* part) { return if_known(run.number(key + part), format_setting); };
+  return run.number(key + ".to") ? at(".from") + " to " + at(".to") : at("");
+}
+
 // The main rule's weight decay, and then the fallback's if that differs.
 std::string weight_decay_of(const Run& run) {
-  const std::string own = if_known(run.number("optimizer.weight_decay"), format_setting);
-  const std::string fallback = if_known(run.number("optimizer.fallback.weight_decay"), format_setting);
+  const std::string own = format_scheduled(run, "optimizer.weight_decay");
+  const std::string fallback = format_scheduled(run, "optimizer.fallback.weight_decay");
   return fallback.empty() || fallback == own ? own : fmt::format("{} / {}", own, fallback);
 }
 

@@ -115,15 +115,6 @@ std::optional<DeviceKind> read_device(Section& keys) {
   return kKinds.at(choice);
 }
 
-// Under a token budget, the schedule counts steps of the run's first batch size, which a resume may have changed.
-// So this reads it for the longest run, where any warm-up fits, and scales it down. take_up_place() checks it later.
-Schedule read_unchecked_schedule(Section& keys, int64_t steps) {
-  Schedule schedule = read_schedule(keys, kMaxSteps);
-  if (keys.has("warmup_fraction")) schedule.warmup_steps = (schedule.warmup_steps * steps + kMaxSteps / 2) / kMaxSteps;
-  schedule.total_steps = steps;
-  return schedule;
-}
-
 enum class ConfigOf : uint8_t { new_run, new_or_resumed_run, stored_run };
 
 RunConfig read_complete_config(const ConfigNode& tree, ConfigOf kind) {
@@ -144,8 +135,9 @@ RunConfig read_complete_config(const ConfigNode& tree, ConfigOf kind) {
   config.data = read_data_config(data);
   config.train = read_train_config(train, kind == ConfigOf::stored_run);
   const bool may_continue = kind != ConfigOf::new_run || config.train.resume_from;
-  config.schedule = config.train.tokens && may_continue ? read_unchecked_schedule(schedule, config.train.steps)
-                                                        : read_schedule(schedule, config.train.steps);
+  // Under a token budget, schedules count steps of the run's first batch size, which only the stored run knows.
+  config.schedule = read_schedule(schedule, config.train.steps, !config.train.tokens || !may_continue);
+  if (const ConfigNode* given = tree.find("optimizer")) config.given_optimizer = *given;
   config.optimizer = read_optimizer_config(optimizer, config.train.steps);
   config.dist = read_dist_config(dist);
   if (config.dist.reproducible && !config.train.deterministic_attention) {

@@ -65,6 +65,7 @@ struct RunConfig {
   TrainConfig train;
   Schedule schedule;
   OptimizerConfig optimizer;
+  ConfigNode given_optimizer;  // its section as written, where a schedule may still be a fraction of the run
   DistConfig dist;
 
   // A key that asks for validation although data.val is not set, not even to null. load_run_config finds it.

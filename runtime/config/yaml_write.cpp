@@ -1,7 +1,7 @@
 // to_yaml: a run's stored configuration must read back as the one that ran.
+#include <fmt/core.h>
 #include <yaml-cpp/emitter.h>
 
-#include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
 
 namespace lathe {
@@ -15,32 +15,41 @@ bool needs_quotes(std::string_view text) {
   return text.find('\r') != std::string_view::npos || word == "---" || word == "...";
 }
 
-// Within quotes, yaml-cpp replaces invalid UTF-8 by U+FFFD. A path would then name another file.
-YAML::Emitter& emit_text(YAML::Emitter& out, const std::string& text) {
-  const auto has_replacement = [](std::string_view part) { return part.find("\ufffd") != std::string_view::npos; };
-  const size_t before = out.size();
-  if (needs_quotes(text)) out << YAML::DoubleQuoted;
-  out << text;
-  if (has_replacement(out.c_str() + before) && !has_replacement(text)) {
-    reject("'{}' is not UTF-8, so a YAML file cannot hold it; give the file a UTF-8 name", text);
+// Within quotes, yaml-cpp replaces invalid UTF-8 by U+FFFD, so a path would name another file. Such a text is emitted
+// as kPlaceholder, and put in afterwards.
+constexpr const char* kPlaceholder = "lathe_quotes_this_text_itself";
+
+YAML::Emitter& emit_text(YAML::Emitter& out, const std::string& text, std::vector<std::string>& held) {
+  YAML::Emitter probe;
+  probe << YAML::DoubleQuoted << text;
+  if (std::string_view(probe.c_str()).find("\ufffd") == std::string_view::npos &&
+      text.find(kPlaceholder) == std::string::npos) {
+    return (needs_quotes(text) ? out << YAML::DoubleQuoted : out) << text;
   }
-  return out;
+  std::string& quoted = held.emplace_back("\"");
+  for (const unsigned char c : text) {
+    quoted += c < ' ' || c == '"' || c == '\\' ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
+  }
+  quoted += '"';
+  return out << kPlaceholder;
 }
 
-void emit(YAML::Emitter& out, const ConfigNode& node) {
+void emit(YAML::Emitter& out, const ConfigNode& node, std::vector<std::string>& held) {
   if (node.kind == Kind::null) {
     out << YAML::Null;
   } else if (node.kind == Kind::scalar) {
-    emit_text(out, node.text);
+    emit_text(out, node.text, held);
   } else if (node.kind == Kind::list) {
     if (node.children.empty() || node.children[0].kind != Kind::mapping) out << YAML::Flow;
     out << YAML::BeginSeq;
-    for (const ConfigNode& item : node.children) emit(out, item);
+    for (const ConfigNode& item : node.children) emit(out, item, held);
     out << YAML::EndSeq;
   } else {
     if (node.children.empty()) out << YAML::Flow;
     out << YAML::BeginMap;
-    for (const ConfigNode& entry : node.children) emit(emit_text(out << YAML::Key, entry.key) << YAML::Value, entry);
+    for (const ConfigNode& entry : node.children) {
+      emit(emit_text(out << YAML::Key, entry.key, held) << YAML::Value, entry, held);
+    }
     out << YAML::EndMap;
   }
 }
@@ -54,8 +63,16 @@ std::string to_yaml(const ConfigNode& node, bool one_line) {
     out.SetMapFormat(YAML::Flow);
     out.SetSeqFormat(YAML::Flow);
   }
-  emit(out, node);
-  return std::string(out.c_str()) + (one_line ? "" : "\n");
+  std::vector<std::string> held;
+  emit(out, node, held);
+  std::string text = out.c_str();
+  size_t at = 0;
+  for (const std::string& quoted : held) {
+    at = text.find(kPlaceholder, at);
+    text.replace(at, std::string_view(kPlaceholder).size(), quoted);
+    at += quoted.size();
+  }
+  return one_line ? text : text + "\n";
 }
 
 }  // namespace lathe

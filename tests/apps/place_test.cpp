@@ -55,6 +55,22 @@ TEST_F(Place, ABudgetAndItsScheduleOutlastChangesOfTheBatch) {
                     {"train.tokens = 1024 leaves nothing to train"}));
 }
 
+TEST_F(Place, AKeysFractionIsOfTheStepsAtTheFirstBatch) {
+  const Words scheduled = budget + Words{"optimizer.weight_decay={from: 0, to: 0.1, fraction: 0.5}"};
+  ASSERT_TRUE(succeeds(train(scheduled + Words{"train.stop_after=2"})));
+  ASSERT_TRUE(succeeds(train(scheduled + Words{"train.batch_size=8", "--force", "train.stop_after=3"})));
+  ASSERT_TRUE(succeeds(train(scheduled + Words{"train.batch_size=8"})));
+  EXPECT_TRUE(mentions(read("run/config.yaml"), {"    steps: 8\n"}));  // half of 1024 / 64
+}
+
+// Release 0.1.0 stored a budget as steps: here 1024 / 128, although two smaller batches had come before.
+TEST_F(Place, ARunThatStoredItsBudgetAsStepsKeepsThem) {
+  ASSERT_TRUE(succeeds(train({"train.steps=16", "train.stop_after=2"})));
+  ASSERT_TRUE(succeeds(train({"train.steps=8", "train.batch_size=8", "--force", "train.stop_after=3"})));
+  ASSERT_TRUE(succeeds(train({"train.tokens=1024", "train.batch_size=8"})));
+  EXPECT_EQ(column("tokens", "run").back(), 2 * 64 + 6 * 128);
+}
+
 // The warm-up takes 4 steps of the first batch, which is 256 tokens. The larger batch takes the whole budget in 3.
 TEST_F(Place, AWsdWarmUpIsCheckedAgainstTheFirstBatch) {
   const Words wsd = budget + Words{"schedule={name: wsd, decay_fraction: 0.75}"};

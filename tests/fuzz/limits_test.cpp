@@ -173,15 +173,13 @@ TEST_F(OtherPrograms, MaySaveARunsLogsWithAnyLineEndAndEncoding) {
 }
 
 TEST_F(OtherPrograms, MayNameFilesWithAnyBytes) {
-  for (const char* name : {"caf\xe9.bin", "*\ufffd", "*\U0010fe80", "a\rb", "---", "... a"}) {
+  for (const char* name : {"caf\xe9.bin", "*caf\xe9 \"\\\n", "*\ufffd", "*\U0010fe80", "a\rb", "---", "... a"}) {
     ConfigNode tree;
     tree.set(name, ConfigNode::scalar(name));
     const ConfigNode copy = parse_yaml(to_yaml(tree), "f.yaml", false);
     EXPECT_EQ(copy.children.at(0).key, name);
     EXPECT_EQ(copy.children.at(0).text, name);
   }
-  // This one needs quotes, within which yaml-cpp would change it.
-  EXPECT_TRUE(mentions(input_error_of([] { to_yaml(ConfigNode::scalar("*caf\xe9.bin")); }), {"*caf", "UTF-8"}));
 }
 
 TEST_F(OtherPrograms, MayPasteANoBreakSpace) {

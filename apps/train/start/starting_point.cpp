@@ -9,6 +9,7 @@
 #include "apps/train/start/place.h"
 #include "apps/train/start/tokenizer_match.h"
 #include "dist/comm/agree.h"
+#include "runtime/base/integer.h"
 #include "runtime/base/require.h"
 
 namespace lathe {
@@ -21,6 +22,15 @@ void keep_length_in_steps(const EarlierRun& earlier, RunConfig& config) {
   if (before.tokens || before.steps != config.train.steps || at.tokens == at.step * before.tokens_per_step()) return;
   config.train.tokens.reset();
   config.resolved.find("train")->set("tokens", {});
+}
+
+// Under a token budget, a key's `fraction` is of the steps at the first batch size. A new size then moves no key.
+void keep_key_schedules(const EarlierRun& earlier, RunConfig& config) {
+  const int64_t first_step_tokens = earlier.checkpoint->run().position.first_step_tokens;
+  if (!config.train.tokens || first_step_tokens == 0) return;
+  Section keys(config.given_optimizer, "optimizer");
+  config.optimizer = read_optimizer_config(keys, ceil_div(*config.train.tokens, first_step_tokens));
+  config.resolved.set("optimizer", keys.resolved());
 }
 
 // A run that has trained without validation data so far may continue without it.
@@ -56,6 +66,7 @@ void StartingPoint::settle(RunData& data, bool force) {
   if (!resumes_ || source->checkpoint->run().data_checksums != data.checksums()) require_held_out(config_, data);
   require_validation_data(config_, resumes_ ? source : nullptr);
   if (resumes_ && !force) keep_length_in_steps(*source, config_);
+  if (source != nullptr) keep_key_schedules(*source, config_);
   if (resumes_ || unsaved_) changes_ = check_changes(resumes_ ? *source : *unsaved_, config_, data, force);
   if (parent_) {
     changes_ = list_changes(source->config, config_);
