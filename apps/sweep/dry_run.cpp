@@ -21,14 +21,14 @@ namespace {
 constexpr int64_t kLogBytesPerStep = 500;
 constexpr int64_t kLogBytesPerTrial = 20'000;
 
-struct Cost {
+struct TrialCost {
   int64_t steps = 0;
   double flops = 0;  // of the forward and backward passes
   int64_t kept_bytes = 0;
   int64_t temporary_bytes = 0;  // only while the trial runs
 };
 
-Cost cost_of(const Trial& trial, bool keeps_checkpoints) {
+TrialCost cost_of(const Trial& trial, bool keeps_checkpoints) {
   const RunConfig config = trial.arm->config_at(trial.point, trial.record.tokens);
   const TrainConfig& train = config.train;
   Weights weights;
@@ -59,11 +59,11 @@ std::string describe_forecast(const SweepConfig& config, Planner& planner) {
   };
 
   std::string text = row("arm", "tokens", "seed", "steps", "FLOPs", "peak disk", "kept", "state", "values");
-  Cost total;
+  TrialCost total;
   std::vector<int64_t> temporary;  // of each trial that is still to run
   for (const Trial* trial : trials) {
     const TrialRecord& record = trial->record;
-    const Cost cost = cost_of(*trial, config.keep_checkpoints);
+    const TrialCost cost = cost_of(*trial, config.keep_checkpoints);
     std::string values = describe(record.values);
     if (!values.empty() && std::ranges::count(certain, trial) == 0) {
       values += " (if no better value is found first)";
