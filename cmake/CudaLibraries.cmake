@@ -1,7 +1,7 @@
 # Finds the headers of cuDNN, NVRTC, NCCL and CUTLASS. Sets LATHE_WITH_CUDNN, LATHE_WITH_CUTLASS and
 # LATHE_CUDA_LIBRARY_FOLDERS: the libraries are loaded at run time, and looked for beside these headers.
 lathe_switch(CUDNN cudnn_wanted "Use cuDNN, for attention")
-lathe_switch(CUTLASS cutlass_wanted "Use CUTLASS, for the experts' products")
+lathe_switch(CUTLASS cutlass_wanted "Use CUTLASS, for the experts' matmuls")
 
 # Where scripts/fetch-nvidia.sh unpacks the packages, without the cuDNN of another major version of CUDA.
 set(user_cache "$ENV{XDG_CACHE_HOME}")
@@ -74,7 +74,7 @@ if(NOT cutlass_version VERSION_GREATER_EQUAL 4.2)
   set(missing "the headers of CUTLASS 4.2 or newer were not found. Run scripts/setup.sh, or set CUTLASS_ROOT")
   unset(LATHE_CUTLASS_INCLUDE CACHE)
 endif()
-lathe_decide(CUTLASS ${cutlass_wanted} "${missing}" "CUTLASS's products for experts")
+lathe_decide(CUTLASS ${cutlass_wanted} "${missing}" "CUTLASS's matmuls for experts")
 
 # The toolkit comes before NVRTC's folder, where pip also keeps a cuBLAS.
 set(LATHE_CUDA_LIBRARY_FOLDERS "")

@@ -1,4 +1,4 @@
-# A mixture of experts of 1.06B parameters, 0.26B of them active, with Muon on eight 80 GB GPUs:
+# An MoE model of 1.06B parameters, 0.26B of them active, with Muon on eight 80 GB GPUs:
 #
 #   build/lathe plan configs/moe-1b-muon.yaml --world-size 8
 #   build/lathe data fetch fineweb10b

@@ -1,4 +1,4 @@
-# The quickstart's text through a small mixture of experts, routed as in DeepSeek-V3, with AdamW's moments in bf16.
+# The quickstart's text through a small MoE model, routed as in DeepSeek-V3, with AdamW's moments in bf16.
 # Run it from the top of the checkout:  build/lathe train configs/moe.yaml
 out: runs/moe
 

@@ -9,7 +9,7 @@
 #   sanitizers  op tests under compute-sanitizer
 #   speed       GPT-2 without each fast path in turn, and beside torch.compile
 #   optimizers  what Muon and SOAP add to a step
-#   experts     the 1B mixture of experts
+#   experts     the 1B MoE model
 #   cpu         speed on this node's cores, and beside PyTorch
 #
 # Adds to FOLDER/report.md and FOLDER/logs.tar.gz. Exits 0 only if no step failed; a test that is skipped, as all are

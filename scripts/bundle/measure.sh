@@ -5,7 +5,7 @@
 #
 #   summary     the speed, losses and memory of the run that is in FOLDER
 #   optimizers  what Muon and SOAP add to a step of gpt2-gpu, and what their fast paths gain
-#   experts     the 1B mixture of experts on one GPU and on GPUS of them; by op and without each fast path, two layers
+#   experts     the 1B MoE model on one GPU and on GPUS of them; by op and without each fast path, two layers
 #   cores       the CPU's speed by the number of threads
 set -euo pipefail
 shopt -s inherit_errexit
