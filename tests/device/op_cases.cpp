@@ -129,7 +129,7 @@ void add_attention_cases(Cases& cases) {
     int64_t time, head_dim, value_dim, window, chunk, document;
   };
   for (const Masked size : {Masked{35, 32, 32, 0, 0, 0},
-                            {7, 3, 5, 1, 0, 0},
+                            {7, 3, 5, 2, 0, 0},
                             {70, 24, 8, 9, 0, 0},
                             {70, 8, 40, 0, 20, 0},
                             {70, 32, 32, 40, 50, 13}}) {
