@@ -20,7 +20,7 @@ set_source_files_properties(instructions.cpp threads.cpp PROPERTIES COMPILE_OPTI
 # The linker prefers these objects to their namesakes in the ordinary libraries, and the stand-ins to cudart.
 add_library(lathe_emulator OBJECT ${cuda_sources} ${kernel_sources}
   branch_streams.cpp cublas_lt.cpp cudnn.cpp cutlass.cpp instructions.cpp memory.cpp runtime.cpp side_stream.cpp
-  solvers.cpp threads.cpp traffic.cpp)
+  solvers.cpp threads.cpp)
 target_include_directories(lathe_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${LATHE_BOOST_INCLUDE})
 target_compile_definitions(lathe_emulator PUBLIC LATHE_CUDA_ON_HOST LATHE_CUDA_LIBRARY_FOLDERS="")
 set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
@@ -30,7 +30,7 @@ target_link_libraries(lathe_emulator PUBLIC lathe::dist nlohmann_json::nlohmann_
                       PkgConfig::lapacke PkgConfig::openblas)
 
 add_executable(lathe_emulated_tests emulated_devices.cpp back_end_test.cpp batch_invariance_test.cpp choices_test.cpp
-               fast_paths_test.cpp faults_test.cpp probe_test.cpp step_counts_test.cpp vendor_paths_test.cpp)
+               fast_paths_test.cpp faults_test.cpp probe_test.cpp waits_test.cpp vendor_paths_test.cpp)
 target_link_libraries(lathe_emulated_tests PRIVATE lathe_emulator lathe_device_tests GTest::gtest_main)
 lathe_test(lathe_emulated_tests)
 

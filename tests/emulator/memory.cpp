@@ -11,7 +11,6 @@
 
 #include "tests/emulator/gpu.h"
 #include "tests/emulator/sanitizer.h"
-#include "tests/emulator/traffic.h"
 
 namespace lathe::emulator {
 namespace {
@@ -22,8 +21,7 @@ class Allocations {
  public:
   void* allocate(size_t bytes) {
     void* allocation = nullptr;
-    if (posix_memalign(&allocation, bytes < kPageBytes ? 256 : kPageBytes, bytes) != 0)
-      fault("the host is out of memory");
+    if (posix_memalign(&allocation, 256, bytes) != 0) fault("the host is out of memory");
     std::memset(allocation, 0xff, bytes);
     sizes_[static_cast<char*>(allocation)] = bytes;
     total_ += bytes;
@@ -46,11 +44,8 @@ class Allocations {
     return first + bytes <= allocation->first + allocation->second;
   }
 
-  void guard(void (*mark)(const volatile void*, size_t), void (*protect)(const volatile void*, size_t)) const {
-    for (const auto& [allocation, bytes] : sizes_) {
-      mark(allocation, std::min(bytes, kGuardedBytes));
-      protect(allocation, bytes);
-    }
+  void guard(void (*mark)(const volatile void*, size_t)) const {
+    for (const auto& [allocation, bytes] : sizes_) mark(allocation, std::min(bytes, kGuardedBytes));
   }
 
   size_t total() const { return total_; }
@@ -87,13 +82,13 @@ int64_t uploads_queued() { return memory().uploads_done + std::ssize(memory().pe
 int64_t uploads_done() { return memory().uploads_done; }
 
 DeviceAccess::DeviceAccess() {
-  memory().device.guard(__asan_unpoison_memory_region, watch_pages);
+  memory().device.guard(__asan_unpoison_memory_region);
   for (const Upload& upload : memory().pending) std::memcpy(upload.destination, upload.source, upload.bytes);
   memory().uploads_done = uploads_queued();
   memory().pending.clear();
 }
 
-DeviceAccess::~DeviceAccess() { memory().device.guard(__asan_poison_memory_region, release_pages); }
+DeviceAccess::~DeviceAccess() { memory().device.guard(__asan_poison_memory_region); }
 
 }  // namespace lathe::emulator
 
