@@ -34,7 +34,7 @@ ByteStream::ByteStream(const TextInput& input, bool decompress) : name_(input.na
   if (!decompress) return;
   if (unread_.starts_with("\x1f\x8b")) {
     constexpr int kExpectGzipHeader = 16;
-    gzip_.reset(new z_stream{}, [](z_stream* stream) {
+    gzip_ = std::shared_ptr<z_stream>(new z_stream{}, [](z_stream* stream) {
       inflateEnd(stream);
       delete stream;
     });

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-struct z_stream_s;
-struct ZSTD_DCtx_s;
+struct z_stream_s;   // NOLINT(readability-identifier-naming)
+struct ZSTD_DCtx_s;  // NOLINT(readability-identifier-naming)
 
 namespace lathe {
 
