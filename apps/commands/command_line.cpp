@@ -83,7 +83,9 @@ void add_training_commands(CLI::App& app) {
   add_positional(plan, "CONFIG", p.config, "A YAML file");
   add_overrides(plan, p.overrides, "Changes to it, as in dist.zero_stage=3");
   add_number(plan, "--world-size", p.world_size, between(1, 1 << 20), "How many ranks");
-  plan.add_flag("--json", p.json, "Print one JSON object");
+  CLI::Option* json = plan.add_flag("--json", p.json, "Print one JSON object");
+  plan.add_flag("--owners", p.owners, "List instead which rank gets the gradient of each parameter, and updates it")
+      ->excludes(json);
 }
 
 void add_saved_model_commands(CLI::App& app) {

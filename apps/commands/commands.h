@@ -36,6 +36,7 @@ struct PlanOptions {
   std::vector<std::string> overrides;
   int64_t world_size = 1;
   bool json = false;
+  bool owners = false;
 };
 void plan_command(const PlanOptions& options);
 

@@ -174,6 +174,16 @@ std::string as_text(const Forecast& forecast, const RunConfig& config, const Reg
                                               registry.params()[plan.largest_piece_param].name));
 }
 
+std::string list_owners(const ShardPlan& plan, const Registry& registry) {
+  std::string text = fmt::format("{:<5} {:>12} {:>12}  parameter\n", "rank", "first", "elements");
+  for (const Assignment& part : plan.assignments) {
+    text += fmt::format("{:<5} {:>12} {:>12}  {}\n", part.owner, part.first, part.count,
+                        registry.params()[part.param].name);
+  }
+  if (plan.replicas > 1) text += fmt::format("every {} ranks, another replica owns the same\n", plan.shard_size);
+  return text;
+}
+
 }  // namespace
 
 void plan_command(const PlanOptions& options) {
@@ -183,7 +193,11 @@ void plan_command(const PlanOptions& options) {
   const Transformer model(config.model, weights);
   const Registry& registry = weights.registry();
   const Forecast result = forecast(config, registry, static_cast<int>(options.world_size));
-  print_raw(options.json ? as_json(result, config, registry) + "\n" : as_text(result, config, registry));
+  if (options.owners) {
+    print_raw(list_owners(result.plan, registry));
+  } else {
+    print_raw(options.json ? as_json(result, config, registry) + "\n" : as_text(result, config, registry));
+  }
   require_output_written();
 }
 

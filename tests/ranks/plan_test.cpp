@@ -1,3 +1,6 @@
+#include <map>
+#include <sstream>
+
 #include "runtime/base/text.h"
 #include "tests/apps/workspace.h"
 #include "tests/support/paths.h"
@@ -27,6 +30,20 @@ TEST_F(Plan, CountsAMatrixRulesTemporaries) {
   EXPECT_EQ(total(plan("tiny.yaml", 1, {"optimizer.name=muon"}), "activation_bytes") -
                 total(plan("tiny.yaml", 1), "activation_bytes"),
             4 * 4 * (1024 + 512));
+}
+
+// AdamW keeps two fp32 values for each element that a rank owns.
+TEST_F(Plan, ListsTheOwnersOfTheStateThatItCounts) {
+  const Outcome listed = lathe({"plan", "tiny.yaml", "--world-size", "2", "--owners", "dist.zero_stage=1"});
+  ASSERT_TRUE(succeeds(listed));
+  EXPECT_TRUE(mentions(listed.out, {"blocks.0.mlp.down.weight"}));
+  std::istringstream lines(listed.out.substr(listed.out.find('\n')));
+  std::map<std::string, double> elements;
+  double count = 0;
+  for (std::string rank, first, name; lines >> rank >> first >> count >> name;) elements[rank] += count;
+  ASSERT_EQ(elements.size(), 2);
+  const Record planned = plan("tiny.yaml", 2, {"dist.zero_stage=1"});
+  for (const auto& [rank, owned] : elements) EXPECT_EQ(8 * owned, planned["ranks." + rank + ".state_bytes"]);
 }
 
 TEST_F(Plan, TrainChecksTheMemoryThatItCounts) {
