@@ -33,13 +33,14 @@ void Muon::read_keys(Section& keys) {
 }
 
 // match_adamw exists so that one learning rate serves both rules.
-std::optional<double> Muon::fallback_lr() const {
-  return orthogonalize_.update_scale == NewtonSchulz::Scale::match_adamw ? std::nullopt : std::optional(6e-4);
+std::optional<double> fallback_lr_under(NewtonSchulz::Scale scale) {
+  return scale == NewtonSchulz::Scale::match_adamw ? std::nullopt : std::optional(6e-4);
 }
 
 Direction Muon::direction(MatrixBatch& batch) const {
   const Tensor& x = batch.grad();
   for_each(Momentum{momentum_, nesterov_}, batch.slot("m"), x);
+  prepare(x);
   return {orthogonalize_(x, batch), orthogonalize_.scale(batch.shape())};
 }
 

@@ -5,15 +5,25 @@
 
 namespace lathe {
 
-// Declared here because NorMuon builds on it. The maths is in muon.cpp.
+// The default for fallback.lr, under a rule that has this update_scale.
+std::optional<double> fallback_lr_under(NewtonSchulz::Scale scale);
+
+// Declared here because NorMuon and AdaMuon build on it. The maths is in muon.cpp.
 class Muon : public MatrixRule {
  public:
+  explicit Muon(NewtonSchulz::Scale scale = NewtonSchulz::Scale::keller) : orthogonalize_{.update_scale = scale} {}
+
   void read_keys(Section& keys) override;
-  std::optional<double> fallback_lr() const override;
+  std::optional<double> fallback_lr() const override { return fallback_lr_under(orthogonalize_.update_scale); }
   std::vector<SlotSpec> slots(const ParamInfo& param) const override { return {slot_like(param, "m")}; }
   Direction direction(MatrixBatch& batch) const override;
   ProductFlops product_flops(const ParamInfo& param) const override { return orthogonalize_.flops(param); }
   DType matmul_type(const Device& device, DType compute) const override { return orthogonalize_.type(device, compute); }
+
+ protected:
+  // May change x before it is orthogonalized.
+  virtual void prepare(const Tensor& /*x*/) const {}
+  const Ema& momentum() const { return momentum_; }
 
  private:
   Ema momentum_ = 0.95;
