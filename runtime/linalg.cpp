@@ -54,7 +54,11 @@ void eigenvectors_into(const Tensor& q, const Tensor& s, std::string_view purpos
 }
 
 void orthogonal_factor_into(const Tensor& q, const Tensor& a, std::string_view purpose) {
-  check_square_batch(q, a.shape());
+  if (q.dims() != 3 || q.size(1) < q.size(2) || q.shape() != a.shape() || q.dtype() != DType::f32 ||
+      !q.is_contiguous()) {
+    throw std::invalid_argument("expected a contiguous fp32 batch of square or tall matrices of shape " +
+                                to_string(a.shape()) + ", not " + describe(q));
+  }
   report(q.device().orthogonal_factor(q, scaled_to_unit_max(a)), q, "QR decomposition", purpose);
 }
 

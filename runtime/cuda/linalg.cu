@@ -86,9 +86,10 @@ struct Errors {
   LATHE_HOST_DEVICE bool any() const { return info[0] != 0 || info[1] != 0 || non_finite != 0; }
 };
 
-// What a factorization of k x k matrices needs on one branch.
+// What a factorization of rows x k matrices needs on one branch.
 struct Workspace {
   cusolverDnHandle_t handle;
+  int rows;
   int k;
   Tensor vector;  // k eigenvalues, or the reflections' factors
   int size = 0;
@@ -125,10 +126,11 @@ struct OrthogonalFactor {
   static int work_size(const Workspace& space, T* matrix) {
     const auto geqrf_size = by_precision<T>(solver().cusolverDnSgeqrf_bufferSize, solver().cusolverDnDgeqrf_bufferSize);
     const auto orgqr_size = by_precision<T>(solver().cusolverDnSorgqr_bufferSize, solver().cusolverDnDorgqr_bufferSize);
+    const int rows = space.rows;
     const int k = space.k;
     int sizes[2] = {};
-    check_sizing(geqrf_size(space.handle, k, k, matrix, k, &sizes[0]), k);
-    check_sizing(orgqr_size(space.handle, k, k, k, matrix, k, space.vector.data<T>(), &sizes[1]), k);
+    check_sizing(geqrf_size(space.handle, rows, k, matrix, rows, &sizes[0]), k);
+    check_sizing(orgqr_size(space.handle, rows, k, k, matrix, rows, space.vector.data<T>(), &sizes[1]), k);
     return std::max(sizes[0], sizes[1]);
   }
 
@@ -136,11 +138,12 @@ struct OrthogonalFactor {
   static bool run(const Workspace& space, T* matrix, int* info) {
     const auto geqrf = by_precision<T>(solver().cusolverDnSgeqrf, solver().cusolverDnDgeqrf);
     const auto orgqr = by_precision<T>(solver().cusolverDnSorgqr, solver().cusolverDnDorgqr);
+    const int rows = space.rows;
     const int k = space.k;
     T* tau = space.vector.data<T>();
     T* work = space.work.data<T>();
-    return ran(geqrf(space.handle, k, k, matrix, k, tau, work, space.size, info), "geqrf") &&
-           ran(orgqr(space.handle, k, k, k, matrix, k, tau, work, space.size, info + 1), "orgqr");
+    return ran(geqrf(space.handle, rows, k, matrix, rows, tau, work, space.size, info), "geqrf") &&
+           ran(orgqr(space.handle, rows, k, k, matrix, rows, tau, work, space.size, info + 1), "orgqr");
   }
 };
 
@@ -150,10 +153,13 @@ template <class T>
 struct LibraryBatch {
   T* matrices;
   Errors* errors;
+  int64_t rows;
   int64_t k;
   int64_t stride;
 
-  __device__ T& at(int64_t line, int64_t place) const { return matrices[line / k * stride + line % k * k + place]; }
+  __device__ T& at(int64_t column, int64_t row) const {
+    return matrices[column / k * stride + column % k * rows + row];
+  }
 };
 
 // Replaces values that are not finite by zeros, because the library's behaviour on them is undefined.
@@ -163,7 +169,7 @@ struct CopyIn : LibraryBatch<T> {
 
   __device__ void operator()(int64_t line, int64_t row) const {
     const int64_t matrix = line / this->k;
-    const float value = a[(matrix * this->k + row) * this->k + line % this->k];
+    const float value = a[(matrix * this->rows + row) * this->k + line % this->k];
     if (!std::isfinite(value)) this->errors[matrix].non_finite = 1;
     this->at(line, row) = std::isfinite(value) ? value : 0;
   }
@@ -183,9 +189,10 @@ struct CopyOutIfNoError : LibraryBatch<T> {
 
   __device__ void operator()(int64_t line, int64_t col) const {
     const int64_t size = this->k;
-    if (this->errors[line / size].any()) return;
-    const int64_t source = line / size * size + (reversed ? size - 1 - col : col);
-    q[line * size + col] = static_cast<float>(this->at(source, line % size));
+    const int64_t matrix = line / this->rows;
+    if (this->errors[matrix].any()) return;
+    const int64_t source = matrix * size + (reversed ? size - 1 - col : col);
+    q[line * size + col] = static_cast<float>(this->at(source, line % this->rows));
   }
 };
 
@@ -194,7 +201,8 @@ template <class Method, class T>
 std::vector<int64_t> one_by_one(const LibraryBatch<T>& batch, int64_t count, int branches) {
   std::vector<Workspace> spaces;
   for (int branch = 0; branch < branches; ++branch) {
-    Workspace space{solver_handle(branch), static_cast<int>(batch.k), scratch<T>(open_gpu(), batch.k)};
+    Workspace space{solver_handle(branch), static_cast<int>(batch.rows), static_cast<int>(batch.k),
+                    scratch<T>(open_gpu(), batch.k)};
     space.size = Method::work_size(space, batch.matrices);
     space.work = scratch<T>(open_gpu(), space.size);
     spaces.push_back(space);
@@ -215,18 +223,19 @@ template <class Method, class T, class FactorizeAll>
 std::vector<Errors> attempt(const Tensor& q, const Tensor& a, int64_t alignment, const FactorizeAll& factorize_all) {
   Device& device = q.device();
   const int64_t count = a.size(0);
+  const int64_t rows = a.size(-2);
   const int64_t k = a.size(-1);
-  const int64_t stride = round_up(k * k, alignment);
+  const int64_t stride = round_up(rows * k, alignment);
   const Tensor matrices = scratch<T>(device, count * stride);
   const Tensor errors = scratch<Errors>(device, count);
-  const LibraryBatch<T> batch{matrices.data<T>(), errors.data<Errors>(), k, stride};
+  const LibraryBatch<T> batch{matrices.data<T>(), errors.data<Errors>(), rows, k, stride};
 
   device.zero(errors.raw(), errors.bytes());
-  for_each_index(count * k, k, CopyIn<T>{batch, a.data<float>()});
+  for_each_index(count * k, rows, CopyIn<T>{batch, a.data<float>()});
   const Errors failure{.info = {1, 1}, .non_finite = 0};
   for (const int64_t i : factorize_all(batch)) device.upload(batch.errors + i, &failure, sizeof failure);
-  for_each_index(count * k, k, FindNonFinite<T>{batch});
-  for_each_index(count * k, k, CopyOutIfNoError<T>{batch, q.data<float>(), Method::kReversed});
+  for_each_index(count * k, rows, FindNonFinite<T>{batch});
+  for_each_index(count * rows, k, CopyOutIfNoError<T>{batch, q.data<float>(), Method::kReversed});
   std::vector<Errors> on_host(count);
   device.download(on_host.data(), errors.raw(), errors.bytes());
   return on_host;

@@ -29,13 +29,13 @@ bool succeeded(lapack_int status) {
   return status == 0;
 }
 
-// Each `run` factorizes a column-major k x k matrix in place, and returns whether LAPACK reported success. The columns
-// lie `pitch` elements apart.
+// Each `run` factorizes a column-major rows x k matrix in place, and returns whether LAPACK reported success. The
+// columns lie `pitch` elements apart.
 struct SymmetricEigen {
   static constexpr bool kReverseColumns = true;  // LAPACK's eigenvalues ascend
 
   template <class T>
-  static bool run(T* a, lapack_int k, lapack_int pitch) {
+  static bool run(T* a, lapack_int /*rows*/, lapack_int k, lapack_int pitch) {
     std::vector<T> values(k);
     const auto syevd = by_precision<T>(LAPACKE_ssyevd, LAPACKE_dsyevd);
     return succeeded(syevd(LAPACK_COL_MAJOR, 'V', 'L', k, a, pitch, values.data()));
@@ -46,22 +46,23 @@ struct HouseholderQr {
   static constexpr bool kReverseColumns = false;
 
   template <class T>
-  static bool run(T* a, lapack_int k, lapack_int pitch) {
+  static bool run(T* a, lapack_int rows, lapack_int k, lapack_int pitch) {
     std::vector<T> tau(k);
     const auto geqrf = by_precision<T>(LAPACKE_sgeqrf, LAPACKE_dgeqrf);
     const auto orgqr = by_precision<T>(LAPACKE_sorgqr, LAPACKE_dorgqr);
-    return succeeded(geqrf(LAPACK_COL_MAJOR, k, k, a, pitch, tau.data())) &&
-           succeeded(orgqr(LAPACK_COL_MAJOR, k, k, k, a, pitch, tau.data()));
+    return succeeded(geqrf(LAPACK_COL_MAJOR, rows, k, a, pitch, tau.data())) &&
+           succeeded(orgqr(LAPACK_COL_MAJOR, rows, k, k, a, pitch, tau.data()));
   }
 };
 
-// Calls body(i, j) over a k x k grid, in bands of rows: one side of a transposing copy would otherwise miss the cache.
+// Calls body(i, j) over a rows x k grid, in bands of rows: one side of a transposing copy would otherwise miss the
+// cache.
 template <class Body>
-void in_bands(int64_t k, const Body& body) {
+void in_bands(int64_t rows, int64_t k, const Body& body) {
   constexpr int64_t kBand = 8;
-  for (int64_t top = 0; top < k; top += kBand) {
+  for (int64_t top = 0; top < rows; top += kBand) {
     for (int64_t j = 0; j < k; ++j) {
-      for (int64_t i = top; i < std::min(k, top + kBand); ++i) body(i, j);
+      for (int64_t i = top; i < std::min(rows, top + kBand); ++i) body(i, j);
     }
   }
 }
@@ -79,16 +80,17 @@ bool all_finite(const std::vector<T>& values) {
 // Works on a copy in type T, and writes `out` only on success. The copy's columns are padded: if they lay a power of
 // two apart, they would share cache sets and take a third longer.
 template <class Factorization, class T>
-bool attempt(float* out, const float* in, int64_t k) {
-  const int64_t pitch = cpu::spread_pitch(k);
+bool attempt(float* out, const float* in, int64_t rows, int64_t k) {
+  const int64_t pitch = cpu::spread_pitch(rows);
   std::vector<T> work(k * pitch);
-  in_bands(k, [&](int64_t i, int64_t j) { work[j * pitch + i] = in[i * k + j]; });
+  in_bands(rows, k, [&](int64_t i, int64_t j) { work[j * pitch + i] = in[i * k + j]; });
   if (!all_finite(work) ||
-      !Factorization::run(work.data(), static_cast<lapack_int>(k), static_cast<lapack_int>(pitch)) ||
+      !Factorization::run(work.data(), static_cast<lapack_int>(rows), static_cast<lapack_int>(k),
+                          static_cast<lapack_int>(pitch)) ||
       !all_finite(work)) {
     return false;
   }
-  in_bands(k, [&](int64_t i, int64_t j) {
+  in_bands(rows, k, [&](int64_t i, int64_t j) {
     out[i * k + j] = static_cast<float>(work[(Factorization::kReverseColumns ? k - 1 - j : j) * pitch + i]);
   });
   return true;
@@ -96,15 +98,16 @@ bool attempt(float* out, const float* in, int64_t k) {
 
 template <class Factorization>
 std::vector<Factorized> factorize(const Tensor& q, const Tensor& a) {
-  const int64_t k = a.size(1);
+  const int64_t rows = a.size(1);
+  const int64_t k = a.size(2);
   std::vector<Factorized> results(a.size(0), Factorized::failed);
   reserve_blas_memory(std::min<int64_t>(a.size(0), thread_count()));
   parallel_for(a.size(0), [&](int64_t matrix, int /*thread*/) {
-    float* out = q.data<float>() + matrix * k * k;
-    const float* in = a.data<float>() + matrix * k * k;
-    if (attempt<Factorization, float>(out, in, k)) {
+    float* out = q.data<float>() + matrix * rows * k;
+    const float* in = a.data<float>() + matrix * rows * k;
+    if (attempt<Factorization, float>(out, in, rows, k)) {
       results[matrix] = Factorized::in_fp32;
-    } else if (attempt<Factorization, double>(out, in, k)) {
+    } else if (attempt<Factorization, double>(out, in, rows, k)) {
       results[matrix] = Factorized::in_fp64;
     }
   });

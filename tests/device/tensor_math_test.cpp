@@ -192,6 +192,18 @@ TEST_P(TensorMath, TheOrthogonalFactorTriangularizesEvenASingularMatrix) {
   }
 }
 
+TEST_P(TensorMath, TheOrthogonalFactorOfATallMatrixSpansItsColumnsInOrder) {
+  const Tensor a = random_tensor(device(), {3, 37, 2}, 1);
+  fill(a.at(2), 0);
+  const Tensor q = empty_like(a);
+  orthogonal_factor_into(q, a, "test");
+  EXPECT_TRUE(is_close(product(q.transposed(), q).to_floats(), identities(3, 2), 1e-5));
+  const Tensor r = product(q.transposed(), a);
+  fill(r.sliced(1, 1, 2).sliced(2, 0, 1), 0);  // the entry below the diagonal
+  EXPECT_TRUE(is_close(product(q, r).to_floats(), a.to_floats(), 1e-5));
+  EXPECT_THROW(orthogonal_factor_into(cloned(q.transposed()), a.transposed(), "test"), std::invalid_argument);
+}
+
 TEST_P(TensorMath, AFailedFactorizationKeepsTheOldBasisAndWarns) {
   std::string warning;
   const WarningHandler previous = set_warning_handler([&](const std::string& message) { warning = message; });
