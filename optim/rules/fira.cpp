@@ -8,14 +8,15 @@
 //
 // We skip the limit whenever s_prev = 0, not only at step 1. Otherwise one all-zero gradient (an idle expert) would
 // pin ||S|| near 1e-8 for thousands of steps.
-#include "optim/rules/galore.h"
+#include "optim/rules/fira.h"
+
 #include "runtime/for_each.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {
 namespace {
 
-struct ColumnFactor {
+struct RatioOfNorms {
   LATHE_HOST_DEVICE void operator()(float& factor, float n_squares, float r_squares) const {
     factor = sqrtf(n_squares) / (sqrtf(r_squares) + 1e-8f);
   }
@@ -34,7 +35,7 @@ struct LimitGrowth {
 class Fira : public Galore {
   std::vector<SlotSpec> slots(const ParamInfo& param) const override {
     std::vector<SlotSpec> specs = Galore::slots(param);
-    specs.push_back({"s_prev", SlotKind::fp32_only, {1, 1}});
+    specs.push_back(last_norm_slot());
     return specs;
   }
 
@@ -47,21 +48,26 @@ class Fira : public Galore {
   Tensor project_back(const Projected& projected, MatrixBatch& batch) const override {
     const auto& [s, p, r, n] = projected;  // S takes G's place
     matmul_into(s, p, r, {.alpha = -alpha(), .beta = 1});
-    const Tensor columns = reduced(n, Reduction::sum_squares, 1);
-    for_each(ColumnFactor{}, columns, columns, reduced(r, Reduction::sum_squares, 1));
-    multiply_into(s, s, columns);
-
-    const Tensor limit = reduced(s, Reduction::sum_squares, 1, 2);
-    for_each(LimitGrowth{}, limit, batch.slot("s_prev"), limit);
-    multiply_into(s, s, limit);
-    batch.report("limiter_factor", limit);
-
+    scale_as_adam_did(projected, ScaleType::channel, batch);
     matmul_into(s, p, n, {.alpha = alpha(), .beta = 1});
     return s;
   }
 };
 
 }  // namespace
+
+void scale_as_adam_did(const Projected& projected, ScaleType type, MatrixBatch& batch) {
+  const Tensor& s = projected.g;
+  const int last = type == ScaleType::channel ? 1 : 2;
+  const Tensor ratios = reduced(projected.n, Reduction::sum_squares, 1, last);
+  for_each(RatioOfNorms{}, ratios, ratios, reduced(projected.r, Reduction::sum_squares, 1, last));
+  multiply_into(s, s, ratios);
+
+  const Tensor limit = reduced(s, Reduction::sum_squares, 1, 2);
+  for_each(LimitGrowth{}, limit, batch.slot("s_prev"), limit);
+  multiply_into(s, s, limit);
+  batch.report("limiter_factor", limit);
+}
 
 RuleInfo fira_rule() {
   RuleInfo info = galore_rule();

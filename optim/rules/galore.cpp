@@ -60,8 +60,50 @@ struct NeedsProjection {
   }
 };
 
+}  // namespace
+
+void LowRankAdam::read_keys(Section& keys) {
+  beta1_.read(keys, "beta1");
+  beta2_.read(keys, "beta2");
+  keys.read("eps", eps_, kPositive);
+  keys.read("rank", rank_, kPositive);
+  keys.read("update_proj_gap", update_proj_gap_, kPositive);
+}
+
+std::vector<SlotSpec> LowRankAdam::slots(const ParamInfo& param) const {
+  const int64_t shorter = std::min(param.rows(), param.cols());
+  const int64_t longer = std::max(param.rows(), param.cols());
+  const int64_t k = std::min(rank_, shorter);
+  return {{"P", SlotKind::signed_values, {shorter, k}},
+          {"m", SlotKind::signed_values, {k, longer}},
+          {"v", SlotKind::non_negative, {k, longer}}};
+}
+
+Direction LowRankAdam::direction(MatrixBatch& batch) const {
+  const Tensor g = contiguous(short_side_first(batch.grad()));
+  const Tensor p = projection(batch, g, (batch.t() - 1) % update_proj_gap_ == 0);
+
+  const Tensor r = product(p.transposed(), g);
+  const Tensor n = empty_like(r);
+  for_each(Moments{beta1_, beta2_, eps_}, n, batch.slot("m"), batch.slot("v"), r);
+  const Tensor u = project_back({g, p, r, n}, batch);
+  const double correction = std::sqrt(beta2_.correction(batch.t())) / beta1_.correction(batch.t());
+  const bool transposed = batch.shape().rows() >= batch.shape().cols();
+  return {transposed ? u.transposed() : u, static_cast<float>(correction), Decay::after_step};
+}
+
+double LowRankAdam::projection_flops(const ParamInfo& param) const {
+  return 2 * static_cast<double>(param.unit_size()) *
+         static_cast<double>(std::min({rank_, param.rows(), param.cols()}));
+}
+
+void Galore::read_keys(Section& keys) {
+  LowRankAdam::read_keys(keys);
+  keys.read("alpha", alpha_, kPositive);
+}
+
 // Waits for the device, to learn which matrices need a new one.
-Tensor projection(const MatrixBatch& batch, const Tensor& g, bool is_due) {
+Tensor Galore::projection(MatrixBatch& batch, const Tensor& g, bool is_due) const {
   Tensor p = batch.read_slot("P");
   const Tensor flags = reduced(g, Reduction::max_abs, 1, 2);
   for_each(NeedsProjection{is_due}, flags, flags, reduced(p, Reduction::max_abs, 1, 2));
@@ -77,43 +119,9 @@ Tensor projection(const MatrixBatch& batch, const Tensor& g, bool is_due) {
   return p;
 }
 
-}  // namespace
-
-void Galore::read_keys(Section& keys) {
-  beta1_.read(keys, "beta1");
-  beta2_.read(keys, "beta2");
-  keys.read("eps", eps_, kPositive);
-  keys.read("rank", rank_, kPositive);
-  keys.read("update_proj_gap", update_proj_gap_, kPositive);
-  keys.read("alpha", alpha_, kPositive);
-}
-
-std::vector<SlotSpec> Galore::slots(const ParamInfo& param) const {
-  const int64_t shorter = std::min(param.rows(), param.cols());
-  const int64_t longer = std::max(param.rows(), param.cols());
-  const int64_t k = std::min(rank_, shorter);
-  return {{"P", SlotKind::signed_values, {shorter, k}},
-          {"m", SlotKind::signed_values, {k, longer}},
-          {"v", SlotKind::non_negative, {k, longer}}};
-}
-
-Direction Galore::direction(MatrixBatch& batch) const {
-  const bool transposed = batch.shape().rows() >= batch.shape().cols();
-  const Tensor g = transposed ? contiguous(batch.grad().transposed()) : batch.grad();
-  const Tensor p = projection(batch, g, (batch.t() - 1) % update_proj_gap_ == 0);
-
-  const Tensor r = product(p.transposed(), g);
-  const Tensor n = empty_like(r);
-  for_each(Moments{beta1_, beta2_, eps_}, n, batch.slot("m"), batch.slot("v"), r);
-  const Tensor u = project_back({g, p, r, n}, batch);
-  const double correction = std::sqrt(beta2_.correction(batch.t())) / beta1_.correction(batch.t());
-  return {transposed ? u.transposed() : u, static_cast<float>(correction), Decay::after_step};
-}
-
 ProductFlops Galore::product_flops(const ParamInfo& param) const {
   const int64_t shorter = std::min(param.rows(), param.cols());
-  const auto size = static_cast<double>(param.unit_size());
-  return {4 * size * static_cast<double>(std::min(rank_, shorter)), size * static_cast<double>(shorter)};
+  return {2 * projection_flops(param), static_cast<double>(param.unit_size()) * static_cast<double>(shorter)};
 }
 
 Tensor Galore::project_back(const Projected& projected, MatrixBatch& /*batch*/) const {
