@@ -29,6 +29,7 @@ KRON = "{name: kron, max_precond_dim: 4096, update_prob_flat_start: 0}"
 CASES = {
     "adamw": Case("gpt2", "{name: adamw}"),
     "muon": Case("small", "{name: muon}"),
+    "dion": Case("small", "{name: dion}"),
     "soap": Case("small", SOAP, steps=8, heavy_steps=(3, 5, 7), period=10),
     "kron": Case("small", KRON, steps=8, heavy_steps=(4, 6, 8), period=20),
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch_dion import Dion
 from torch_model import Section, Transformer
 from torch_preconditioned import Kron, Soap
 
@@ -56,11 +57,11 @@ def fused_adamw(parameters: Iterable[Tensor], config: Section) -> torch.optim.Op
 
 
 def make_optimizers(model: Transformer, config: Section) -> list[torch.optim.Optimizer]:
-    if config["name"] not in ("muon", "soap", "kron"):
+    if config["name"] not in ("muon", "dion", "soap", "kron"):
         return [fused_adamw(model.parameters(), config)]
     matrices = [matrix for block in model.blocks for matrix in block.matrices()]
     taken = {id(weight) for weight, _ in matrices}
     rest = (p for p in model.parameters() if id(p) not in taken)
-    if config["name"] == "muon":
-        return [Muon(matrices, config), fused_adamw(rest, config["fallback"])]
+    if config["name"] in ("muon", "dion"):
+        return [(Muon if config["name"] == "muon" else Dion)(matrices, config), fused_adamw(rest, config["fallback"])]
     return [(Soap if config["name"] == "soap" else Kron)(matrices + [(p, [len(p)]) for p in rest], config)]

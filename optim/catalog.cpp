@@ -19,6 +19,8 @@ static std::vector<RuleInfo>& catalog() {  // NOLINT(misc-use-anonymous-namespac
       LATHE_RULE(adopt),     LATHE_RULE(cautious), LATHE_RULE(lamb),    LATHE_RULE(mars),
       LATHE_RULE(adam_mini), LATHE_RULE(muon),     LATHE_RULE(normuon), LATHE_RULE(scion),
       LATHE_RULE(soap),      LATHE_RULE(kron),     LATHE_RULE(fira),    LATHE_RULE(galore),
+      LATHE_RULE(signum),    LATHE_RULE(ademamix), LATHE_RULE(adamuon), LATHE_RULE(dion),
+      LATHE_RULE(apollo),    LATHE_RULE(adafactor),
   };
   return rules;
 }

@@ -41,6 +41,7 @@ std::vector<std::string> every_rule() {
   register_weight_reader();
   const std::map<std::string, std::string> short_cycles{{"soap", ", precondition_frequency: 2, max_precond_dim: 64"},
                                                         {"kron", ", max_precond_dim: 64"},
+                                                        {"apollo", ", rank: 5, update_proj_gap: 2"},
                                                         {"fira", ", rank: 5, update_proj_gap: 2"},
                                                         {"galore", ", rank: 5, update_proj_gap: 2"}};
   std::vector<std::string> rules;
@@ -51,7 +52,7 @@ std::vector<std::string> every_rule() {
   for (const char* variant :
        {"name: sgd, nesterov: true", "name: sgd, momentum: 0", "name: adamw, nesterov: true",
         "name: adopt, variant: levanter", "name: mars, clip_scope: global, max_norm: 0.1",
-        "name: adam_mini, partition: tensor",
+        "name: adam_mini, partition: tensor", "name: adafactor, beta1: 0.9", "name: dion, rank_fraction: 0.25",
         "name: muon, ns_coefficients: polar_express, update_scale: match_adamw, fallback: {name: lamb}",
         "name: muon, ns_coefficients: quintic_tuned", "name: lamb, beta1: {from: 0.5, to: 0.9, steps: 4}",
         "name: muon, groups: [{roles: [embedding, key], freeze: true}]",

@@ -39,6 +39,18 @@ TEST(Rules, HaveThePublishedDefaults) {
       {"sgd", "0.01, weight_decay: 0, momentum: 0.9, nesterov: false,"},
       {"adamw", "0.0006, weight_decay: 0.1, beta1: 0.9, beta2: 0.95, eps: 1.0e-08, nesterov: false,"},
       {"lion", "0.0001, weight_decay: 0.1, beta1: 0.9, beta2: 0.99,"},
+      {"signum", "0.0001, weight_decay: 0.1, momentum: 0.9, nesterov: false,"},
+      {"ademamix",
+       "0.001, weight_decay: 0.1, beta1: 0.9, beta2: 0.999, eps: 1.0e-08, beta3: 0.9999, alpha: 2, alpha_warmup: 0, "
+       "beta3_warmup: 0,"},
+      {"adafactor",
+       "0.01, weight_decay: 0, beta1: 0, decay_rate: 0.8, eps: 1.0e-30, clip_threshold: 1, scale_parameter: true, "
+       "min_scale: 0.001,"},
+      {"adamuon", "0.0006, weight_decay: 0.1, momentum: 0.95, nesterov: true, " + ns + "match_adamw, eps: 1.0e-08,"},
+      {"dion", "0.01, weight_decay: 0.01, momentum: 0.95, rank_fraction: 1, eps: 1.0e-08, update_scale: spectral,"},
+      {"apollo",
+       "0.01, weight_decay: 0, beta1: 0.9, beta2: 0.999, eps: 1.0e-06, rank: 128, update_proj_gap: 200, scale: 1, "
+       "scale_type: channel,"},
       {"rmsprop", "0.0006, weight_decay: 0.1, beta1: 0.9, beta2: 0.99, eps: 1.0e-08,"},
       {"adopt", "0.001, weight_decay: 0.1, beta1: 0.9, beta2: 0.9999, eps: 1.0e-06, variant: official,"},
       {"cautious", "0.0006, weight_decay: 0.1, beta1: 0.9, beta2: 0.95, eps: 1.0e-08,"},
