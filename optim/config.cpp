@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "optim/key_schedule.h"
+#include "optim/modifiers/weight_ema.h"
 #include "optim/rule.h"
 #include "runtime/config/yaml.h"
 
@@ -57,7 +58,8 @@ RuleConfig read_rule(Section& keys, const RuleInfo& info, const RuleConfig* pare
                     .lr = parent != nullptr ? parent->rule->fallback_lr().value_or(parent->lr) : info.lr,
                     .weight_decay = parent != nullptr ? parent->weight_decay : info.weight_decay,
                     .make = info.make,
-                    .path = keys.path_of("")};
+                    .path = keys.path_of(""),
+                    .traits = info.traits};
   if (has_schedule(keys, "lr")) keys.reject("lr", "follows the `schedule` section; give its peak here, as one number");
   keys.read("lr", config.lr, kFitsFp32);
   read_scheduled_keys(keys, config, run_steps);
@@ -90,6 +92,66 @@ std::vector<Role> read_roles(Section& keys, const std::string& key, const std::v
   return roles;
 }
 
+RuleConfig read_graft(Section& keys, int64_t run_steps) {
+  const RuleInfo& info = read_name(keys);
+  RuleConfig config = read_rule(keys, info, nullptr, run_steps);
+  for (const char* key : {"lr", "weight_decay"}) {
+    if (keys.has(key))
+      keys.reject(key, "has no effect, since a graft gives only the length of its direction; remove it");
+    keys.resolve(key, {});
+  }
+  if (info.traits.tracks_its_path) {
+    keys.reject("name", fmt::format("= {} must take its own steps, so it cannot be a graft; use a rule such as adamw",
+                                    info.name));
+  }
+  keys.finish(fmt::format("for {} as a graft", info.name));
+  return config;
+}
+
+// A modifier that is left as the rule has it resolves to null, so that only those in use are listed as its keys.
+void read_switch(Section& keys, const std::string& key, bool& value) {
+  const bool usual = value;
+  keys.read(key, value);
+  if (value == usual) keys.resolve(key, {});
+}
+
+void read_modifiers(Section& keys, RuleConfig& rule, int64_t run_steps) {
+  Modifiers& modifiers = rule.modifiers;
+  modifiers.graft = keys.has("graft");
+  if (modifiers.graft && rule.traits.tracks_its_path) {
+    keys.reject("graft", fmt::format("would change steps that {} keeps its own account of; remove it", rule.name));
+  }
+  if (modifiers.graft) {
+    rule.graft.push_back(read_graft(keys.child("graft"), run_steps));
+  } else {
+    keys.resolve("graft", {});
+  }
+
+  modifiers.cautious_mask = rule.traits.always_masks;
+  read_switch(keys, "cautious_mask", modifiers.cautious_mask);
+  if (rule.traits.always_masks && !modifiers.cautious_mask) {
+    keys.reject("cautious_mask", fmt::format("is part of {}; remove the key, or use a rule such as adamw", rule.name));
+  }
+  if (modifiers.cautious_mask) keys.read("guards", modifiers.guards);
+
+  read_switch(keys, "cautious_decay", modifiers.cautious_decay);
+  if (modifiers.cautious_decay && rule.traits.decays_in_direction) {
+    keys.reject("cautious_decay",
+                fmt::format("cannot act under {}, whose direction includes the decay; remove it", rule.name));
+  }
+}
+
+void read_weight_ema(Section& keys, OptimizerConfig& config) {
+  double decay = 0;
+  keys.read("weight_ema", decay, kDecayRate);
+  if (decay == 0) return keys.resolve("weight_ema", {});
+  for (const RuleConfig* rule : {&config.main, config.fallback ? &*config.fallback : nullptr}) {
+    if (rule == nullptr || !rule->rule->evaluation()) continue;
+    keys.reject("weight_ema", fmt::format("would replace the average that {} is evaluated on; remove it", rule->name));
+  }
+  config.weight_ema = make_weight_ema(decay);
+}
+
 RuleConfig read_fallback(Section& keys, const RuleConfig& parent, int64_t run_steps) {
   const RuleInfo& info = read_name(keys);
   if (info.has_fallback()) {
@@ -97,6 +159,7 @@ RuleConfig read_fallback(Section& keys, const RuleConfig& parent, int64_t run_st
                                     info.name));
   }
   RuleConfig config = read_rule(keys, info, &parent, run_steps);
+  read_modifiers(keys, config, run_steps);
   keys.finish(fmt::format("for {} as a fallback", info.name));
   return config;
 }
@@ -139,6 +202,12 @@ void RuleConfig::set_step(int64_t t) {
   int64_t last_change = 1;
   for (const auto& [key, end] : schedule_ends) last_change = std::max(last_change, std::min(t, end));
   if (last_change != step) read_again(*this, last_change);
+  for (RuleConfig& grafted : graft) grafted.set_step(t);
+}
+
+void OptimizerConfig::set_step(int64_t t) {
+  main.set_step(t);
+  if (fallback) fallback->set_step(t);
 }
 
 OptimizerConfig read_optimizer_config(Section& keys, int64_t run_steps) {
@@ -156,6 +225,9 @@ OptimizerConfig read_optimizer_config(Section& keys, int64_t run_steps) {
   }
   config.state_types = read_state_types(keys);
   for (Section* group : keys.children("groups")) config.groups.push_back(read_group(*group));
+  read_modifiers(keys, config.main, run_steps);
+  config.hyperball_roles = read_roles(keys, "hyperball_roles", {});
+  read_weight_ema(keys, config);
   keys.finish("for " + info.name);
 
   if (!uses_fallback && keys.has("fallback")) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "optim/modifiers/modifiers.h"
 #include "optim/state/slot.h"
 #include "runtime/config/section.h"
 #include "runtime/registry.h"
@@ -29,7 +30,11 @@ struct RuleConfig {
   ConfigNode keys{};   // those that were given, to be read again
   std::string path{};  // "optimizer" or "optimizer.fallback"
 
-  // Replaces weight_decay and the rule by those of step t. It does nothing unless a schedule has moved.
+  RuleTraits traits{};
+  Modifiers modifiers{};            // all but hyperball, which goes by role
+  std::vector<RuleConfig> graft{};  // one or none
+
+  // Replaces weight_decay, the rule and its graft by those of step t. It does nothing unless a schedule has moved.
   void set_step(int64_t t);
 };
 
@@ -51,6 +56,11 @@ struct OptimizerConfig {
   std::vector<Role> no_decay_roles;
   std::vector<ParamGroup> groups;
   StateTypes state_types;
+  std::vector<Role> hyperball_roles;
+  std::shared_ptr<const Rule> weight_ema;  // null if it is off
+
+  // Moves both rules to step t.
+  void set_step(int64_t t);
 };
 
 // Reads and checks an `optimizer` section. A schedule may give its length as a fraction only if `run_steps` is known.

@@ -26,7 +26,13 @@ struct Members {
 
 std::string label_of(const ParamSettings& settings) {
   const bool moves = settings.uses_rule_decay && settings.rule->schedule_ends.contains("weight_decay");
-  return fmt::format("lr {:g}, weight decay {:g}{}: ", settings.lr, settings.weight_decay, moves ? " at first" : "");
+  std::string label =
+      fmt::format("lr {:g}, weight decay {:g}{}", settings.lr, settings.weight_decay, moves ? " at first" : "");
+  for (const RuleConfig& graft : settings.rule->graft) label += ", graft " + graft.name;
+  if (settings.modifiers.cautious_mask) label += ", cautious_mask";
+  if (settings.modifiers.cautious_decay) label += ", cautious_decay";
+  if (settings.modifiers.hyperball) label += ", hyperball";
+  return label + ": ";
 }
 
 // The lines for one rule, or for the frozen parameters if `rule` is null.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "optim/modifiers/hyperball.h"
 #include "optim/rule.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
@@ -41,6 +42,33 @@ void check_selects_something(const ParamGroup& group, const std::vector<ParamInf
   }
 }
 
+void add_modifiers(ParamSettings& settings, const OptimizerConfig& config, const ParamInfo& param) {
+  const RuleConfig& rule = *settings.rule;
+  settings.modifiers = rule.modifiers;
+  for (const RuleConfig& graft : rule.graft) {
+    settings.graft = &graft.rule->part_for(param);
+    if (settings.graft->granularity(param) != Granularity::element) {
+      reject("{}.name = {} is not element-wise, so it cannot be a graft; use a rule such as adamw", graft.path,
+             graft.name);
+    }
+    for (const SlotSpec& slot : settings.graft->slots(param)) {
+      settings.slots.push_back({kGraftPrefix + slot.name, slot.kind, slot.shape});
+    }
+  }
+  if (contains(config.hyperball_roles, param.role)) {
+    if (rule.traits.tracks_its_path) {
+      reject("optimizer.hyperball_roles would change the steps of {}, which {} keeps its own account of; remove {}",
+             param.name, rule.name, name_of(param.role));
+    }
+    settings.modifiers.hyperball = true;
+    settings.weight_decay = 0;
+    settings.uses_rule_decay = false;
+    settings.slots.push_back(radius_slot());
+  }
+  settings.evaluation = (config.weight_ema ? config.weight_ema.get() : settings.part)->evaluation();
+  if (config.weight_ema) settings.slots.push_back(config.weight_ema->slots(param).at(0));
+}
+
 ParamSettings settings_of(const OptimizerConfig& config, const ParamInfo& param) {
   const bool falls_back = contains(config.fallback_roles, param.role) || (config.matrices_only && !param.is_matrix());
   ParamSettings settings;
@@ -54,10 +82,17 @@ ParamSettings settings_of(const OptimizerConfig& config, const ParamInfo& param)
     settings.lr *= group.lr_scale.value_or(1);
     if (group.weight_decay) fixed_decay = group.weight_decay;
   }
+  if (settings.rule->traits.estimates_lr && settings.lr != settings.rule->lr) {
+    reject(
+        "optimizer.groups give {} an lr_scale, but {} finds one learning rate for all its parameters; remove it, or "
+        "hand {} to the fallback",
+        param.name, settings.rule->name, name_of(param.role));
+  }
   settings.weight_decay = fixed_decay.value_or(settings.rule->weight_decay);
   settings.uses_rule_decay = !fixed_decay;
   settings.part = &settings.rule->rule->part_for(param);
   settings.slots = settings.part->slots(param);
+  add_modifiers(settings, config, param);
   for (const SlotSpec& slot : settings.slots) {
     settings.state_bytes += param.units() * slot_bytes(slot, config.state_types.of(slot));
   }
@@ -65,20 +100,44 @@ ParamSettings settings_of(const OptimizerConfig& config, const ParamInfo& param)
 }
 
 // State is allocated and sharded once, so it must be the same where each schedule ends.
-void check_state_stays(const RuleConfig& rule, const std::vector<ParamSettings>& all, const Registry& registry) {
+// `rule` is `owner` or its graft.
+void check_state_stays(const RuleConfig& rule, const RuleConfig& owner, const std::vector<ParamSettings>& all,
+                       const Registry& registry) {
   std::vector<std::string> keys;
   for (const auto& [key, end] : rule.schedule_ends) keys.push_back(rule.path + "." + key);
   RuleConfig later = rule;
   for (const auto& [key, end] : rule.schedule_ends) {
     later.set_step(end);
     for (size_t i = 0; i < all.size(); ++i) {
-      if (all[i].rule != &rule) continue;
+      if (all[i].rule != &owner) continue;
       const ParamInfo& param = registry.params()[i];
+      const Rule& first = rule.rule->part_for(param);
       const Rule& part = later.rule->part_for(param);
-      if (part.slots(param) == all[i].slots && part.granularity(param) == all[i].part->granularity(param)) continue;
+      if (part.slots(param) == first.slots(param) && part.granularity(param) == first.granularity(param)) continue;
       reject("the schedule of {} changes which state {} keeps for {}; use one value, or ends that need the same state",
              join_words(keys, "or"), rule.name, param.name);
     }
+  }
+}
+
+void check_rule(const RuleConfig& rule, const std::vector<ParamSettings>& all, const Registry& registry) {
+  check_state_stays(rule, rule, all, registry);
+  for (const RuleConfig& graft : rule.graft) check_state_stays(graft, rule, all, registry);
+
+  bool decays = false;
+  bool has_free_length = false;
+  for (const ParamSettings& own : all) {
+    if (own.rule != &rule) continue;
+    decays = decays || own.weight_decay > 0 || (own.uses_rule_decay && rule.schedule_ends.contains("weight_decay"));
+    has_free_length = has_free_length || !own.modifiers.hyperball;
+  }
+  if (rule.modifiers.cautious_decay && !decays) {
+    reject("{0}.cautious_decay has no effect, since {1} decays no parameter; remove it, or set {0}.weight_decay",
+           rule.path, rule.name);
+  }
+  if (rule.modifiers.graft && !has_free_length) {
+    reject("{}.graft has no effect, since {} has no parameter outside optimizer.hyperball_roles; remove it", rule.path,
+           rule.name);
   }
 }
 
@@ -91,8 +150,12 @@ std::vector<ParamSettings> param_settings(const OptimizerConfig& config, const R
   if (std::none_of(all.begin(), all.end(), [](const ParamSettings& one) { return one.rule != nullptr; })) {
     reject("optimizer.groups leave no parameter to train; freeze fewer");
   }
-  check_state_stays(config.main, all, registry);
-  if (config.fallback) check_state_stays(*config.fallback, all, registry);
+  if (!config.hyperball_roles.empty() &&
+      std::none_of(all.begin(), all.end(), [](const ParamSettings& one) { return one.modifiers.hyperball; })) {
+    reject("optimizer.hyperball_roles: no trained parameter of this model has those roles; change or remove them");
+  }
+  check_rule(config.main, all, registry);
+  if (config.fallback) check_rule(*config.fallback, all, registry);
   return all;
 }
 
@@ -106,7 +169,7 @@ std::vector<std::string> idle_state_types(const OptimizerConfig& config, const R
   std::set<std::string> low_precision;
   for (const ParamSettings& settings : param_settings(config, registry)) {
     for (const SlotSpec& slot : settings.slots) {
-      if (config.state_types.of(slot) != StateType::fp32) low_precision.insert(slot.name);
+      if (config.state_types.of(slot) != StateType::fp32) low_precision.insert(type_key(slot));
     }
   }
   std::vector<std::string> idle;

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "optim/config.h"
+#include "optim/evaluation.h"
 #include "optim/modifiers/weight_update.h"
 #include "runtime/registry.h"
 
@@ -18,7 +20,10 @@ struct ParamSettings {
   double lr = 0;                     // at the schedule's peak
   double weight_decay = 0;
   bool uses_rule_decay = false;  // so weight_decay follows the rule's schedule, if it has one
-  std::vector<SlotSpec> slots;
+  Modifiers modifiers;
+  const Rule* graft = nullptr;  // the part of the graft's rule
+  std::optional<Evaluation> evaluation;
+  std::vector<SlotSpec> slots;  // the rule's and the modifiers'
   int64_t state_bytes = 0;
 
   UpdateSettings update() const {
@@ -26,8 +31,8 @@ struct ParamSettings {
   }
 };
 
-// For each parameter, in the registry's order. Throws InputError for a group that matches nothing, and for a schedule
-// that would change the slots.
+// For each parameter, in the registry's order. Throws InputError for a group that matches nothing, for a schedule
+// that would change the slots, and for a modifier or group that cannot act.
 std::vector<ParamSettings> param_settings(const OptimizerConfig& config, const Registry& registry);
 
 // The bytes of all optimizer state.

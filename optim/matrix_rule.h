@@ -18,6 +18,7 @@ struct Direction {
   Tensor u;  // [n, rows, cols], in fp32 or bf16, with any strides
   float scale = 1;
   Decay decay = Decay::decoupled;
+  Tensor decay_scales{};  // optional, fp32 [n, 1, 1]: a factor on each unit's weight decay
 };
 
 // n units of one shape, for one step. A vector is a matrix with one column.
@@ -37,7 +38,7 @@ class MatrixBatch {
   Tensor weights() const;
   // This step's values, as [n, 1, 1]: parameter groups may give the units different ones.
   Tensor lr() const { return per_unit(&WeightUpdate::lr); }
-  Tensor weight_decay() const { return per_unit(&WeightUpdate::weight_decay); }
+  Tensor weight_decay() const;
 
   // A slot as fp32 [n, ...], to be changed in place. It starts as zeros, and is stored after the step.
   Tensor slot(const std::string& name);
@@ -56,6 +57,8 @@ class MatrixBatch {
   void finish(const Direction& direction);
 
  private:
+  void move_plainly(const Direction& direction) const;
+  void move_as_elements(const Direction& direction) const;
   Tensor per_unit(float WeightUpdate::* value) const;
   size_t index_of(const std::string& name) const;
   const Segment* segments() const { return state_.table.on_device().table + first_; }

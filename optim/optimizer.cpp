@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "optim/element/sums.h"
 #include "optim/groups.h"
+#include "optim/modifiers/graft.h"
+#include "optim/modifiers/hyperball.h"
 #include "optim/param_metrics.h"
 #include "optim/state/rule_state.h"
 #include "runtime/base/require.h"
 #include "runtime/profile.h"
+#include "runtime/tensor_math.h"
 
 namespace lathe {
 namespace {
@@ -27,13 +31,47 @@ void check_cut(const TrainedShard& shard, const Rule& rule) {
                 "a shard cuts {} where its rule does not allow", param.name);
 }
 
+void check_precision(const TrainedShard& shard, const RuleConfig& rule) {
+  if (shard.master || !rule.traits.estimates_lr) return;
+  reject(
+      "{}.name = {} measures how far the weights have moved, which bf16 rounding would swamp; set "
+      "train.master_weights: true",
+      rule.path, rule.name);
+}
+
+// Whether there are sums over a unit that ranks may split.
+bool shares_sums(const ParamSettings& own, const ParamInfo& param) {
+  const Granularity granularity = own.part->granularity(param);
+  return granularity == Granularity::unit || (own.modifiers.need_sums() && granularity != Granularity::matrix);
+}
+
+// The step for a pass that moves no weight, and so must not record a change.
+Step unmeasured(Step step) {
+  step.metrics = nullptr;
+  return step;
+}
+
 }  // namespace
 
-// A rule, or the part of it that Rule::part_for gives `param`, with its state.
+// A rule, or the part of it that Rule::part_for gives `param`, under one set of modifiers, with its state.
 struct Optimizer::Part {
   const RuleConfig* config;
   const ParamInfo* param;
   std::vector<RuleState> states;
+  std::vector<RuleState> grafts{};  // these two have an entry for each state, or none
+  std::vector<Radii> radii{};
+
+  // `squares` is squared_norms() from before the step.
+  void update(Step step, const UnitSums& squares) const {
+    for (size_t i = 0; i < states.size(); ++i) {
+      Tensor lengths;
+      if (!grafts.empty())
+        lengths = config->graft[0].rule->part_for(*param).update_as_graft(grafts[i], unmeasured(step));
+      if (!radii.empty() && step.t == 1) radii[i].set(states[i].table, squares);
+      step.targets = {lengths.data<Sums>(), radii.empty() ? nullptr : radii[i].on_device()};
+      config->rule->part_for(*param).update_weights(states[i], step);
+    }
+  }
 };
 
 Optimizer::Optimizer(OptimizerConfig config, Weights& weights, uint64_t seed)
@@ -46,25 +84,31 @@ Optimizer::Optimizer(OptimizerConfig config, Weights& weights, uint64_t seed)
     if (settings[shard.param].rule == nullptr) continue;
     shards.push_back({shard, &params[shard.param], settings[shard.param].update()});
     check_cut(shards.back(), *settings[shard.param].part);
+    check_precision(shards.back(), *settings[shard.param].rule);
   }
   trained_ = std::make_unique<SegmentTable>(store.device(), shards);
 
   // Every rank makes the same parts in the same order, even empty ones, since they may share sums.
-  std::vector<const Rule*> made{nullptr};
+  const StateSetup plain{store.device(), store.dtype(), config_.state_types, shards, nullptr};
   for (size_t first = 0; first < params.size(); ++first) {
-    const Rule* part = settings[first].part;
-    if (std::find(made.begin(), made.end(), part) != made.end()) continue;
-    made.push_back(part);
-    StateSetup setup{store.device(), store.dtype(), config_.state_types, {}, nullptr};
-    std::copy_if(shards.begin(), shards.end(), std::back_inserter(setup.shards),
-                 [&](const Shard& shard) { return settings[shard.param].part == part; });
+    const ParamSettings& own = settings[first];
+    const auto is_alike = [&](const ParamSettings& other) {
+      return other.part == own.part && other.graft == own.graft && other.modifiers == own.modifiers;
+    };
+    if (own.part == nullptr || &*std::ranges::find_if(settings, is_alike) != &own) continue;
+    StateSetup setup = plain;
+    setup.modifiers = own.modifiers;
+    std::erase_if(setup.shards, [&](const Shard& shard) { return !is_alike(settings[shard.param]); });
     for (size_t i = 0; i < params.size(); ++i) {
-      if (settings[i].part == part && part->granularity(params[i]) == Granularity::unit) {
-        setup.peers = store.shard_group();
-      }
+      if (is_alike(settings[i]) && shares_sums(settings[i], params[i])) setup.peers = store.shard_group();
     }
-    parts_.push_back({settings[first].rule, &params[first], part->make_states(setup)});
+    Part& part = parts_.emplace_back(Part{own.rule, &params[first], own.part->make_states(setup)});
+    for (const RuleState& state : part.states) {
+      if (own.modifiers.graft) part.grafts.push_back(make_graft_state(*own.graft, state));
+      if (own.modifiers.hyperball) part.radii.emplace_back(state);
+    }
   }
+  if (config_.weight_ema) averages_ = config_.weight_ema->make_states(plain);
 }
 
 Optimizer::~Optimizer() = default;
@@ -73,7 +117,8 @@ StepResult Optimizer::step(const StepOptions& options) {
   const Span span("optimizer");
   ParamStore& store = weights_.store();
   store.finish_gradients();
-  const UnitSums squares = squared_norms(*trained_, store, options.param_metrics);
+  const bool sets_radii = steps_taken_ == 0 && !config_.hyperball_roles.empty();
+  const UnitSums squares = squared_norms(*trained_, store, options.param_metrics || sets_radii);
 
   StepResult result;
   double total = 0;
@@ -87,6 +132,7 @@ StepResult Optimizer::step(const StepOptions& options) {
   }
   result.grad_norm = std::sqrt(total);
   if (result.skipped) return result;
+  if (sets_radii) check_radii(config_, weights_.registry(), squares);
   if (options.grad_clip > 0) result.clip_factor = std::min(1.0, options.grad_clip / (result.grad_norm + 1e-6));
 
   std::vector<RuleMetric> from_rules;
@@ -95,12 +141,12 @@ StepResult Optimizer::step(const StepOptions& options) {
             .seed = seed_,
             .metrics = options.param_metrics ? &from_rules : nullptr,
             .recorded_probes = probe_source_};
-  config_.main.set_step(step.t);
-  if (config_.fallback) config_.fallback->set_step(step.t);
-  for (const auto& [config, param, states] : parts_) {
-    step.scheduled = {static_cast<float>(options.lr_factor), static_cast<float>(config->weight_decay)};
-    for (const RuleState& state : states) config->rule->part_for(*param).update_weights(state, step);
+  config_.set_step(step.t);
+  for (const Part& part : parts_) {
+    step.scheduled = {static_cast<float>(options.lr_factor), static_cast<float>(part.config->weight_decay)};
+    part.update(step, squares);
   }
+  for (const RuleState& state : averages_) config_.weight_ema->update_weights(state, unmeasured(step));
   store.values_updated();
 
   if (options.param_metrics) {
@@ -110,13 +156,51 @@ StepResult Optimizer::step(const StepOptions& options) {
   return result;
 }
 
+void Optimizer::with_evaluation_weights(FunctionRef<void()> use) {
+  if (steps_taken_ == 0) return use();
+  config_.set_step(steps_taken_);
+  const std::vector<ParamSettings> settings = param_settings(config_, weights_.registry());
+  if (std::ranges::none_of(settings, [](const ParamSettings& own) { return own.evaluation.has_value(); })) return use();
+
+  std::map<std::tuple<std::string, std::string, int64_t>, Tensor> slots;
+  for (const StateTensor& one : state()) slots[{one.param, one.slot, one.first}] = one.tensor;
+  ParamStore& store = weights_.store();
+  std::vector<Shard> replaced;
+  for (const Shard& shard : store.shards()) {
+    const std::optional<Evaluation>& evaluation = settings[shard.param].evaluation;
+    if (!evaluation) continue;
+    const Tensor& slot = slots.at({weights_.registry().params()[shard.param].name, evaluation->slot, shard.first});
+    copy_into(shard.grad, shard.value());
+    form_evaluation_weights(*evaluation, shard.value(), slot.reshaped({-1}));
+    replaced.push_back(shard);
+  }
+  const auto put_back = [&] {
+    for (const Shard& shard : replaced) copy_into(shard.value(), shard.grad);
+  };
+  try {
+    store.values_replaced();
+    use();
+  } catch (...) {
+    put_back();  // what a checkpoint would save; the other ranks may not be there for more
+    throw;
+  }
+  put_back();
+  store.values_replaced();
+}
+
 std::vector<StateTensor> Optimizer::state() const {
   std::vector<StateTensor> tensors;
-  for (const Part& part : parts_) {
-    for (const RuleState& state : part.states) {
+  const auto add = [&](const std::vector<RuleState>& states) {
+    for (const RuleState& state : states) {
       for (const SlotStorage& slot : state.slots) slot.append_to(tensors);
     }
+  };
+  for (const Part& part : parts_) {
+    add(part.states);
+    add(part.grafts);
+    for (const Radii& radii : part.radii) radii.append_to(tensors);
   }
+  add(averages_);
   return tensors;
 }
 

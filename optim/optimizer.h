@@ -8,11 +8,13 @@
 
 #include "optim/config.h"
 #include "optim/step.h"
+#include "runtime/base/function_ref.h"
 #include "runtime/weights.h"
 
 namespace lathe {
 
 class SegmentTable;
+struct RuleState;
 
 struct StepOptions {
   double lr_factor = 1;        // from the schedule
@@ -47,6 +49,10 @@ class Optimizer {
   // With sharded weights all ranks call it together, and get the same result.
   StepResult step(const StepOptions& options = {});
 
+  // Calls `use` while the model has its evaluation weights (see evaluation.h), and then puts back the bits that it had.
+  // Those wait in the gradient buffers, so call it between steps, and run no backward pass in it. All ranks call it.
+  void with_evaluation_weights(FunctionRef<void()> use);
+
   // Updates made so far. With state(), this is all that a checkpoint needs.
   int64_t steps_taken() const { return steps_taken_; }
   void set_steps_taken(int64_t steps) { steps_taken_ = steps; }
@@ -67,6 +73,7 @@ class Optimizer {
   ProbeSource probe_source_;
   std::unique_ptr<SegmentTable> trained_;
   std::vector<Part> parts_;
+  std::vector<RuleState> averages_;  // of weight_ema
 };
 
 }  // namespace lathe

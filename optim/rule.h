@@ -6,9 +6,12 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "optim/evaluation.h"
+#include "optim/modifiers/modifiers.h"
 #include "optim/state/slot.h"
 #include "runtime/config/section.h"
 #include "runtime/registry.h"
@@ -51,6 +54,8 @@ class Rule {
   virtual const Rule& part_for(const ParamInfo& /*param*/) const { return *this; }
   // The default for fallback.lr, if the rule's own lr would not suit AdamW.
   virtual std::optional<double> fallback_lr() const { return std::nullopt; }
+  // For a rule whose evaluation weights are not the ones that train.
+  virtual std::optional<Evaluation> evaluation() const { return std::nullopt; }
 
   virtual Granularity granularity(const ParamInfo& param) const = 0;
   virtual std::vector<SlotSpec> slots(const ParamInfo& param) const = 0;
@@ -60,6 +65,10 @@ class Rule {
   // ElementRule and MatrixRule supply these two. The Optimizer updates each of the states once a step.
   virtual std::vector<RuleState> make_states(const StateSetup& setup) const = 0;
   virtual void update_weights(const RuleState& state, const Step& step) const = 0;
+  // ElementRule supplies this, to advance the state of a graft. It returns UnitTargets::graft_squares.
+  virtual Tensor update_as_graft(const RuleState& /*state*/, const Step& /*step*/) const {
+    throw std::logic_error("only an ElementRule can be a graft");
+  }
 };
 
 // A rule's entry in the catalog, with the defaults of the common keys.
@@ -72,6 +81,7 @@ struct RuleInfo {
   std::vector<Role> fallback_roles{};
   bool matrices_only = false;  // vectors go to the fallback, whatever their role
   std::string alias{};
+  RuleTraits traits{};
 
   bool has_fallback() const { return matrices_only || !fallback_roles.empty(); }
 };

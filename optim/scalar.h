@@ -16,6 +16,8 @@ LATHE_HOST_DEVICE inline float smaller(float a, float b) { return a < b ? a : b;
 LATHE_HOST_DEVICE inline float clamped(float x, float low, float high) { return smaller(larger(x, low), high); }
 // sign(0) = 0.
 LATHE_HOST_DEVICE inline float sign(float x) { return (x > 0 ? 1.0f : 0.0f) - (x < 0 ? 1.0f : 0.0f); }
+// Has the sign of a b, which unlike this can underflow.
+LATHE_HOST_DEVICE inline float agreement(float a, float b) { return larger(smaller(a, b), -larger(a, b)); }
 
 // An exponential moving average. 1 - beta is taken in double: in fp32 it would be 0.02% off at beta = 0.9999.
 class Ema {

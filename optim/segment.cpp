@@ -1,5 +1,7 @@
 #include "optim/segment.h"
 
+#include <utility>
+
 #include "optim/state/slot.h"
 #include "runtime/device.h"
 
@@ -24,18 +26,33 @@ SegmentTable::SegmentTable(Device& device, const std::vector<TrainedShard>& shar
       next.grad = shard.grad.data<float>() + offset;
       next.unit = (shard.first + offset) / next.unit_size;
       host_.push_back(next);
-
-      const int64_t groups = next.size / next.group_size;
-      next.first_element += next.size;
-      next.first_quant_block += ceil_div(next.size, kQuantBlock);
-      next.first_chunk += ceil_div(next.size, kChunk);
-      next.first_group += groups;
-      next.first_group_chunk += groups * next.chunks_per_group();
     }
+  }
+  upload(device);
+}
+
+SegmentTable::SegmentTable(const SegmentTable& whole, int64_t first, int64_t count)
+    : host_(whole.host_.begin() + first, whole.host_.begin() + first + count) {
+  upload(whole.device());
+}
+
+// Fills in the running totals first.
+void SegmentTable::upload(Device& device) {
+  int64_t elements = 0;
+  int64_t quant_blocks = 0;
+  for (Segment& segment : host_) {
+    const int64_t groups = segment.size / segment.group_size;
+    const auto take = [](int64_t& total, int64_t more) { return std::exchange(total, total + more); };
+    segment.first_element = take(elements, segment.size);
+    segment.first_quant_block = take(quant_blocks, ceil_div(segment.size, kQuantBlock));
+    segment.first_chunk = take(segments_.chunks, ceil_div(segment.size, kChunk));
+    segment.first_group = take(segments_.groups, groups);
+    segment.first_group_chunk = take(segments_.group_chunks, groups * segment.chunks_per_group());
   }
   memory_ = Tensor::empty(device, {std::ssize(host_), sizeof(Segment)}, DType::u8);
   if (!host_.empty()) device.upload(memory_.raw(), host_.data(), memory_.bytes());
-  segments_ = {memory_.data<Segment>(), std::ssize(host_), next.first_chunk, next.first_group, next.first_group_chunk};
+  segments_.table = memory_.data<Segment>();
+  segments_.count = std::ssize(host_);
 }
 
 }  // namespace lathe

@@ -116,11 +116,16 @@ class SegmentTable {
   SegmentTable(Device& device, const std::vector<TrainedShard>& shards,
                const std::function<int64_t(const ParamInfo&)>& group_size = {});
 
+  // Segments [first, first + count) of another table.
+  SegmentTable(const SegmentTable& whole, int64_t first, int64_t count);
+
   Device& device() const { return memory_.device(); }
   const Segments& on_device() const { return segments_; }
   const std::vector<Segment>& on_host() const { return host_; }
 
  private:
+  void upload(Device& device);
+
   std::vector<Segment> host_;
   Tensor memory_;
   Segments segments_{};

@@ -13,6 +13,14 @@
 
 namespace lathe {
 
+struct Sums;
+
+// The lengths that modifiers aim for: on the device, for each segment of the state that is being updated.
+struct UnitTargets {
+  const Sums* graft_squares = nullptr;  // `first` is ||A||^2
+  const float* radii = nullptr;
+};
+
 // Supplies recorded probe noise, shaped like the parameter.
 using ProbeSource = std::function<Tensor(const ParamInfo& param, int64_t step)>;
 
@@ -31,6 +39,7 @@ struct Step {
   // If set, the rule adds its metrics here, and replaces each gradient by the change in its weight.
   std::vector<RuleMetric>* metrics = nullptr;
   ProbeSource recorded_probes;
+  UnitTargets targets{};
 
   // The noise that rounds a slot, or "weights", in this step.
   RandomStream rounding(std::string_view what) const {

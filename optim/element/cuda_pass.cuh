@@ -105,7 +105,8 @@ __global__ void __launch_bounds__(kBlockThreads) measure_kernel(const Math math,
   if (grid_warp() >= pass.segments.group_chunks) return;
   const Chunk chunk = pass.segments.group_chunk(grid_warp());
   const Segment segment = *chunk.segment;
-  Element element = pass.element_of(segment);
+  Element element = pass.element_of(*chunk.segment);
+  if (pass.factors != nullptr) element.factor = pass.factors[segment.first_group + chunk.begin / segment.group_size];
   Terms sums{0, 0};
   for (int offset = kQuad * lane_index(); offset < chunk.count; offset += kQuad * kWarpSize) {
     const QuadPlace place(chunk, offset);
@@ -131,7 +132,7 @@ template <class Math, size_t... I>
 __global__ void __launch_bounds__(kBlockThreads) apply_kernel(const Math math, const ElementPass pass) {
   const Chunk chunk = pass.segments.chunk(blockIdx.x);
   const Segment segment = *chunk.segment;
-  Element element = pass.element_of(segment);
+  Element element = pass.element_of(*chunk.segment);
   // The bound is the same for a whole warp, whose lanes shuffle.
   for (int base = kQuad * kWarpSize * warp_index(); base < chunk.count; base += kQuad * kBlockThreads) {
     const QuadPlace place(chunk, base + kQuad * lane_index());

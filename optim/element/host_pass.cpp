@@ -141,7 +141,7 @@ void measure_tiles(const ElementPass& pass, int slots, FunctionRef<Terms(const T
     const Chunk chunk = pass.segments.group_chunk(index);
     Terms sums{0, 0};
     for_each_period(0, chunk.count, kTile, [&](int at, int count) {
-      const Terms terms = body(StagedTile(pass, {chunk.segment, chunk.begin + at, count}, slots).tile());
+      const Terms terms = body(StagedTile(pass, {chunk.segment, chunk.begin + at, count}, slots).part(0, count));
       sums = {sums.first + terms.first, sums.second + terms.second};
     });
     pass.chunk_sums[index] = sums;

@@ -20,8 +20,13 @@ struct Tile {
   const float* grad;
   float* slots[kMaxElementSlots];
 
-  Element element(int64_t i) const {
-    return {static_cast<const WeightUpdate&>(shared), weights[i], grad[i] * grad_scale, shared.cols, shared.factor};
+  // With a constant `stage`, the compiler drops the modifiers that it leaves out.
+  Element element(int64_t i, Stage stage = Stage::plain) const {
+    Element one = shared;
+    one.stage = stage;
+    one.p = weights[i];
+    one.g = grad[i] * grad_scale;
+    return one;
   }
 };
 
@@ -38,11 +43,18 @@ void measure(const Math& math, const ElementPass& pass, std::index_sequence<I...
   });
 }
 
+template <Stage kStage, size_t... I, class Math>
+void update_tile(const Math& math, const Tile& tile) {
+  simd_loop(tile.count,
+            [math, tile](int64_t i) { tile.weights[i] = math.update(tile.element(i, kStage), tile.slots[I][i]...); });
+}
+
 template <class Math, size_t... I>
 void apply(const Math& math, const ElementPass& pass, std::index_sequence<I...> /*slots*/) {
   apply_tiles(pass, sizeof...(I), [&](const Tile& tile) {
-    simd_loop(tile.count,
-              [math, tile](int64_t i) { tile.weights[i] = math.update(tile.element(i), tile.slots[I][i]...); });
+    if (tile.shared.stage == Stage::plain) return update_tile<Stage::plain, I...>(math, tile);
+    if (tile.shared.stage == Stage::cautious_decay) return update_tile<Stage::cautious_decay, I...>(math, tile);
+    update_tile<Stage::all, I...>(math, tile);
   });
 }
 

@@ -31,6 +31,8 @@ ElementPass make_pass(const RuleState& state, const Step& step, size_t element_s
   pass.grad_scale = step.grad_scale;
   pass.weight_noise = step.rounding("weights");
   pass.record_change = step.metrics != nullptr;
+  pass.modifiers = state.modifiers;
+  pass.targets = step.targets;
   return pass;
 }
 

@@ -34,15 +34,17 @@ struct PartialSums {
 struct AddChunksInLanes {
   Segments segments;
   const Terms* chunks;
+  bool any_groups;
   int64_t lanes;
   PartialSums* out;
 
   LATHE_HOST_DEVICE void operator()(int64_t index, int64_t lane) const {
     const Segment& segment = segments.table[index];
     PartialSums sums;
-    if (sums_over_its_unit(segment)) {
+    if (any_groups || sums_over_its_unit(segment)) {
+      const int64_t count = segment.size / segment.group_size * segment.chunks_per_group();
       sums.unit = {segment.param, segment.unit};
-      sums.add(chunks + segment.first_group_chunk, segment.chunks_per_group(), lane, lanes);
+      sums.add(chunks + segment.first_group_chunk, count, lane, lanes);
     }
     out[index * lanes + lane] = sums;
   }
@@ -61,16 +63,24 @@ struct AddLanes {
 };
 
 // A PartialSums for each segment.
-Tensor sum_segments(const SegmentTable& table, const Terms* chunks) {
+Tensor sum_segments(const SegmentTable& table, const Terms* chunks, bool any_groups) {
   Device& device = table.device();
   const Segments& segments = table.on_device();
   const int64_t lanes = device.kind() == DeviceKind::cuda ? 64 : 1;
   const Tensor by_lane = Tensor::empty(device, {segments.count * lanes, sizeof(PartialSums)}, DType::u8);
   Tensor sums = Tensor::empty(device, {segments.count, sizeof(PartialSums)}, DType::u8);
-  for_each_index(device, segments.count, lanes, AddChunksInLanes{segments, chunks, lanes, by_lane.data<PartialSums>()});
+  for_each_index(device, segments.count, lanes,
+                 AddChunksInLanes{segments, chunks, any_groups, lanes, by_lane.data<PartialSums>()});
   for_each_index(device, 1, segments.count, AddLanes{by_lane.data<PartialSums>(), lanes, sums.data<PartialSums>()});
   return sums;
 }
+
+struct RoundSums {
+  const PartialSums* in;
+  Sums* out;
+
+  LATHE_HOST_DEVICE void operator()(int64_t /*row*/, int64_t index) const { out[index] = in[index].value(); }
+};
 
 struct AddChunksOfGroups {
   Segments segments;
@@ -129,7 +139,7 @@ void GroupSums::add_chunks(ProcessGroup* peers, bool with_total) const {
     shared = Tensor::empty(device, {std::ssize(values), sizeof(Sums)}, DType::u8);
     device.upload(shared.raw(), values.data(), shared.bytes());
   } else {
-    local = sum_segments(table_, chunk_sums());
+    local = sum_segments(table_, chunk_sums(), false);
   }
   for_each_index(
       device, 1, segments.groups + 1,
@@ -142,9 +152,9 @@ std::vector<Sums> GroupSums::download() const {
   return sums;
 }
 
-UnitSums GroupSums::by_unit(ProcessGroup* peers) const {
+UnitSums GroupSums::by_unit(ProcessGroup* peers, bool any_groups) const {
   Device& device = table_.device();
-  const Tensor partial = sum_segments(table_, chunk_sums());
+  const Tensor partial = sum_segments(table_, chunk_sums(), any_groups);
   std::vector<PartialSums> mine(partial.size(0));
   if (!mine.empty()) device.download(mine.data(), partial.raw(), partial.bytes());
 
@@ -157,6 +167,21 @@ UnitSums GroupSums::by_unit(ProcessGroup* peers) const {
   UnitSums units;
   for (const auto& [unit, sums] : merged) units.emplace_hint(units.end(), unit, sums.value());
   return units;
+}
+
+Tensor GroupSums::of_whole_units(ProcessGroup* peers) const {
+  Device& device = table_.device();
+  Tensor sums = Tensor::empty(device, {table_.on_device().count, sizeof(Sums)}, DType::u8);
+  if (peers == nullptr) {
+    const Tensor exact = sum_segments(table_, chunk_sums(), true);
+    for_each_index(device, 1, sums.size(0), RoundSums{exact.data<PartialSums>(), sums.data<Sums>()});
+    return sums;
+  }
+  const UnitSums units = by_unit(peers, true);
+  std::vector<Sums> values;
+  for (const Segment& segment : table_.on_host()) values.push_back(units.at({segment.param, segment.unit}));
+  if (!values.empty()) device.upload(sums.raw(), values.data(), sums.bytes());
+  return sums;
 }
 
 UnitSums squared_norms(const SegmentTable& table, ParamStore& store, bool with_weights) {

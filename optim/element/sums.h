@@ -34,7 +34,10 @@ class GroupSums {
   std::vector<Sums> download() const;
 
   // The sums of every unit that is one group, on this rank or a peer. Waits for the device.
-  UnitSums by_unit(ProcessGroup* peers) const;
+  // With `any_groups`, those of every unit.
+  UnitSums by_unit(ProcessGroup* peers, bool any_groups = false) const;
+  // On the device: for each segment, the Sums of its whole unit, whatever the groups. With peers, waits for the device.
+  Tensor of_whole_units(ProcessGroup* peers) const;
 
  private:
   const SegmentTable& table_;

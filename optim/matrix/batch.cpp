@@ -2,7 +2,10 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "optim/element/setup.h"
 #include "optim/matrix_rule.h"
+#include "optim/modifiers/modified_pass.h"
+#include "runtime/base/error.h"
 #include "runtime/for_each.h"
 #include "runtime/tensor_math.h"
 
@@ -65,6 +68,14 @@ struct MoveWeights {
   }
 };
 
+// The matrix rule's result as an element rule, whose slot is the direction.
+struct GivenDirection {
+  float scale;
+  Decay decay;
+
+  LATHE_HOST_DEVICE float update(const Element& e, float u) const { return e.step(scale * u, decay); }
+};
+
 }  // namespace
 
 MatrixBatch::MatrixBatch(const RuleState& state, int64_t first, int64_t count, const Step& step)
@@ -90,6 +101,14 @@ Tensor MatrixBatch::per_unit(float WeightUpdate::* value) const {
     values[i] = state_.table.on_host()[first_ + i].update.at(step_.scheduled).*value;
   }
   return Tensor::from_floats(state_.device, {grad_.size(0), 1, 1}, values);
+}
+
+Tensor MatrixBatch::weight_decay() const {
+  if (state_.modifiers.cautious_decay) {
+    throw InputError("cautious_decay cannot act on " + shape().name +
+                     ", whose rule applies the decay itself; remove it");
+  }
+  return per_unit(&WeightUpdate::weight_decay);
 }
 
 size_t MatrixBatch::index_of(const std::string& name) const {
@@ -136,10 +155,7 @@ void MatrixBatch::report(const std::string& name, const Tensor& values) const {
   }
 }
 
-void MatrixBatch::finish(const Direction& direction) {
-  if (direction.u.shape() != grad_.shape()) {
-    throw std::logic_error("the rule returned " + describe(direction.u) + " for a gradient of " + describe(grad_));
-  }
+void MatrixBatch::move_plainly(const Direction& direction) const {
   const Tensor u = contiguous(direction.u);
   const auto move = [&](auto plain) {
     for_each_index(u.device(), u.size(0), shape().unit_size(),
@@ -149,6 +165,29 @@ void MatrixBatch::finish(const Direction& direction) {
   };
   const bool is_plain = u.dtype() == DType::f32 && compute_type() == DType::f32 && !wants_metrics();
   is_plain ? move(std::true_type()) : move(std::false_type());
+}
+
+void MatrixBatch::move_as_elements(const Direction& direction) const {
+  const Tensor u = contiguous(direction.u, DType::f32);
+  const SegmentTable units(state_.table, first_, u.size(0));
+  ElementPass pass = make_pass(state_, step_, 0);
+  pass.segments = units.on_device();
+  pass.slots[0] = {u.raw(), nullptr, Encoding::fp32, {}};
+  const Tensor decay_scales = direction.decay_scales ? contiguous(direction.decay_scales, DType::f32) : Tensor();
+  if (decay_scales && decay_scales.numel() != u.size(0)) {
+    throw std::logic_error("the rule returned decay_scales of " + describe(decay_scales) + " for " + describe(u));
+  }
+  pass.decay_scales = decay_scales.data<float>();
+  if (pass.modifiers.graft) pass.targets.graft_squares += first_;
+  if (pass.modifiers.hyperball) pass.targets.radii += first_;
+  run_step<1>(GivenDirection{direction.scale, direction.decay}, units, nullptr, pass, step_);
+}
+
+void MatrixBatch::finish(const Direction& direction) {
+  if (direction.u.shape() != grad_.shape()) {
+    throw std::logic_error("the rule returned " + describe(direction.u) + " for a gradient of " + describe(grad_));
+  }
+  state_.modifiers == Modifiers{} && !direction.decay_scales ? move_plainly(direction) : move_as_elements(direction);
   for (size_t i = 0; i < changed_slots_.size(); ++i) {
     if (changed_slots_[i]) state_.slots[i].store(changed_slots_[i], first_, segments(), step_);
   }

@@ -11,7 +11,8 @@ RuleState::RuleState(const Rule& rule, StateSetup setup)
       }) {
   std::vector<std::vector<SlotSpec>> specs;  // [slot][shard]
   for (const TrainedShard& shard : shards) {
-    const std::vector<SlotSpec> declared = rule.slots(*shard.info);
+    std::vector<SlotSpec> declared = rule.slots(*shard.info);
+    for (SlotSpec& slot : declared) slot.name.insert(0, slot_prefix);
     specs.resize(declared.size());
     for (size_t i = 0; i < declared.size(); ++i) specs[i].push_back(declared[i]);
   }

@@ -14,7 +14,9 @@ struct StateSetup {
   DType compute;  // the type that the model trains in
   StateTypes state_types;
   std::vector<TrainedShard> shards;  // none, if this rank owns nothing of the rule's
-  ProcessGroup* peers;               // set if the rule sums over units that other ranks may hold parts of
+  ProcessGroup* peers;               // set if there are sums over units that other ranks may hold parts of
+  Modifiers modifiers{};
+  const char* slot_prefix = "";
 };
 
 struct RuleState : StateSetup {

@@ -1,6 +1,7 @@
 #include "optim/state/slot.h"
 
 #include <array>
+#include <cstring>
 
 #include "runtime/base/integer.h"
 
@@ -11,9 +12,13 @@ const char* name_of(StateType type) {
   return kNames.at(static_cast<size_t>(type));
 }
 
+std::string type_key(const SlotSpec& slot) {
+  return slot.name.starts_with(kGraftPrefix) ? slot.name.substr(std::strlen(kGraftPrefix)) : slot.name;
+}
+
 StateType StateTypes::of(const SlotSpec& slot) const {
   if (slot.kind == SlotKind::fp32_only) return StateType::fp32;
-  const auto named = by_slot.find(slot.name);
+  const auto named = by_slot.find(type_key(slot));
   return named != by_slot.end() ? named->second : all;
 }
 

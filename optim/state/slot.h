@@ -19,6 +19,12 @@ struct SlotSpec {
   bool operator==(const SlotSpec&) const = default;
 };
 
+// A graft's slots have this before their names.
+inline constexpr const char* kGraftPrefix = "graft.";
+
+// The name under which state_dtype knows the slot: a graft's m goes by m.
+std::string type_key(const SlotSpec& slot);
+
 enum class StateType : uint8_t { fp32, bf16, int8 };
 
 const char* name_of(StateType type);
