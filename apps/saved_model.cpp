@@ -11,8 +11,10 @@
 #include "data/paths.h"
 #include "data/tokenizer.h"
 #include "dist/launch/launcher.h"
+#include "optim/groups.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
+#include "runtime/tensor_math.h"
 
 namespace lathe {
 namespace {
@@ -105,6 +107,28 @@ SavedModel::SavedModel(const fs::path& path, std::optional<int64_t> step, const 
       session_(config_) {
   require_own_tokenizer(folder(), config_, {});
   if (!checkpoint_) imported_ = open_initial_weights(config_, registry());
+
+  evaluations_.resize(registry().params().size());
+  if (!checkpoint_ || checkpoint_->manifest().optimizer_steps == 0) return;
+  OptimizerConfig optimizer = config_.optimizer;
+  optimizer.set_step(checkpoint_->manifest().optimizer_steps);
+  std::ranges::transform(param_settings(optimizer, registry()), evaluations_.begin(), &ParamSettings::evaluation);
+}
+
+// `destination` is flat, and fp32.
+void SavedModel::read_from_checkpoint(const Tensor& destination, int param, int64_t first) const {
+  const ParamInfo& info = registry().params()[param];
+  checkpoint_->read_weights(destination, info, first);
+  const std::optional<Evaluation>& evaluation = evaluations_[param];
+  if (!evaluation) return;
+  const std::map<std::string, StoredTensor>& state = checkpoint_->manifest().params.at(info.name).state;
+  const auto stored = state.find(evaluation->slot);
+  if (stored == state.end() || stored->second.dtype != DType::f32 || stored->second.shape.numel() != info.numel()) {
+    reject("{}: the state {} of {} does not fit its config.yaml", folder().string(), evaluation->slot, info.name);
+  }
+  const Tensor slot = empty_like(destination);
+  checkpoint_->read_elements(slot, stored->second, first);
+  form_evaluation_weights(*evaluation, destination, slot);
 }
 
 fs::path SavedModel::folder() const { return checkpoint_ ? checkpoint_->folder() : fs::path(*config_.init_from); }
@@ -112,7 +136,7 @@ fs::path SavedModel::folder() const { return checkpoint_ ? checkpoint_->folder()
 void SavedModel::read(int param, int64_t first, std::span<float> values) const {
   if (imported_) return imported_->read(param, first, values);
   const Tensor staged = Tensor::empty(open_device(DeviceKind::cpu), {std::ssize(values)});
-  checkpoint_->read_weights(staged, registry().params()[param], first);
+  read_from_checkpoint(staged, param, first);
   staged.device().download(values.data(), staged.raw(), staged.bytes());
 }
 
@@ -121,10 +145,16 @@ Session& SavedModel::load() {
   session_.allocate_weights(device, settle_precision(config_, device.kind()));
   if (checkpoint_) {
     checkpoint_->restore(session_.weights);
+    for (const Shard& shard : session_.weights.store().shards()) {
+      if (!evaluations_[shard.param]) continue;
+      const Tensor staged = Tensor::empty(device, {shard.size()});
+      read_from_checkpoint(staged, shard.param, shard.first);
+      copy_into(shard.value(), staged);
+    }
   } else {
     imported_->fill_shards(session_.weights);
-    session_.weights.store().values_replaced();
   }
+  session_.weights.store().values_replaced();
   return session_;
 }
 

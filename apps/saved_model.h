@@ -1,4 +1,5 @@
 // A trained model, for eval, sample and export. These take no lock and write nothing, so a run may still be training.
+// Where a run has evaluation weights, those are the model's weights.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include "apps/train/session.h"
 #include "dist/checkpoint/checkpoint.h"
 #include "model/hugging_face/import.h"
+#include "optim/evaluation.h"
 
 namespace lathe {
 
@@ -34,10 +36,13 @@ class SavedModel {
   Session& load();
 
  private:
+  void read_from_checkpoint(const Tensor& destination, int param, int64_t first) const;
+
   std::optional<Checkpoint> checkpoint_;
   RunConfig config_;
   Session session_;
-  std::optional<HfWeights> imported_;  // in place of checkpoint_
+  std::optional<HfWeights> imported_;                   // in place of checkpoint_
+  std::vector<std::optional<Evaluation>> evaluations_;  // by parameter
 };
 
 }  // namespace lathe

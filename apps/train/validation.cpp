@@ -34,8 +34,10 @@ std::optional<double> mean_loss(Session& session, const Batch& samples, const st
   return sum / static_cast<double>(samples.rows);
 }
 
-std::optional<ValidationLosses> validate(Session& session, const std::vector<ValidationSet>& sets,
-                                         const std::function<bool()>& cancelled) {
+namespace {
+
+std::optional<ValidationLosses> losses_of_sets(Session& session, const std::vector<ValidationSet>& sets,
+                                               const std::function<bool()>& cancelled) {
   const auto add = [&](ValidationLosses& metrics, const ValidationSet& set, double value) {
     metrics[0].second += value / static_cast<double>(sets.size());
     if (!set.files.name.empty()) metrics.emplace_back(metrics[0].first + "_" + set.files.name, value);
@@ -53,6 +55,16 @@ std::optional<ValidationLosses> validate(Session& session, const std::vector<Val
   }
   const bool has_mean = std::ranges::count(sets, 0, &ValidationSet::target_bytes) == 0;
   losses.insert(losses.end(), bits.begin() + (has_mean ? 0 : 1), bits.end());
+  return losses;
+}
+
+}  // namespace
+
+std::optional<ValidationLosses> validate(Session& session, const std::vector<ValidationSet>& sets,
+                                         const std::function<bool()>& cancelled) {
+  std::optional<ValidationLosses> losses;
+  const auto run = [&] { losses = losses_of_sets(session, sets, cancelled); };
+  session.optimizer ? session.optimizer->with_evaluation_weights(run) : run();
   return losses;
 }
 

@@ -22,7 +22,7 @@ inline bool is_bits_per_byte(const std::string& metric) { return metric.starts_w
 // true between two micro-batches, which it must do on all ranks or on none.
 std::optional<double> mean_loss(Session& session, const Batch& samples, const std::function<bool()>& cancelled = {});
 
-// The same for each set.
+// The same for each set. A session with an optimizer uses its evaluation weights.
 std::optional<ValidationLosses> validate(Session& session, const std::vector<ValidationSet>& sets,
                                          const std::function<bool()>& cancelled = {});
 
