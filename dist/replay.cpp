@@ -27,13 +27,17 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
 ReplayCase::ReplayCase(const std::filesystem::path& path) : path_(path.string()), file_(path) {
   optimizer_ = parse_yaml(metadata("optimizer"), path_, false);
   ConfigNode numbers = ConfigNode::mapping();
-  for (const char* key : {"steps", "tolerance"}) {
+  for (const char* key : {"steps", "tolerance", "weights"}) {
     if (file_.metadata().contains(key)) numbers.set(key, ConfigNode::scalar(metadata(key))).origin = path_;
   }
   Section keys(numbers, "metadata");
   metadata("steps");
   keys.read("steps", steps_, kPositive);
   keys.read("tolerance", tolerance_, kNonNegative);
+  size_t weights = 0;
+  keys.read_choice("weights", weights, {"train", "eval"});
+  shows_evaluation_weights_ = weights == 1;
+  if (file_.metadata().contains("lr_factors")) read_lr_factors();
   read_params();
   check_tensors();
   if (has_expected_values_) metadata("tolerance");
@@ -46,6 +50,20 @@ const std::string& ReplayCase::metadata(const std::string& key) const {
            path_, key);
   }
   return found->second;
+}
+
+void ReplayCase::read_lr_factors() {
+  const ConfigNode list = parse_yaml(metadata("lr_factors"), path_, false);
+  if (list.kind != ConfigNode::Kind::list || std::ssize(list.children) != steps_) {
+    reject("{}: metadata.lr_factors must be a list with a number for each of the {} steps", path_, steps_);
+  }
+  for (const ConfigNode& factor : list.children) {
+    ConfigNode one = ConfigNode::mapping();
+    one.set("lr_factors", factor).origin = path_;
+    Section keys(one, "metadata");
+    if (!keys.has("lr_factors")) keys.reject("lr_factors", "holds a null; give a number for each step");
+    keys.read("lr_factors", lr_factors_.emplace_back(), between(0, 1e30));
+  }
 }
 
 void ReplayCase::read_params() {
@@ -130,24 +148,28 @@ std::vector<ReplayCheck> ReplayCase::run(const OptimizerConfig& config, Device& 
       }
       return Tensor::zeros(device, {});
     });
-    if (const StepResult result = optimizer.step(); result.skipped) {
+    const double lr_factor = lr_factors_.empty() ? 1 : lr_factors_[step - 1];
+    if (const StepResult result = optimizer.step({.lr_factor = lr_factor}); result.skipped) {
       reject("{}: grad/{}/{} is not finite, or its squared norm overflows fp32; no optimizer is given such a gradient",
              path_, step, result.non_finite_param);
     }
-    for (size_t i = 0; i < params_.size(); ++i) {
-      const std::string name = tensor_name("param", step, params_[i]);
-      const int block = weights.registry().buffers()[handles[i].buffer()].block;
-      store.acquire(block, Pass::forward);
-      if (options.on_param) options.on_param(step, {params_[i].name, handles[i].value()});
-      const std::vector<float> got = handles[i].value().to_floats();
-      store.release(block);
-      if (!file_.entries().contains(name)) continue;
-      const std::vector<float> expected = file_.read(name, device).to_floats();
-      const double missed = distance(got, expected);
-      const double moved = distance(file_.read("init/" + params_[i].name, device).to_floats(), expected);
-      const double error = missed == 0 ? 0 : missed / moved;
-      checks.push_back({step, params_[i].name, error, error <= tolerance_});
-    }
+    const auto check_all = [&] {
+      for (size_t i = 0; i < params_.size(); ++i) {
+        const std::string name = tensor_name("param", step, params_[i]);
+        const int block = weights.registry().buffers()[handles[i].buffer()].block;
+        store.acquire(block, Pass::forward);
+        if (options.on_param) options.on_param(step, {params_[i].name, handles[i].value()});
+        const std::vector<float> got = handles[i].value().to_floats();
+        store.release(block);
+        if (!file_.entries().contains(name)) continue;
+        const std::vector<float> expected = file_.read(name, device).to_floats();
+        const double missed = distance(got, expected);
+        const double moved = distance(file_.read("init/" + params_[i].name, device).to_floats(), expected);
+        const double error = missed == 0 ? 0 : missed / moved;
+        checks.push_back({step, params_[i].name, error, error <= tolerance_});
+      }
+    };
+    shows_evaluation_weights_ ? optimizer.with_evaluation_weights(check_all) : check_all();
   }
   return checks;
 }

@@ -45,11 +45,13 @@ class ReplayCase {
   double tolerance() const { return tolerance_; }
   bool has_expected_values() const { return has_expected_values_; }
 
-  // Applies the gradients at a constant learning rate, without clipping. Returns a check for each expected value.
+  // Applies the gradients at the case's learning rate factors, without clipping. Returns a check for each expected
+  // value.
   std::vector<ReplayCheck> run(const OptimizerConfig& config, Device& device, const ReplayOptions& options = {}) const;
 
  private:
   const std::string& metadata(const std::string& key) const;
+  void read_lr_factors();
   void read_params();
   void check_tensors();
 
@@ -59,6 +61,8 @@ class ReplayCase {
   int64_t steps_ = 0;
   double tolerance_ = 0;
   bool has_expected_values_ = false;
+  bool shows_evaluation_weights_ = false;
+  std::vector<double> lr_factors_;  // by step; empty if all are 1
   bool has_noise_ = false;
   std::vector<ParamInfo> params_;
 };
