@@ -21,6 +21,7 @@ static std::vector<RuleInfo>& catalog() {  // NOLINT(misc-use-anonymous-namespac
       LATHE_RULE(soap),      LATHE_RULE(kron),     LATHE_RULE(fira),    LATHE_RULE(galore),
       LATHE_RULE(signum),    LATHE_RULE(ademamix), LATHE_RULE(adamuon), LATHE_RULE(dion),
       LATHE_RULE(apollo),    LATHE_RULE(adafactor),
+      LATHE_RULE(schedule_free), LATHE_RULE(prodigy),
   };
   return rules;
 }

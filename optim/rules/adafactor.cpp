@@ -59,10 +59,6 @@ struct AverageSteps {
   LATHE_HOST_DEVICE void operator()(float& u, float& m, float factor) const { u = m = beta1.blend(m, factor * u); }
 };
 
-struct AddScaledDecay {
-  LATHE_HOST_DEVICE void operator()(float& u, float p, float k, float weight_decay) const { u += k * weight_decay * p; }
-};
-
 class Adafactor : public MatrixRule {
   void read_keys(Section& keys) override {
     beta1_.read(keys, "beta1");
@@ -92,14 +88,14 @@ class Adafactor : public MatrixRule {
     const Tensor factor = reduced(u, Reduction::sum_squares, 1, 2);
     for_each(ClipFactor{size, clip_threshold_}, factor);
     batch.report("clip_factor", factor);
-    if (!scale_parameter_) return {with_momentum(u, factor, batch)};
-
-    const Tensor p = batch.weights();
-    const Tensor k = reduced(p, Reduction::sum_squares, 1, 2);
-    for_each(RmsAtLeast{size, min_scale_}, k);
-    multiply_into(factor, factor, k);
-    for_each(AddScaledDecay{}, with_momentum(u, factor, batch), p, k, batch.weight_decay());
-    return {.u = u, .decay = Decay::none};
+    Tensor k;
+    if (scale_parameter_) {
+      k = reduced(batch.weights(), Reduction::sum_squares, 1, 2);
+      for_each(RmsAtLeast{size, min_scale_}, k);
+      multiply_into(factor, factor, k);
+    }
+    has_momentum() ? for_each(AverageSteps{beta1_}, u, batch.slot("m"), factor) : multiply_into(u, u, factor);
+    return {.u = u, .decay_scales = k};
   }
 
   // Turns g into U.
@@ -115,12 +111,6 @@ class Adafactor : public MatrixRule {
     const Tensor rows = inverse_root("r", 2);
     for_each(TimesRootOfMean{static_cast<float>(g.size(1))}, rows, reduced(batch.slot("r"), Reduction::sum, 1));
     for_each(ScaleRowsAndColumns{}, g, rows, inverse_root("c", 1));
-  }
-
-  // Replaces u by the new m, whose sample is factor u, and returns it.
-  Tensor with_momentum(const Tensor& u, const Tensor& factor, MatrixBatch& batch) const {
-    has_momentum() ? for_each(AverageSteps{beta1_}, u, batch.slot("m"), factor) : multiply_into(u, u, factor);
-    return u;
   }
 
   bool has_momentum() const { return beta1_.beta() > 0; }

@@ -50,7 +50,8 @@ RuleInfo lamb_rule() {
           .summary = "Adam with a trust ratio per tensor",
           .make = make_rule<ElementRule<Lamb>>,
           .lr = 1e-3,
-          .weight_decay = 0.01};
+          .weight_decay = 0.01,
+          .traits = {.decays_in_direction = true}};
 }
 
 }  // namespace lathe

@@ -51,7 +51,8 @@ RuleInfo sgd_rule() {
           .summary = "gradient descent with momentum",
           .make = make_rule<Sgd>,
           .lr = 0.01,
-          .weight_decay = 0};
+          .weight_decay = 0,
+          .traits = {.decays_in_direction = true}};
 }
 
 }  // namespace lathe

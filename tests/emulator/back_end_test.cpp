@@ -72,7 +72,9 @@ TEST_F(BackEnd, AnOptimizerStepWaitsOnceAndItsLaunchesDoNotGrowWithTheLayers) {
       const auto step = [&] { launches = count(&Counters::launches, [&] { EXPECT_FALSE(optimizer.step().skipped); }); };
       // These two also ask, for each of the five shapes, which matrices still lack a projection.
       const bool projects = rule.name == "galore" || rule.name == "fira";
-      EXPECT_EQ(count(&Counters::host_syncs, step), projects ? 6 : 1) << rule.name;
+      // A rule that estimates its learning rate needs sums over all its parameters, which the host adds up.
+      EXPECT_EQ(count(&Counters::host_syncs, step), (projects ? 6 : 1) + (rule.traits.estimates_lr ? 1 : 0))
+          << rule.name;
       return launches;
     };
     EXPECT_EQ(launches_with(3), launches_with(1)) << rule.name;

@@ -60,6 +60,12 @@ std::vector<std::string> every_rule() {
         "name: kron, block_size: 24, normalize_grads: true, max_precond_dim: 64"}) {
     rules.emplace_back(variant);
   }
+  // Every modifier: on rules that are cut anywhere, between rows, and not at all.
+  for (const std::string rule : {"lion", "adam_mini", "muon, fallback: {cautious_mask: true, graft: {name: sgd}}"}) {
+    rules.push_back("name: " + rule +
+                    ", weight_decay: 0.1, graft: {name: adamw}, cautious_mask: true, cautious_decay: true, "
+                    "hyperball_roles: [embedding, query], weight_ema: 0.9");
+  }
   return rules;
 }
 
@@ -94,9 +100,10 @@ TEST(Reproducible, SoDoesLowPrecisionStateWithMoreRanksThanMatrices) {
   on_worlds({3, 7}, [](Communicator& world) {
     const bool few = world.size() == 3;
     for (const std::string& rule : every_rule()) {
+      const bool needs_masters = parse_optimizer_config("{" + rule + "}").main.traits.estimates_lr;
       const ShardedRun run{.model = kTiedModel,
                            .optimizer = fmt::format("{{{}, state_dtype: {}}}", rule, few ? "bf16" : "int8"),
-                           .precision = {DType::bf16, few},
+                           .precision = {DType::bf16, few || needs_masters},
                            .micro_batches = 4};
       EXPECT_EQ(first_difference(run, world, kEveryStage), "") << rule;
     }

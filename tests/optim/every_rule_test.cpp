@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "examples/balanced_rule.h"
 #include "examples/lars_rule.h"
@@ -49,6 +50,7 @@ class EveryRule : public testing::TestWithParam<std::string> {
     for (const auto& [key, value] : std::map<std::string, std::string>{{"precondition_frequency", "3"},
                                                                        {"update_proj_gap", "4"},
                                                                        {"rank", "4"},
+                                                                       {"d0", "0.01"},
                                                                        {"update_prob_flat_start", "0"}}) {
       if (known.find(key) != nullptr) node.set(key, ConfigNode::scalar(value));
     }
@@ -178,13 +180,45 @@ TEST_P(EveryRule, SeesOnlyTheClippedGradient) {
 
 TEST_P(EveryRule, ResumesBitForBitInEveryStateType) {
   for (const std::string& type : kStateTypes) {
-    for (const Precision precision : {Precision{}, Precision{DType::bf16, false}}) {
+    const bool needs_masters = parse_optimizer_config(config()).main.traits.estimates_lr;
+    for (const Precision precision : {Precision{}, Precision{DType::bf16, needs_masters}}) {
       const std::string settings = config("state_dtype: " + type);
       OptimizerRig unbroken(cpu(), settings, assorted_params(), precision);
       OptimizerRig resumed(cpu(), settings, assorted_params(), precision);
       resumed.restore_from(unbroken.run(6));  // between refreshes
       EXPECT_TRUE(same_bits(resumed.run(7).values(), unbroken.run(7).values())) << type;
     }
+  }
+}
+
+// Each modifier that the rule does not refuse changes its steps, and all of them together resume bit for bit.
+TEST_P(EveryRule, TakesTheModifiersThatItsTraitsAllow) {
+  const RuleTraits traits = parse_optimizer_config(config()).main.traits;
+  std::vector<std::string> modifiers;
+  if (!traits.always_masks) modifiers.emplace_back("cautious_mask: true");
+  if (!traits.decays_in_direction && GetParam() != "lars") modifiers.emplace_back("cautious_decay: true");
+  if (!traits.tracks_its_path)
+    modifiers.insert(modifiers.end(), {"graft: {name: rmsprop, beta2: 0.5}", "hyperball_roles: query"});
+
+  // Without momentum, a direction is masked only where the gradient is zero.
+  const auto with_a_zero = [](const ParamInfo& param, int64_t step, const std::vector<float>& weights) {
+    std::vector<float> gradient = random_gradients()(param, step, weights);
+    gradient[step % gradient.size()] = 0;
+    return gradient;
+  };
+  std::string all = "weight_decay: 0.1";
+  std::vector<float> before = OptimizerRig(cpu(), config(all)).run(8, with_a_zero).values();
+  for (const std::string& modifier : modifiers) {
+    const std::vector<float> after = OptimizerRig(cpu(), config(all += ", " + modifier)).run(8, with_a_zero).values();
+    EXPECT_TRUE(all_finite(after) && !same_bits(after, std::exchange(before, after))) << modifier;
+  }
+  for (const std::string& type : kStateTypes) {
+    OptimizerRig unbroken(cpu(), config(all + ", state_dtype: " + type), assorted_params(), {DType::bf16});
+    OptimizerRig resumed(cpu(), config(all + ", state_dtype: " + type), assorted_params(), {DType::bf16});
+    resumed.restore_from(unbroken.run(5));
+    resumed.step(random_gradients(), {.param_metrics = true});
+    EXPECT_TRUE(same_bits(resumed.run(2).values(), unbroken.run(3).values())) << type;
+    EXPECT_TRUE(all_finite(resumed.run(2, random_gradients(0)).run(2, random_gradients(1e15f)).values())) << type;
   }
 }
 
@@ -245,7 +279,9 @@ TEST_P(EveryRule, ChangesItsResultWithEveryKey) {
   const ConfigNode keys = defaults();
   for (const ConfigNode& key : keys.children) {
     if (key.kind != ConfigNode::Kind::scalar || key.key == "name") continue;
-    if (key.key == "allow_tf32") continue;  // only a GPU has TF32, and tests/emulator/ checks it there
+    if (key.key == "allow_tf32") continue;        // only a GPU has TF32, and tests/emulator/ checks it there
+    if (key.key == "guards") continue;            // they act only on extreme gradients, and have tests of their own
+    if (key.key == "safeguard_warmup") continue;  // it takes lr out of a sum, and lr is 1 here; a recorded case has it
     const std::vector<float> base = train(key.key + ": " + key.text);
     bool changed = false;
     for (const std::string& value : other_values(GetParam(), key)) {

@@ -104,7 +104,8 @@ ShardedResult train_sharded(const ShardedRun& run, Communicator& world, Device& 
     }
   }
   if (!run.checkpoints.empty()) store.save({{.step = run.steps}, "", {}}, weights, optimizer, 1, &parallel);
-  keep(parallel.forward(3, [&](int64_t j) { return objective_of(0, j).cross_entropy; }));
+  const auto evaluate = [&] { keep(parallel.forward(3, [&](int64_t j) { return objective_of(0, j).cross_entropy; })); };
+  optimizer.with_evaluation_weights(evaluate);
   result.bytes = assemble(weights, optimizer, parallel);
   return result;
 }
