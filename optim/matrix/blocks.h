@@ -1,5 +1,5 @@
-// How SOAP and Kron cut a matrix into preconditioner blocks, each of which is preconditioned alone. "Block" means
-// one of those here.
+// How rules such as SOAP and Kron cut a matrix into preconditioner blocks, each of which is preconditioned alone.
+// "Block" means one of those here.
 #pragma once
 
 #include <cstdint>

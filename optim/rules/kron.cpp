@@ -9,7 +9,7 @@
 // A factor is upper triangular on an active side longer than 1, and diagonal otherwise. A vector has QL alone.
 //
 // One guard is ours: a block with max|M| < 1e-8 and max|QL| max|QR| > 1e4 is not fitted. Otherwise the factors of a
-// parameter that gets no gradient grow until they overflow.
+// parameter that gets no gradient grow until they overflow. `guards: false` removes it.
 #include <algorithm>
 
 #include "optim/matrix/blocks.h"
@@ -75,8 +75,9 @@ struct Balance {
 
 struct GuardedLr {
   float lr;
+  bool guards;
   LATHE_HOST_DEVICE void operator()(float& out, float largest_m, float largest_q) const {
-    out = largest_m < 1e-8f && largest_q > 1e4f ? 0 : lr;
+    out = guards && largest_m < 1e-8f && largest_q > 1e4f ? 0 : lr;
   }
 };
 
@@ -133,6 +134,7 @@ class Kron : public MatrixRule {
     keys.read("update_prob", schedule_.update_prob, {0, 1, false, true});
     keys.read("update_prob_flat_start", schedule_.flat_start, kNonNegative);
     keys.read("normalize_grads", normalize_grads_);
+    keys.read("guards", guards_);
   }
 
   std::vector<SlotSpec> slots(const ParamInfo& param) const override {
@@ -192,7 +194,7 @@ class Kron : public MatrixRule {
       multiply_into(largest_q, largest_q, largest_right);
     }
     const Tensor lr = empty_like(largest_q);
-    for_each(GuardedLr{precond_lr_}, lr, largest(m), largest_q);
+    for_each(GuardedLr{precond_lr_, guards_}, lr, largest(m), largest_q);
 
     for (const KronFactor& factor : factors) {
       a = factor.times(a);
@@ -206,6 +208,7 @@ class Kron : public MatrixRule {
   float precond_lr_ = 0.1f;
   float init_scale_ = 1;
   bool normalize_grads_ = false;
+  bool guards_ = true;
   Blocking blocking_{.max_precond_dim = 8192};
   mutable FitSchedule schedule_;
 };
