@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the optimizer's step inside a training run, beside PyTorch's fused AdamW and plain Muon, SOAP and Kron."""
+"""Times the optimizer's step inside a training run, beside PyTorch's fused AdamW and plain versions of other rules."""
 
 import statistics
 from dataclasses import dataclass
@@ -23,14 +23,18 @@ class Case:
         return statistics.median([run.steps[step - 1][key] for step in self.heavy_steps] or [run.median(key)])
 
 
-# Both refresh more often than by default, to time several refreshes. The vocabulary gets no preconditioner.
+# These refresh more often than by default, to time several refreshes. The vocabulary gets no preconditioner.
 SOAP = "{name: soap, max_precond_dim: 4096, precondition_frequency: 2}"
 KRON = "{name: kron, max_precond_dim: 4096, update_prob_flat_start: 0}"
+SHAMPOO = "{name: shampoo, precondition_frequency: 2}"
+KL_SOAP = "{name: kl_soap, precondition_frequency: 2}"
 CASES = {
     "adamw": Case("gpt2", "{name: adamw}"),
     "muon": Case("small", "{name: muon}"),
     "soap": Case("small", SOAP, steps=8, heavy_steps=(3, 5, 7), period=10),
     "kron": Case("small", KRON, steps=8, heavy_steps=(4, 6, 8), period=20),
+    "shampoo": Case("small", SHAMPOO, steps=8, heavy_steps=(4, 6, 8), period=10),
+    "kl_soap": Case("small", KL_SOAP, steps=8, heavy_steps=(3, 5, 7), period=10),
 }
 
 
@@ -41,7 +45,7 @@ def print_row(name: str, shape: str, mine: float, peer: float, clip: float) -> N
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--optimizer", choices=CASES, help="default: each in turn")
+    parser.add_argument("--optimizer", choices=CASES, nargs="+", help="default: each in turn")
     parser.add_argument("--rounds", type=positive_int, default=1, help="runs of each side (default: 1)")
     args = parser.parse_args()
     bench = open_bench(args)
@@ -50,7 +54,7 @@ def main() -> None:
     print(
         f"{'optimizer':<18}{'shape':<8}{'lathe ms':>10}{'PyTorch ms':>12}{'ratio':>7}{'with its clip':>15}{'ratio':>7}"
     )
-    for name in [args.optimizer] if args.optimizer else CASES:
+    for name in args.optimizer or CASES:
         case = CASES[name]
         # An optimizer's work does not depend on the batch, so a small batch saves time.
         train = f"train={{steps: {case.steps}, batch_size: 1, micro_batch_size: 1, seq_len: 16}}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 from torch_model import Section, Transformer
-from torch_preconditioned import Kron, Soap
+from torch_preconditioned import KlSoap, Kron, Shampoo, Soap
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -43,9 +43,13 @@ class Muon(torch.optim.Optimizer):
                 matrix.sub_(orthogonalise(update), alpha=group["lr"] * scale)
 
 
+# The rules that leave all but the blocks' matrices to a fallback.
+OVER_ADAMW = {"muon": Muon, "shampoo": Shampoo, "kl_soap": KlSoap}
+
+
 def fused_adamw(parameters: Iterable[Tensor], config: Section) -> torch.optim.Optimizer:
     if config["name"] != "adamw" or config["nesterov"]:
-        raise ValueError("optimizer: the PyTorch peer has only plain adamw, muon over it, soap and kron")
+        raise ValueError(f"optimizer: the PyTorch peer has only soap, kron, plain adamw, and over it {[*OVER_ADAMW]}")
     parameters = list(parameters)
     groups = [
         {"params": [p for p in parameters if p.dim() > 1], "weight_decay": float(config["weight_decay"])},
@@ -56,11 +60,11 @@ def fused_adamw(parameters: Iterable[Tensor], config: Section) -> torch.optim.Op
 
 
 def make_optimizers(model: Transformer, config: Section) -> list[torch.optim.Optimizer]:
-    if config["name"] not in ("muon", "soap", "kron"):
+    if config["name"] not in (*OVER_ADAMW, "soap", "kron"):
         return [fused_adamw(model.parameters(), config)]
     matrices = [matrix for block in model.blocks for matrix in block.matrices()]
     taken = {id(weight) for weight, _ in matrices}
     rest = (p for p in model.parameters() if id(p) not in taken)
-    if config["name"] == "muon":
-        return [Muon(matrices, config), fused_adamw(rest, config["fallback"])]
+    if config["name"] in OVER_ADAMW:
+        return [OVER_ADAMW[config["name"]](matrices, config), fused_adamw(rest, config["fallback"])]
     return [(Soap if config["name"] == "soap" else Kron)(matrices + [(p, [len(p)]) for p in rest], config)]

@@ -1,4 +1,4 @@
-"""SOAP and Kron in plain PyTorch, a matrix at a time. docs/optimizers.md has the maths."""
+"""SOAP, Shampoo, KL-SOAP and Kron in plain PyTorch, a matrix at a time. docs/optimizers.md has the maths."""
 
 import math
 from collections.abc import Iterable
@@ -25,6 +25,18 @@ class PerMatrix(torch.optim.Optimizer):
     def active_sides(self, x: Tensor) -> list[int]:
         return [side for side in range(2) if x.dim() == 2 and x.size(side) <= self.config["max_precond_dim"]]
 
+    def average(self, x: Tensor, state: dict[str, Tensor]) -> None:
+        """Advances Adam's two moments."""
+        beta2 = self.number("beta2")
+        state["m"].lerp_(x, 1 - self.number("beta1"))
+        state["v"].mul_(beta2).addcmul_(x, x, value=1 - beta2)
+
+    def rotated_adam(self, z: Tensor, state: dict[str, Tensor], correction: float = 1) -> Tensor:
+        """The rotated direction, before it is multiplied by the bias correction."""
+        self.average(z, state)
+        direction = state["m"] / state["v"].sqrt().add_(self.number("eps"))
+        return direction.clamp_(-10 / correction, 10 / correction) if self.config["guards"] else direction
+
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], lr: float, decay: float) -> None:
         raise NotImplementedError
 
@@ -49,42 +61,99 @@ def times(q: Tensor, x: Tensor, side: int) -> Tensor:
     return x @ q.T if side else q @ x
 
 
+def rotated(x: Tensor, state: dict[str, Tensor], sides: Iterable[int], back: bool = False) -> Tensor:
+    """QL' x QR, or back: QL x QR'."""
+    for side in sides:
+        x = times(state[f"Q{side}"] if back else state[f"Q{side}"].T, x, side)
+    return x
+
+
+def observe(state: dict[str, Tensor], g: Tensor, side: int, beta: float, factor: float = 1) -> Tensor:
+    """Averages factor G G', or factor G' G, into that side's statistic, and returns it."""
+    x = facing(g, side)
+    if f"L{side}" not in state:
+        state[f"L{side}"] = x.new_zeros(len(x), len(x))
+    return state[f"L{side}"].addmm_(x, x.T, beta=beta, alpha=(1 - beta) * factor)
+
+
 class Soap(PerMatrix):
     def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], lr: float, decay: float) -> None:
         if self.config["variant"] != "official":
             raise ValueError("optimizer.variant: the PyTorch peer's SOAP has only official")
         sides, samples = self.active_sides(g), self.t - 1
-
-        def rotate(x: Tensor, back: bool = False) -> Tensor:
-            for side in sides:
-                x = times(state[f"Q{side}"] if back else state[f"Q{side}"].T, x, side)
-            return x
-
         if samples == 0:
             state.update(m=torch.zeros_like(g), v=torch.zeros_like(g))
-            state.update({f"L{side}": g.new_zeros(g.size(side), g.size(side)) for side in sides})
         else:
-            beta1, beta2, z = self.number("beta1"), self.number("beta2"), rotate(g)
-            state["m"].lerp_(z, 1 - beta1)
-            state["v"].mul_(beta2).addcmul_(z, z, value=1 - beta2)
-            correction = math.sqrt(1 - beta2**samples) / (1 - beta1**samples)
-            limit = 10 / correction
-            direction = (state["m"] / state["v"].sqrt().add_(self.number("eps"))).clamp_(-limit, limit)
-            p.sub_(rotate(direction, back=True), alpha=lr * correction).mul_(1 - lr * decay)
+            correction = math.sqrt(1 - self.number("beta2") ** samples) / (1 - self.number("beta1") ** samples)
+            direction = self.rotated_adam(rotated(g, state, sides), state, correction)
+            p.sub_(rotated(direction, state, sides, back=True), alpha=lr * correction).mul_(1 - lr * decay)
 
-        beta = self.number("shampoo_beta")
         for side in sides:
-            state[f"L{side}"].addmm_(facing(g, side), facing(g, side).T, beta=beta, alpha=1 - beta)
+            statistic = observe(state, g, side, self.number("shampoo_beta"))
             if samples == 0:
-                state[f"Q{side}"] = torch.linalg.eigh(state[f"L{side}"]).eigenvectors.flip(1)
+                state[f"Q{side}"] = torch.linalg.eigh(statistic).eigenvectors.flip(1)
         if sides and samples > 0 and samples % self.config["precondition_frequency"] == 0:
-            m = rotate(state["m"], back=True)
+            m = rotated(state["m"], state, sides, back=True)
             for side in sides:
                 power = state[f"L{side}"] @ state[f"Q{side}"]
                 order = (state[f"Q{side}"] * power).sum(0).argsort(descending=True)
                 state["v"] = state["v"].index_select(side, order)
                 state[f"Q{side}"] = torch.linalg.qr(power[:, order]).Q
-            state["m"] = rotate(m)
+            state["m"] = rotated(m, state, sides)
+
+
+class Shampoo(PerMatrix):
+    def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], lr: float, decay: float) -> None:
+        if self.config["graft_type"] != "adam":
+            raise ValueError("optimizer.graft_type: the PyTorch peer's Shampoo has only adam")
+        if not state:
+            state.update(m=torch.zeros_like(g), v=torch.zeros_like(g))
+        sides, beta = self.active_sides(g), self.number("shampoo_beta")
+        frequency = self.config["precondition_frequency"]
+        for side in sides:
+            statistic = observe(state, g, side, beta)
+            if self.t % frequency == 0:
+                w, q = torch.linalg.eigh(statistic / (1 - beta**self.t))
+                w = w - w.min().clamp(max=0) + self.number("shampoo_eps")
+                state[f"P{side}"] = (q * w ** (-2 * self.number("exponent") / len(sides))) @ q.T
+
+        self.average(g, state)
+        u = state["m"] / (state["v"] / (1 - self.number("beta2") ** self.t)).sqrt_().add_(self.number("eps"))
+        step = lr / (1 - self.number("beta1") ** self.t)
+        if self.t >= frequency:
+            length, u = u.norm().item(), state["m"]
+            for side in sides:
+                u = times(state[f"P{side}"], u, side)
+            step *= length / (u.norm().item() + 1e-16)
+        p.mul_(1 - lr * decay).sub_(u, alpha=step)
+
+
+class KlSoap(PerMatrix):
+    def update(self, p: Tensor, g: Tensor, state: dict[str, Tensor], lr: float, decay: float) -> None:
+        sides, beta = (0, 1), self.number("shampoo_beta")
+        if not state:
+            state.update(m=torch.zeros_like(g), v=torch.zeros_like(g))
+            for side in sides:
+                statistic = observe(state, g, side, beta, 1 / g.size(1 - side))
+                state[f"Q{side}"] = torch.linalg.eigh(statistic).eigenvectors.flip(1)
+                state[f"l{side}"] = g.new_full((g.size(side),), self.number("init_factor"))
+            return
+
+        halves = [rotated(g, state, [side]) for side in sides]
+        shorter = int(g.size(1) < g.size(0))
+        z = rotated(halves[1 - shorter], state, [shorter])
+        p.sub_(rotated(self.rotated_adam(z, state), state, sides, back=True), alpha=lr).mul_(1 - lr * decay)
+
+        squares, weights = z.square(), [1 / (g.size(side) * state[f"l{side}"]) for side in sides]
+        for side, other in ((0, 1), (1, 0)):
+            observe(state, halves[other] * weights[other].sqrt().unsqueeze(side), side, beta)
+            floor = min(max(g.size(side), 10), 4000) ** -2
+            state[f"l{side}"].lerp_(facing(squares, side) @ weights[other], 1 - beta).clamp_(min=floor)
+        if (self.t - 1) % self.config["precondition_frequency"] == 0:
+            m = rotated(state["m"], state, sides, back=True)
+            for side in sides:
+                state[f"Q{side}"] = torch.linalg.qr(state[f"L{side}"] @ state[f"Q{side}"]).Q
+            state["m"] = rotated(m, state, sides)
 
 
 def spectral_lower_bound(s: Tensor) -> Tensor:
