@@ -4,7 +4,7 @@ extends: base.yaml
 
 optimizer:
   name: kl_shampoo
-  lr: 8e-3
+  lr: 0.016
   beta2: 0.9
   weight_decay: 0.1
   fallback: {name: adamw, lr: 8e-3, weight_decay: 0.1, beta2: 0.98}
