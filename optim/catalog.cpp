@@ -15,13 +15,13 @@ namespace lathe {
 // Not in an unnamed namespace, which would capture the declarations above.
 static std::vector<RuleInfo>& catalog() {  // NOLINT(misc-use-anonymous-namespace)
   static std::vector<RuleInfo> rules{
-      LATHE_RULE(sgd),       LATHE_RULE(adamw),    LATHE_RULE(lion),    LATHE_RULE(rmsprop),
-      LATHE_RULE(adopt),     LATHE_RULE(cautious), LATHE_RULE(lamb),    LATHE_RULE(mars),
-      LATHE_RULE(adam_mini), LATHE_RULE(muon),     LATHE_RULE(normuon), LATHE_RULE(scion),
-      LATHE_RULE(soap),      LATHE_RULE(kron),     LATHE_RULE(fira),    LATHE_RULE(galore),
-      LATHE_RULE(signum),    LATHE_RULE(ademamix), LATHE_RULE(adamuon), LATHE_RULE(dion),
-      LATHE_RULE(apollo),    LATHE_RULE(adafactor),
-      LATHE_RULE(schedule_free), LATHE_RULE(prodigy),
+      LATHE_RULE(sgd),       LATHE_RULE(adamw),      LATHE_RULE(lion),          LATHE_RULE(rmsprop),
+      LATHE_RULE(adopt),     LATHE_RULE(cautious),   LATHE_RULE(lamb),          LATHE_RULE(mars),
+      LATHE_RULE(adam_mini), LATHE_RULE(muon),       LATHE_RULE(normuon),       LATHE_RULE(scion),
+      LATHE_RULE(soap),      LATHE_RULE(kron),       LATHE_RULE(fira),          LATHE_RULE(galore),
+      LATHE_RULE(signum),    LATHE_RULE(ademamix),   LATHE_RULE(adamuon),       LATHE_RULE(dion),
+      LATHE_RULE(apollo),    LATHE_RULE(adafactor),  LATHE_RULE(schedule_free), LATHE_RULE(prodigy),
+      LATHE_RULE(shampoo),   LATHE_RULE(kl_shampoo), LATHE_RULE(kl_soap),       LATHE_RULE(splus),
   };
   return rules;
 }

@@ -17,6 +17,7 @@ namespace lathe {
 void eigenvectors_into(const Tensor& q, const Tensor& s, std::string_view purpose);
 
 // q = the orthogonal factor of a's QR decomposition. Householder's method keeps it orthonormal when a is singular.
+// Both may also be tall, [n, rows, k] with rows > k.
 void orthogonal_factor_into(const Tensor& q, const Tensor& a, std::string_view purpose);
 
 // In place on x [n, r, c], with upper-triangular u. left: x = inverse(u') x. right: x = x inverse(u).

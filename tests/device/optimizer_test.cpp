@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <map>
 
 #include "optim/rule.h"
 #include "tests/support/compare.h"
@@ -33,11 +34,14 @@ const std::vector<ParamInfo> kLongParams{
     {.name = "bias", .shape = {4101}, .role = Role::bias, .init = {.std = 1}}};
 
 TEST_P(OptimizerPasses, MatchTheReferenceForEveryRuleAndStateType) {
+  // Eigenbases are not unique, so these rules get only sides whose eigenvalues are distinct.
+  const std::map<std::string, std::string> limits{
+      {"soap", ", max_precond_dim: 3"},  {"splus", ", max_precond_dim: 3"},
+      {"kron", ", max_precond_dim: 9"},  {"shampoo", ", max_precond_dim: 6, precondition_frequency: 2"},
+      {"kl_shampoo", ", block_size: 2"}, {"kl_soap", ", block_size: 2"}};
   for (const RuleInfo& rule : rule_catalog()) {
     for (const std::string type : {"fp32", "bf16", "int8"}) {
-      // Eigenbases are not unique, so SOAP has its vectors and a side of 3 with distinct eigenvalues.
-      const std::string limit =
-          rule.name == "soap" ? ", max_precond_dim: 3" : (rule.name == "kron" ? ", max_precond_dim: 9" : "");
+      const std::string limit = limits.contains(rule.name) ? limits.at(rule.name) : "";
       const std::string config = fmt::format("{{name: {}, lr: 0.01, state_dtype: {}{}}}", rule.name, type, limit);
       const std::vector<ParamInfo> params = type == "bf16" ? std::vector{kLongParams[0]} : kLongParams;
       const auto change = [&](Device& on) {

@@ -42,6 +42,10 @@ std::vector<std::string> every_rule() {
   const std::map<std::string, std::string> short_cycles{{"soap", ", precondition_frequency: 2, max_precond_dim: 64"},
                                                         {"kron", ", max_precond_dim: 64"},
                                                         {"apollo", ", rank: 5, update_proj_gap: 2"},
+                                                        {"shampoo", ", precondition_frequency: 2, block_size: 24"},
+                                                        {"kl_shampoo", ", precondition_frequency: 2, block_size: 24"},
+                                                        {"kl_soap", ", precondition_frequency: 2"},
+                                                        {"splus", ", precondition_frequency: 2, max_precond_dim: 64"},
                                                         {"fira", ", rank: 5, update_proj_gap: 2"},
                                                         {"galore", ", rank: 5, update_proj_gap: 2"}};
   std::vector<std::string> rules;

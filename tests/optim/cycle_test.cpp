@@ -23,7 +23,9 @@ TEST(Cycle, NamesAStepThatChangesThePreconditionerAndOneThatDoesNot) {
   for (const auto& [config, slot, period] :
        {Case{"{name: soap}", "QL", 10}, Case{"{name: soap, variant: levanter, precondition_frequency: 2}", "QL", 2},
         Case{"{name: kron}", "QL", 20}, Case{"{name: kron, update_prob_flat_start: 0, update_prob: 0.3}", "QL", 4},
-        Case{"{name: kron, update_prob_flat_start: 1e12}", "QL", 20}, Case{"{name: fira}", "P", 200}}) {
+        Case{"{name: kron, update_prob_flat_start: 1e12}", "QL", 20}, Case{"{name: fira}", "P", 200},
+        Case{"{name: shampoo}", "PL", 10}, Case{"{name: kl_shampoo}", "QL", 10}, Case{"{name: kl_soap}", "QL", 10},
+        Case{"{name: splus}", "QL", 100}}) {
     OptimizerRig rig(open_device(DeviceKind::cpu), config, {kWide});
     const Cycle cycle = matrix_rule(rig.optimizer->config()).cycle();
     EXPECT_EQ(cycle.period, period) << config;
@@ -42,6 +44,9 @@ TEST(ProductFlops, CountEachMatmulOnceAndASymmetricOneHalf) {
   EXPECT_EQ(flops("{name: muon, ns_steps: 1}"), 6 * 6 * 10 + 6 * 6 * 6 + 2 * 6 * 6 * 10);
   EXPECT_EQ(flops("{name: galore, rank: 2}"), 2 * (2 * 2 * 6 * 10));
   EXPECT_EQ(flops("{name: soap, max_precond_dim: 6, block_size: 4}"), (2 + 2 + 1) * (4 * 4 + 2 * 2) * 10);
+  EXPECT_EQ(flops("{name: shampoo}"), (2 + 1) * (6 * 6 * 10 + 10 * 10 * 6));
+  EXPECT_EQ(flops("{name: kl_soap}"), (2 + 2 + 2 + 1) * 6 * 6 * 10 + (2 + 2 + 1) * 10 * 10 * 6);
+  EXPECT_EQ(flops("{name: splus, max_precond_dim: 6}"), (2 + 2 + 1) * 6 * 6 * 10);
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ class EveryRule : public testing::TestWithParam<std::string> {
     return keys.resolved();
   }
 
-  // The rule with these keys, and with its periodic work frequent enough for a short run to meet it.
+  // The rule with these keys, and with its periodic work frequent enough for a short run to meet it. SPlus's vectors
+  // get steps like those of its matrices, which here are tiny.
   static std::string config(const std::string& keys = "") {
     ConfigNode node = parse_yaml(fmt::format("{{name: {}}}", GetParam()), "test");
     const ConfigNode known = defaults();
@@ -51,6 +52,7 @@ class EveryRule : public testing::TestWithParam<std::string> {
                                                                        {"update_proj_gap", "4"},
                                                                        {"rank", "4"},
                                                                        {"d0", "0.01"},
+                                                                       {"nonstandard_scale", "0.1"},
                                                                        {"update_prob_flat_start", "0"}}) {
       if (known.find(key) != nullptr) node.set(key, ConfigNode::scalar(value));
     }
@@ -72,11 +74,12 @@ TEST_P(EveryRule, FindsTheMinimumOfAQuadraticAtSomeLearningRate) {
     }
     return total;
   };
+  const double scale = GetParam() == "splus" ? 10 : 1;  // it multiplies lr by 2 / (rows + cols)
   double best = INFINITY;
   for (const double lr : {3e-4, 3e-3, 3e-2, 0.3}) {
     const std::string fallback =
         defaults().find("fallback")->kind == ConfigNode::Kind::null ? "" : ", fallback: {lr: 0.05}";
-    OptimizerRig rig(cpu(), config(fmt::format("lr: {}, weight_decay: 0{}", lr, fallback)));
+    OptimizerRig rig(cpu(), config(fmt::format("lr: {}, weight_decay: 0{}", scale * lr, fallback)));
     const double start = distance(rig);
     for (int step = 0; step < 200; ++step) rig.step(towards_target, {.lr_factor = 1 - step / 200.0});
     best = std::min(best, distance(rig) / start);

@@ -35,6 +35,9 @@ TEST(Rules, HaveThePublishedDefaults) {
   const std::string ns = "ns_steps: 5, ns_eps: 1.0e-07, ns_coefficients: quintic, ns_precision: auto, update_scale: ";
   const std::string low_rank =
       "0.01, weight_decay: 0, beta1: 0.9, beta2: 0.999, eps: 1.0e-06, rank: 128, update_proj_gap: 200, alpha: 0.25,";
+  const std::string kl =
+      "0.0001, weight_decay: 0.01, beta1: 0.9, beta2: 0.98, shampoo_beta: 0.98, eps: 1.0e-08, "
+      "precondition_frequency: 10, init_factor: 0.1, block_size: 0, guards: true,";
   const std::map<std::string, std::string> expected{
       {"sgd", "0.01, weight_decay: 0, momentum: 0.9, nesterov: false,"},
       {"adamw", "0.0006, weight_decay: 0.1, beta1: 0.9, beta2: 0.95, eps: 1.0e-08, nesterov: false,"},
@@ -64,10 +67,19 @@ TEST(Rules, HaveThePublishedDefaults) {
       {"scion", "0.00025, weight_decay: 1, momentum: 0.9, radius: 50, sign_radius: 3000, " + ns + "spectral,"},
       {"soap",
        "0.003, weight_decay: 0.01, beta1: 0.95, beta2: 0.95, shampoo_beta: 0.95, eps: 1.0e-08, "
-       "precondition_frequency: 10, max_precond_dim: 10000, block_size: 0, variant: official, allow_tf32: false,"},
+       "precondition_frequency: 10, max_precond_dim: 10000, block_size: 0, variant: official, allow_tf32: false, "
+       "guards: true,"},
       {"kron",
        "0.0003, weight_decay: 0.1, beta1: 0.9, precond_lr: 0.1, precond_init_scale: 1, max_precond_dim: 8192, "
-       "block_size: 0, update_prob: 0.05, update_prob_flat_start: 500, normalize_grads: false,"},
+       "block_size: 0, update_prob: 0.05, update_prob_flat_start: 500, normalize_grads: false, guards: true,"},
+      {"shampoo",
+       "0.001, weight_decay: 0.1, beta1: 0.9, beta2: 0.95, eps: 1.0e-08, shampoo_beta: 0.95, shampoo_eps: 1.0e-12, "
+       "exponent: 0.25, graft_type: adam, precondition_frequency: 10, max_precond_dim: 10000, block_size: 0,"},
+      {"kl_shampoo", kl},
+      {"kl_soap", kl},
+      {"splus",
+       "0.1, weight_decay: 0.01, beta1: 0.9, beta2: 0.999, precondition_frequency: 100, max_precond_dim: 10000, "
+       "nonstandard_scale: 0.001,"},
       {"fira", low_rank},
       {"galore", low_rank}};
   for (const auto& [name, defaults] : expected) {
