@@ -14,6 +14,12 @@ namespace {
 
 int64_t share_of_steps(double fraction, int64_t steps) { return std::llround(fraction * static_cast<double>(steps)); }
 
+// From 1 down to 0, as `progress` goes from 0 to 1. 1 - sqrt is from Hägele et al. 2024, arXiv:2405.18392.
+double left_at(Schedule::DecayShape shape, double progress) {
+  if (shape == Schedule::DecayShape::cosine) return (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return 1 - (shape == Schedule::DecayShape::one_minus_sqrt ? std::sqrt(progress) : progress);
+}
+
 }  // namespace
 
 double Schedule::factor(int64_t step) const {
@@ -27,7 +33,7 @@ double Schedule::factor_between(double begin, double end) const {
   const double decayed = begin - static_cast<double>(total_steps - decay_steps);
   if (kind == Kind::constant || decayed <= 0) return 1;
   const double progress = std::min(1.0, decayed / static_cast<double>(decay_steps));
-  const double left = kind == Kind::cosine ? (1 + std::cos(std::numbers::pi * progress)) / 2 : 1 - progress;
+  const double left = left_at(kind == Kind::cosine ? DecayShape::cosine : decay_shape, progress);
   return final_lr_fraction + (1 - final_lr_fraction) * left;
 }
 
@@ -38,7 +44,10 @@ Schedule read_schedule(Section& keys, int64_t total_steps, bool is_final) {
   std::optional<int64_t> warmup_steps = keys.has("warmup_fraction") ? std::nullopt : std::optional<int64_t>(0);
   keys.read("warmup_steps", warmup_steps, kNonNegative);
   keys.read("warmup_fraction", warmup_fraction, kFraction);
-  if (schedule.kind == Schedule::Kind::wsd) keys.read("decay_fraction", schedule.decay_fraction, {0, 1, false, true});
+  if (schedule.kind == Schedule::Kind::wsd) {
+    keys.read("decay_fraction", schedule.decay_fraction, {0, 1, false, true});
+    keys.read_enum("decay_shape", schedule.decay_shape, {"linear", "cosine", "1-sqrt"});
+  }
   if (schedule.kind != Schedule::Kind::constant) keys.read("final_lr_fraction", schedule.final_lr_fraction, kFraction);
   keys.finish("for the " + keys.resolved().find("name")->text + " schedule");
 

@@ -9,12 +9,14 @@ namespace lathe {
 // The factor on every learning rate: a linear warm-up to 1, then the named shape down to final_lr_fraction.
 struct Schedule {
   enum class Kind : uint8_t { constant, cosine, linear, wsd };
+  enum class DecayShape : uint8_t { linear, cosine, one_minus_sqrt };
 
   Kind kind = Kind::linear;
   int64_t total_steps = 1;
   int64_t warmup_steps = 0;
-  double decay_fraction = 0.2;  // wsd: the share of all steps that the final linear decay takes
+  double decay_fraction = 0.2;  // wsd: the share of all steps that the final decay takes
   double final_lr_fraction = 0;
+  DecayShape decay_shape = DecayShape::linear;  // wsd
 
   // Steps count from 1. No step is wasted on a factor of 0: the warm-up starts at 1 / warmup_steps, and the decay
   // would reach its end one step after the last.

@@ -85,7 +85,10 @@ void discard_keys_of_other_schedule(ConfigNode& base, const ConfigNode& layer) {
     warn(
         fmt::format("{}: schedule.name changes to {}, which discards the inherited {}", name->origin, name->text, key));
   };
-  if (name->text != "wsd") discard("decay_fraction");
+  if (name->text != "wsd") {
+    discard("decay_fraction");
+    discard("decay_shape");
+  }
   if (name->text == "constant") discard("final_lr_fraction");
 }
 

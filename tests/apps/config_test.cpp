@@ -69,7 +69,8 @@ TEST_F(Layers, AnotherOptimizerKeepsTheKeysThatBelongToNoRule) {
 
 TEST_F(Layers, AnotherScheduleKeepsTheInheritedKeysThatItHas) {
   const std::string wsd =
-      "extends: ../base.yaml\nschedule: {name: wsd, warmup_steps: 2, decay_fraction: 0.5, final_lr_fraction: 0.25}";
+      "extends: ../base.yaml\nschedule: {name: wsd, warmup_steps: 2, decay_fraction: 0.5, decay_shape: 1-sqrt, "
+      "final_lr_fraction: 0.25}";
   const Schedule cosine = load(wsd, {"schedule.name=cosine"}).schedule;
   EXPECT_EQ(cosine.warmup_steps, 2);
   EXPECT_EQ(cosine.final_lr_fraction, 0.25);

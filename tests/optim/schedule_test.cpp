@@ -24,6 +24,17 @@ TEST(Schedule, HasFourShapesAfterALinearWarmUp) {
                        {0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25}, 1e-7));
 }
 
+// 1 - sqrt(p) at p = 0, 1/4, 1/2 and 3/4 is 1, 0.5, 0.292893 and 0.133975.
+TEST(Schedule, ACooldownHasAShape) {
+  EXPECT_TRUE(is_close(factors("{name: wsd, decay_fraction: 0.8, decay_shape: 1-sqrt}", 5),
+                       {1, 1, 0.5, 0.292893f, 0.133975f}, 1e-5));
+  EXPECT_TRUE(is_close(factors("{name: wsd, decay_fraction: 1, decay_shape: 1-sqrt, final_lr_fraction: 0.5}", 4),
+                       {1, 0.75, 0.646447f, 0.566987f}, 1e-5));
+  EXPECT_TRUE(is_close(factors("{name: wsd, decay_fraction: 0.75, decay_shape: cosine}", 4), {1, 1, 0.75, 0.25}, 1e-7));
+  EXPECT_TRUE(mentions(input_error_of([] { factors("{name: linear, decay_shape: 1-sqrt}", 4); }),
+                       {"schedule.decay_shape", "linear"}));
+}
+
 TEST(Schedule, DecaysTowardsTheFinalFraction) {
   EXPECT_TRUE(is_close(factors("{name: linear, final_lr_fraction: 0.2}", 4), {1, 0.8f, 0.6f, 0.4f}, 1e-7));
 }
