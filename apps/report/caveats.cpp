@@ -64,6 +64,9 @@ void mark_progress(Entry& entry) {
 void mark_entry(Entry& entry) {
   constexpr std::string_view kSection = "optimizer.";
   mark_progress(entry);
+  if (const int64_t step = entry.winner().optimizer_from_step; step > 0) {
+    entry.marks.push_back(fmt::format("new optimizer after step {}", step));
+  }
   for (const std::string& key : entry.winner().edges) {
     entry.marks.push_back(one_line(key.substr(key.starts_with(kSection) ? kSection.size() : 0)) + " at edge");
   }

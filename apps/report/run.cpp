@@ -93,6 +93,7 @@ void read_starts(const fs::path& path, Run& run) {
     // Under train.tokens, a change of batch moves the last step.
     const std::optional<double> last_step = leading_number(text_at(start, "planned_steps"));
     if (last_step && run.planned_tokens > 0) run.planned_steps = whole_number(*last_step);
+    run.optimizer_from_step = whole_number(number_at(start, "optimizer_from_step").value_or(0));
     seen[Aspect::build]["version"].insert(text_at(start, "lathe_version"));
     seen[Aspect::build]["commit"].insert(text_at(start, "commit"));
     seen[Aspect::hardware]["device"].insert(text_at(start, "device_description"));
@@ -160,7 +161,7 @@ Run read_run(const fs::path& folder) {
   run.status = read_status(folder / "status");
   read_config(folder / "config.yaml", run);
   read_starts(folder / "starts.jsonl", run);
-  run.metrics = read_metrics(folder / "metrics.jsonl", run.planned_steps);
+  run.metrics = read_metrics(folder / "metrics.jsonl", run.planned_steps, run.optimizer_from_step);
   run.budget = budget_of(run);
   if (run.status.empty()) run.status = run.has_logged_its_end() ? "finished" : "stopped";
   if (run.metrics.damaged_lines > 0) {

@@ -28,6 +28,7 @@ struct Run {
   Facts settings;
   std::map<Aspect, Facts> aspects;
   std::string optimizer;
+  int64_t optimizer_from_step = 0;  // in a branch that changed it; the metrics up to there are the parent's
   int64_t seed = 0;
   int64_t planned_steps = 0;
   int64_t planned_tokens = 0;  // if its length is given as train.tokens

@@ -102,6 +102,7 @@ std::string start_line(const StartRecord& start) {
                  {"working_directory", fs::current_path().string()},
                  {"changes", start.changes}};
   for (const Library& library : start.device->libraries()) record["libraries"][library.name] = library.version;
+  if (start.optimizer_from_step > 0) record["optimizer_from_step"] = start.optimizer_from_step;
   if (start.world->size() > 1) record["communicator"] = start.world->library();
   for (const auto& [key, info] : start.data) {
     record["data"][key.substr(key.find('.') + 1)] = {

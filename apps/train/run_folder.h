@@ -32,6 +32,7 @@ struct StartRecord {
   Job job;
   int64_t planned_steps = 0;  // where the whole run will end
   int64_t planned_tokens = 0;
+  int64_t optimizer_from_step = 0;
 };
 
 // What the `status` file says. A trainer that is killed leaves `running` behind.

@@ -75,6 +75,10 @@ Manifest parse_manifest(const Json& json) {
                                         source.at("shuffled_as")};
     }
   }
+  if (json.contains("optimizer_from_step")) {
+    manifest.position.optimizer_from_step = parse_count(json.at("optimizer_from_step"));
+    manifest.position.optimizer_from_tokens = parse_count(json.at("optimizer_from_tokens"));
+  }
   manifest.optimizer_steps = parse_count(json.at("optimizer_steps"));
   json.at("data_checksums").get_to(manifest.data_checksums);
   for (const auto& [name, file] : json.at("files").items()) {
@@ -103,6 +107,10 @@ Json describe_manifest(const Manifest& manifest) {
                {"data_checksums", manifest.data_checksums},
                {"files", Json::object()},
                {"params", Json::object()}};
+  if (manifest.position.optimizer_from_step > 0) {
+    json["optimizer_from_step"] = manifest.position.optimizer_from_step;
+    json["optimizer_from_tokens"] = manifest.position.optimizer_from_tokens;
+  }
   for (const auto& [key, source] : manifest.position.sources) {
     json["sources"][key] = {
         {"tokens", source.tokens}, {"earlier_samples", source.earlier_samples}, {"shuffled_as", source.shuffled_as}};

@@ -41,6 +41,9 @@ struct RunPosition {
   // Older checkpoints lack these.
   int64_t first_step_tokens = 0;
   std::map<std::string, SourcePlace> sources{};  // by configuration key
+  // The step and tokens after which the optimizer began. They are 0 unless a branch changed it.
+  int64_t optimizer_from_step = 0;
+  int64_t optimizer_from_tokens = 0;
 
   bool operator==(const RunPosition&) const = default;
 };

@@ -1,4 +1,7 @@
 // Keeping checkpoints along the way, using one of them, and branching a run from it.
+#include <cmath>
+
+#include "dist/checkpoint/manifest.h"
 #include "tests/apps/workspace.h"
 
 namespace lathe {
@@ -67,6 +70,52 @@ TEST_F(Branches, ALinkLeadsToItsRunAndOtherDataIsReported) {
   EXPECT_EQ(column("step", "branch"), one_to(8));
 }
 
+// Adam's first update is lr sign(g), but only with zero moments and the bias corrections of step 1.
+TEST_F(Branches, AnotherOptimizerKeepsTheWeightsAndTakesItsFirstStep) {
+  const Words constant = {"schedule={name: constant, warmup_steps: 0}", "train.param_metrics_every=1"};
+  ASSERT_TRUE(succeeds(train(constant + Words{"optimizer={name: lion, lr: 1e-3}"})));
+  const Outcome outcome = train(constant + Words{"out=branch", "train.resume_from=run/checkpoints/step_00000004",
+                                                 "optimizer={eps: 1e-20, weight_decay: 0}"});
+  EXPECT_TRUE(fails(0, outcome, {"state starts afresh", "had lion with m", "now has adamw", "again at step 5"}));
+  EXPECT_EQ(column("loss", "branch").at(4), column("loss").at(4));
+  EXPECT_NEAR(records("branch/param_metrics.jsonl").at(4)["params.head.weight.update_rms"], 1e-2, 1e-6);
+  EXPECT_EQ(read_manifest(dir / "branch/checkpoints/step_00000008").optimizer_steps, 4);
+  EXPECT_TRUE(mentions(lathe({"report", "run", "branch", "--out", "report"}).out, {"new optimizer after step 4"}));
+}
+
+TEST_F(Branches, ANewOptimizerResumesWithItsStateAndItsKeySchedules) {
+  ASSERT_TRUE(succeeds(train()));
+  for (const std::string length : {"train.steps=18", "train.tokens=1152"}) {
+    const Words branch = {"train.resume_from=run", length,
+                          "optimizer={name: soap, beta1: {from: 0.5, to: 0.9, fraction: 0.5}}"};
+    ASSERT_TRUE(succeeds(train(branch + Words{"out=whole", "--restart"})));
+    ASSERT_TRUE(succeeds(train(branch + Words{"out=broken", "--restart", "train.stop_after=10"})));
+    const Outcome resumed = train(branch + Words{"out=broken"});
+    ASSERT_TRUE(succeeds(resumed));
+    EXPECT_EQ(resumed.err.find("afresh"), std::string::npos);
+    expect_same_run("broken", "whole");
+    EXPECT_TRUE(mentions(read("broken/config.yaml"), {"    steps: 5\n"}));  // half of 18 - 8
+    EXPECT_EQ(records("broken/starts.jsonl").back()["optimizer_from_step"], 8);
+  }
+}
+
+TEST_F(Branches, StateIsKeptWholeOrNotAtAllAndNeverLostInPlace) {
+  const Words muon = {"optimizer.name=muon", "train.steps=3"};
+  ASSERT_TRUE(succeeds(train(muon + Words{"train.stop_after=2"})));
+  const auto updates_after = [&](const std::string& change) {
+    EXPECT_TRUE(succeeds(train(muon + Words{"out=branch", "train.resume_from=run", "--restart", change})));
+    return read_manifest(dir / "branch/checkpoints/step_00000003").optimizer_steps;
+  };
+  for (const char* change : {"optimizer.momentum=0.8", "optimizer.state_dtype=bf16"}) {
+    EXPECT_EQ(updates_after(change), 3) << change;
+  }
+  for (const char* change : {"optimizer.fallback.name=lion", "optimizer.state_dtype=int8",
+                             "optimizer.groups=[{roles: [norm], freeze: true}]"}) {
+    EXPECT_EQ(updates_after(change), 1) << change;
+    EXPECT_TRUE(fails(2, train(muon + Words{"--force", change}), {"undo that change", "train.resume_from"}));
+  }
+}
+
 TEST_F(Branches, ABranchThatCannotWorkIsRefusedAndChangesNothing) {
   ASSERT_TRUE(succeeds(train()));
   const auto before = snapshot();
@@ -74,8 +123,7 @@ TEST_F(Branches, ABranchThatCannotWorkIsRefusedAndChangesNothing) {
   const Words longer = branch + Words{"train.steps=10"};
   EXPECT_TRUE(fails(2, train(branch), {"train.steps = 8 leaves nothing to train"}));
   EXPECT_TRUE(fails(2, train(longer + Words{"train.stop_after=2"}), {"train.stop_after = 2 leaves nothing"}));
-  EXPECT_TRUE(fails(2, train(longer + Words{"optimizer.name=muon"}), {"updated by adamw there", "undo that change"}));
-  EXPECT_TRUE(fails(2, train(longer + Words{"model.dim=32"}), {"in this model"}));
+  EXPECT_TRUE(fails(2, train(longer + Words{"model.dim=32"}), {"in this model", "undo that change"}));
   EXPECT_TRUE(fails(2, train(longer + Words{"train.resume_from=nowhere"}), {"resume_from = nowhere holds no"}));
   EXPECT_TRUE(fails(2, train(longer + Words{"train.resume_from=val.txt"}), {"resume_from = val.txt holds no"}));
   EXPECT_TRUE(fails(2, train({"train.resume_from=run/checkpoints/step_00000004", "--restart"}), {"own `out`"}));

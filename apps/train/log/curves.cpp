@@ -78,7 +78,7 @@ std::vector<Step> read_steps(const std::filesystem::path& path, int64_t& damaged
 
 }  // namespace
 
-LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps) {
+LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps, int64_t optimizer_from_step) {
   LoggedMetrics metrics;
   const int64_t tail_begin = planned_steps - std::max<int64_t>(1, planned_steps / 50);
   Mean tail_loss;
@@ -86,8 +86,9 @@ LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_st
   Mean optimizer_ms;
   for (const Step& step : read_steps(path, metrics.damaged_lines)) {
     if (step.step_ms >= 0) metrics.seconds += step.step_ms / 1e3;
-    if (metrics.step > 0 && step.step_ms >= 0) step_ms.add(step.step_ms);
-    if (metrics.step > 0 && step.optimizer_ms >= 0) optimizer_ms.add(step.optimizer_ms);
+    const bool is_timed = metrics.step > optimizer_from_step;  // the first step is slow
+    if (is_timed && step.step_ms >= 0) step_ms.add(step.step_ms);
+    if (is_timed && step.optimizer_ms >= 0) optimizer_ms.add(step.optimizer_ms);
     if (step.peak_memory_bytes >= 0) {
       metrics.peak_memory_bytes = std::max(metrics.peak_memory_bytes, static_cast<int64_t>(step.peak_memory_bytes));
     }

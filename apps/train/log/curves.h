@@ -38,6 +38,7 @@ struct LoggedMetrics {
 };
 
 // A missing file is a run that has not taken a step yet. Skips lines that are damaged or repeat a step.
-LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps);
+// The mean times leave out the steps up to `optimizer_from_step`, which another optimizer took.
+LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_steps, int64_t optimizer_from_step = 0);
 
 }  // namespace lathe

@@ -1,8 +1,13 @@
 #include "apps/train/start/branch.h"
 
+#include <map>
+
 #include "apps/ranks.h"
 #include "apps/train/log/step_log.h"
+#include "model/transformer.h"
+#include "optim/groups.h"
 #include "runtime/base/require.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {
@@ -25,6 +30,24 @@ void require_steps_left(const RunConfig& config, const Checkpoint& checkpoint) {
       "{} = {} leaves nothing to train: {} is at step {}, after {} tokens, and a branch goes on counting from there; "
       "raise it",
       config.where(limit.first), limit.second, checkpoint.folder().string(), at.step, at.tokens);
+}
+
+// By parameter: "muon with m [384, 128]". fp32 and bf16 convert into each other, so only int8 is named.
+std::map<std::string, std::string> describe_states(const RunConfig& config) {
+  Weights weights;
+  const Transformer model(config.model, weights);
+  const std::vector<ParamSettings> settings = param_settings(config.optimizer, weights.registry());
+  std::map<std::string, std::string> states;
+  for (size_t i = 0; i < settings.size(); ++i) {
+    std::vector<std::string> slots;
+    for (const SlotSpec& slot : settings[i].slots) {
+      const bool is_int8 = config.optimizer.state_types.of(slot) == StateType::int8;
+      slots.push_back(fmt::format("{}{} {}", is_int8 ? "int8 " : "", slot.name, to_string(slot.shape)));
+    }
+    states[weights.registry().params()[i].name] = (settings[i].rule != nullptr ? settings[i].rule->name : "no rule") +
+                                                  (slots.empty() ? "" : " with " + join_words(slots, "and"));
+  }
+  return states;
 }
 
 }  // namespace
@@ -54,6 +77,15 @@ EarlierRun find_parent_run(const RunConfig& config, Communicator& world) {
     parent = {stored_run_config(*checkpoint), std::move(checkpoint)};
   });
   return std::move(*parent);
+}
+
+std::optional<std::string> why_state_does_not_fit(const RunConfig& parent, const RunConfig& branch) {
+  const std::map<std::string, std::string> before = describe_states(parent);
+  for (const auto& [param, state] : describe_states(branch)) {
+    if (!before.contains(param) || before.at(param) == state) continue;
+    return fmt::format("{} had {}, and now has {}", param, before.at(param), state);
+  }
+  return std::nullopt;
 }
 
 void inherit_metrics(const fs::path& checkpoint, int64_t step, const RunFolder& folder) {

@@ -24,13 +24,28 @@ void keep_length_in_steps(const EarlierRun& earlier, RunConfig& config) {
   config.resolved.find("train")->set("tokens", {});
 }
 
-// Under a token budget, a key's `fraction` is of the steps at the first batch size. A new size then moves no key.
-void keep_key_schedules(const EarlierRun& earlier, RunConfig& config) {
-  const int64_t first_step_tokens = earlier.checkpoint->run().position.first_step_tokens;
-  if (!config.train.tokens || first_step_tokens == 0) return;
+// A key's `fraction` is of the steps from the optimizer's first to the run's last. Under a token budget they are of the
+// run's first batch size, if the optimizer is as old as the run. A new size then moves no key.
+void fit_key_schedules(const RunPosition& at, RunConfig& config) {
+  const TrainConfig& train = config.train;
+  int64_t steps = 0;
+  if (at.optimizer_from_step > 0) {
+    steps = std::max<int64_t>(
+        train.steps_from(at.optimizer_from_step, at.optimizer_from_tokens) - at.optimizer_from_step, 1);
+  } else if (train.tokens && at.first_step_tokens > 0) {
+    steps = ceil_div(*train.tokens, at.first_step_tokens);
+  } else {
+    return;
+  }
   Section keys(config.given_optimizer, "optimizer");
-  config.optimizer = read_optimizer_config(keys, ceil_div(*config.train.tokens, first_step_tokens));
+  config.optimizer = read_optimizer_config(keys, steps);
   config.resolved.set("optimizer", keys.resolved());
+}
+
+RunPosition with_new_optimizer(RunPosition at) {
+  at.optimizer_from_step = at.step;
+  at.optimizer_from_tokens = at.tokens;
+  return at;
 }
 
 // A run that has trained without validation data so far may continue without it.
@@ -66,13 +81,18 @@ void StartingPoint::settle(RunData& data, bool force) {
   if (!resumes_ || source->checkpoint->run().data_checksums != data.checksums()) require_held_out(config_, data);
   require_validation_data(config_, resumes_ ? source : nullptr);
   if (resumes_ && !force) keep_length_in_steps(*source, config_);
-  if (source != nullptr) keep_key_schedules(*source, config_);
+  if (parent_) why_afresh_ = why_state_does_not_fit(source->config, config_);
+  if (source != nullptr) {
+    const RunPosition& at = source->checkpoint->run().position;
+    fit_key_schedules(why_afresh_ ? with_new_optimizer(at) : at, config_);
+  }
   if (resumes_ || unsaved_) changes_ = check_changes(resumes_ ? *source : *unsaved_, config_, data, force);
   if (parent_) {
     changes_ = list_changes(source->config, config_);
     std::ranges::copy(list_data_changes(*source->checkpoint, data), std::back_inserter(changes_));
   }
   position_ = take_up_place(source, resumes_, config_, data.training);
+  if (why_afresh_) position_ = with_new_optimizer(position_);
   if (source_ || config_.init_from) check_tokenizer();
 }
 
@@ -109,16 +129,26 @@ void StartingPoint::load(Weights& weights, Optimizer& optimizer) {
   } else if (unsaved_) {
     print_line(config_.out + " has no checkpoint, so the run starts again from step 1");
   }
+  if (why_afresh_) {
+    warn(fmt::format(
+        "the branch keeps the weights, but all optimizer state starts afresh, since {}. Bias corrections and "
+        "scheduled keys begin again at step {}; the learning rate's schedule goes on",
+        *why_afresh_, position_.step + 1));
+  }
   source_.reset();
   imported_.reset();
 }
 
 void StartingPoint::restore(Weights& weights, Optimizer& optimizer) const {
+  const char* others = resumes_ ? ", choose another `out`, or add --restart to start over" : " to branch from there";
   try {
     source_->checkpoint->restore(weights);
-    source_->checkpoint->restore(optimizer, weights.registry());
+    if (resumes_)
+      others =
+          ", add --restart to start over, or keep only the weights: give another `out`, and this run as "
+          "train.resume_from";
+    if (!why_afresh_) source_->checkpoint->restore(optimizer, weights.registry());
   } catch (const SharedInputError& error) {
-    const char* others = resumes_ ? ", choose another `out`, or add --restart to start over" : " to branch from there";
     throw SharedInputError(fmt::format("{}; undo that change{}", error.what(), others));
   }
 }

@@ -46,6 +46,7 @@ class StartingPoint {
   std::optional<HfWeights> imported_;
   bool resumes_ = false;
   std::optional<std::filesystem::path> parent_;
+  std::optional<std::string> why_afresh_;  // set if this start branches without its parent's optimizer state
   RunPosition position_;
   std::vector<std::string> changes_;
 };

@@ -127,7 +127,8 @@ void Startup::begin() {
     if (restarts_) folder.clear();
     const int64_t steps = std::max(config.train.steps, at.step);
     const int64_t tokens = at.tokens + (steps - at.step) * config.train.tokens_per_step();
-    folder.begin(config.yaml(), {at.step, device_, &world, data.sources(), from->changes(), this_job(), steps, tokens});
+    folder.begin(config.yaml(), {at.step, device_, &world, data.sources(), from->changes(), this_job(), steps, tokens,
+                                 at.optimizer_from_step});
     folder.keep_tokenizer(config.data.tokenizer);
     if (from->parent()) inherit_metrics(*from->parent(), at.step, folder);
   });
