@@ -109,6 +109,7 @@ void add_saved_model_commands(CLI::App& app) {
   add_saved_model(exporter, x, "Only data.tokenizer=PATH");
   add_text(exporter, "--to", x.to, "The folder to write, which must be new or empty");
   add_choice(exporter, "--dtype", x.dtype, {"fp32", "bf16"}, "Of the weights: fp32 (the default) or bf16");
+  exporter.add_flag("--state", x.state, "Write the optimizer's state instead, as whole fp32 tensors");
 }
 
 void add_data_commands(CLI::App& app) {

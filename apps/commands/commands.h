@@ -64,6 +64,7 @@ void sample_command(const SampleOptions& options);
 struct ExportOptions : SavedOptions {
   std::string to;
   DType dtype = DType::f32;
+  bool state = false;
 };
 void export_command(const ExportOptions& options);
 

@@ -1,11 +1,13 @@
-// lathe export: a checkpoint as a Hugging Face folder. The weights stream from file to file, on no device.
+// lathe export: a checkpoint as a Hugging Face folder, or its optimizer state. Both stream from file to file.
 #include "model/hugging_face/export.h"
 
 #include <algorithm>
 
 #include "apps/commands/commands.h"
 #include "apps/saved_model.h"
+#include "apps/state_export.h"
 #include "apps/terminal.h"
+#include "apps/train/run_folder.h"
 #include "apps/train/signals.h"
 #include "data/dataset.h"
 #include "data/prepare/staging_folder.h"
@@ -65,6 +67,27 @@ void write_folder(const SavedModel& saved, HfFamily family, DType type, const To
   write_file_atomically(to / kHfConfigFile, hf_config_json(saved.config().model, type, end_of_text, stop_token));
 }
 
+void export_state(const ExportOptions& options) {
+  if (options.dtype != DType::f32) reject("--dtype is for the weights, and --state always writes fp32; leave it out");
+  if (!options.overrides.empty())
+    reject("command line: {} has no effect with --state; remove it", options.overrides[0]);
+  const SavedModel saved(options.run, options.step, {}, {});
+  if (!holds_checkpoint(saved.folder())) {
+    reject("{} is a Hugging Face folder, which has no optimizer state; give a run's `out`", saved.folder().string());
+  }
+  const Checkpoint checkpoint(saved.folder());
+
+  survive_failed_writes();
+  const StagingFolder staging(options.to, "--to", StagingFolder::Use::add);
+  const fs::path folder = staging.path() / "new";
+  require_unused(options.to);
+  fs::create_directory(folder);
+  const int64_t slots = write_whole_state(folder / kStateFile, checkpoint, saved.config().optimizer, saved.registry());
+  staging.publish(folder, kStateFile);
+  print_line(fmt::format("wrote {}: {} tensors of optimizer state, from {}",
+                         (fs::path(options.to) / kStateFile).string(), slots, saved.folder().string()));
+}
+
 }  // namespace
 
 void export_command(const ExportOptions& options) {
@@ -72,6 +95,7 @@ void export_command(const ExportOptions& options) {
   const fs::path to = options.to;
   const DType type = options.dtype;
   if (std::error_code unreachable; !fs::exists(to / StagingFolder::kInside, unreachable)) require_unused(to);
+  if (options.state) return export_state(options);
   const SavedModel saved(options.run, options.step, options.overrides, {"data.tokenizer"});
   const HfFamily family = family_to_export(saved);
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(saved.config().data);

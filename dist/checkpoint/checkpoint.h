@@ -37,10 +37,13 @@ class Checkpoint {
   explicit Checkpoint(std::filesystem::path folder, Communicator& world = single_process());
 
   const std::filesystem::path& folder() const { return folder_; }
+  const Manifest& manifest() const { return manifest_; }
   const RunRecord& run() const { return run_; }
   std::filesystem::path config_path() const;
   // Fills a flat tensor with a parameter's elements from `first` on. Not collective.
   void read_weights(const Tensor& destination, const ParamInfo& param, int64_t first) const;
+  // The same for any of the manifest's tensors.
+  void read_elements(const Tensor& destination, const StoredTensor& stored, int64_t first) const;
 
   // Collective; each rank reads only its own shards. These convert between fp32 and bf16, with a warning. Any other
   // difference (of parameters, shapes, rules, slots or types) is a SharedInputError that names it.
@@ -53,7 +56,6 @@ class Checkpoint {
   void check_params(const Weights& weights) const;
   void check_state(const Optimizer& optimizer, const Registry& registry) const;
   const StoredParam& stored_param(const std::string& name) const;
-  void read_elements(const Tensor& destination, const StoredTensor& stored, int64_t first) const;
 
   std::filesystem::path folder_;
   Communicator* world_;

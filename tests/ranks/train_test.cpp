@@ -33,6 +33,10 @@ TEST_P(MovedRun, FromThreeRanksToFourToTwoEndsOnTheUnbrokenRunsBits) {
   expect_same_bits("run", "unbroken");
   EXPECT_EQ(read("run/param_metrics.jsonl"), read("unbroken/param_metrics.jsonl"));
   EXPECT_EQ(lathe({"eval", "run", "--json"}).out, lathe({"eval", "unbroken", "--json"}).out);
+  for (const std::string run : {"run", "unbroken"}) {
+    ASSERT_TRUE(succeeds(lathe({"export", run, "--state", "--to", run + "-state"})));
+  }
+  EXPECT_TRUE(read("run-state/optimizer.safetensors") == read("unbroken-state/optimizer.safetensors"));
 }
 
 INSTANTIATE_TEST_SUITE_P(
