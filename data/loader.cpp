@@ -83,7 +83,12 @@ Batch read_rows(TokenSource& source, const SampleOrder& order, int64_t position,
 
 Loader::Loader(TokenSource& source, const SampleOrder& order, int64_t position, int64_t batch_size,
                std::vector<RowRange> share)
-    : source_(source), order_(order), position_(position), batch_size_(batch_size), share_(std::move(share)) {
+    : Loader(source, order, position,
+             [each = BatchShare{batch_size, std::move(share)}](int64_t /*position*/) { return each; }) {}
+
+Loader::Loader(TokenSource& source, const SampleOrder& order, int64_t position,
+               std::function<BatchShare(int64_t)> share_at)
+    : source_(source), order_(order), position_(position), share_at_(std::move(share_at)) {
   prefetch();
 }
 
@@ -94,8 +99,9 @@ Batch Loader::next() {
 }
 
 void Loader::prefetch() {
-  upcoming_ = std::async(std::launch::async, read_rows, std::ref(source_), order_, position_, share_);
-  position_ += batch_size_;
+  const BatchShare share = share_at_(position_);
+  upcoming_ = std::async(std::launch::async, read_rows, std::ref(source_), order_, position_, share.rows);
+  position_ += share.size;
 }
 
 }  // namespace lathe

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <future>
 #include <vector>
 
@@ -65,6 +66,12 @@ struct RowRange {
 // Those rows, one range after another, of the batch that starts at `position`.
 Batch read_rows(TokenSource& source, const SampleOrder& order, int64_t position, const std::vector<RowRange>& ranges);
 
+// A batch of `size` rows, and those of them that one rank reads.
+struct BatchShare {
+  int64_t size = 0;
+  std::vector<RowRange> rows;
+};
+
 // Returns consecutive batches, reading each on another thread while the one before it is in use.
 class Loader {
  public:
@@ -74,6 +81,8 @@ class Loader {
   // Reads only one rank's share of each batch.
   Loader(TokenSource& source, const SampleOrder& order, int64_t position, int64_t batch_size,
          std::vector<RowRange> share);
+  // For batches of changing size. `share_at` describes the batch that starts at a position.
+  Loader(TokenSource& source, const SampleOrder& order, int64_t position, std::function<BatchShare(int64_t)> share_at);
 
   // Throws what reading this batch threw.
   Batch next();
@@ -84,8 +93,7 @@ class Loader {
   TokenSource& source_;
   SampleOrder order_;
   int64_t position_;
-  int64_t batch_size_;
-  std::vector<RowRange> share_;
+  std::function<BatchShare(int64_t)> share_at_;
   std::future<Batch> upcoming_;
 };
 

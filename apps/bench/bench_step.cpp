@@ -39,7 +39,8 @@ void step_on_random_tokens(Session& session) {
                          static_cast<uint64_t>(config.seed) + number);
   const Batch batch = read_batch(tokens, {.seq_len = train.seq_len, .samples = train.batch_size}, 0, train.batch_size);
   const double lr_factor = config.schedule.factor(std::min(number, train.steps));
-  if (step(session, batch, {.lr_factor = lr_factor, .grad_clip = train.grad_clip}).update.skipped) {
+  if (step(session, batch, train.micro_batches(), {.lr_factor = lr_factor, .grad_clip = train.grad_clip})
+          .update.skipped) {
     throw std::runtime_error(fmt::format("the gradient of step {} is not finite; lower optimizer.lr", number));
   }
 }

@@ -44,8 +44,10 @@ void fit_batch(RunConfig& config, int world_size) {
     settle_batch(config, world_size);
   } catch (const InputError& error) {
     TrainConfig& train = config.train;
-    if (!train.micro_batch_size_is_given) train.micro_batch_size = ceil_div(train.batch_size, world_size);
-    train.batch_size = round_up(train.batch_size, train.micro_batch_size * world_size);
+    if (!train.micro_batch_size_is_given) train.micro_batch_size = ceil_div(train.smallest_batch(), world_size);
+    const int64_t smallest = round_up(train.smallest_batch(), train.micro_batch_size * world_size);
+    if (train.batch_ramp) train.batch_ramp->from = smallest;
+    train.batch_size = round_up(train.batch_size, smallest);
     warn(fmt::format("`train` would refuse this: {}. The plan is for a batch of {} in micro-batches of {}",
                      error.what(), train.batch_size, train.micro_batch_size));
   }
@@ -162,8 +164,9 @@ std::string as_text(const Forecast& forecast, const RunConfig& config, const Reg
   text += labelled("ranks", fmt::format("{}; {}", plan.world_size(), describe_sharding(plan)));
   text += labelled("model", describe_model(config, registry));
   text += labelled("optimizer", describe_optimizer(config, registry));
-  text += labelled("batch", fmt::format("{} x {} tokens, in micro-batches of {}{}", train.batch_size, train.seq_len,
-                                        train.micro_batch_size, train.recompute ? ", recomputed" : ""));
+  text += labelled("batch",
+                   fmt::format("{} x {} tokens, in micro-batches of {}{}{}", train.batch_size, train.seq_len,
+                               train.micro_batch_size, train.recompute ? ", recomputed" : "", describe_ramp(train)));
   text += "\n" + table(forecast) + "\n";
   if (forecast.workspace_bytes > 0) {
     text += labelled("attention", format_bytes(forecast.workspace_bytes) + " of the activations are cuDNN's workspace");

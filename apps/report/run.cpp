@@ -58,6 +58,7 @@ void read_config(const fs::path& path, Run& run) {
 // Earlier steps may have had another batch size, so only the remaining steps count at the current one.
 int64_t budget_of(const Run& run) {
   if (run.has_logged_its_end()) return run.metrics.tokens;
+  if (run.number("train.batch_ramp.from") && run.budget > 0) return run.budget;  // as its last start planned
   const auto steps_left = static_cast<double>(std::max<int64_t>(0, run.planned_steps - run.metrics.step));
   const double tokens_per_step = run.number("train.batch_size").value_or(0) * run.number("train.seq_len").value_or(0);
   return whole_number(static_cast<double>(run.metrics.tokens) + steps_left * tokens_per_step);
@@ -93,6 +94,7 @@ void read_starts(const fs::path& path, Run& run) {
     // Under train.tokens, a change of batch moves the last step.
     const std::optional<double> last_step = leading_number(text_at(start, "planned_steps"));
     if (last_step && run.planned_tokens > 0) run.planned_steps = whole_number(*last_step);
+    run.budget = whole_number(number_at(start, "planned_tokens").value_or(0));
     run.optimizer_from_step = whole_number(number_at(start, "optimizer_from_step").value_or(0));
     seen[Aspect::build]["version"].insert(text_at(start, "lathe_version"));
     seen[Aspect::build]["commit"].insert(text_at(start, "commit"));

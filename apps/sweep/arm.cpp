@@ -129,7 +129,9 @@ std::vector<int64_t> read_budgets(const ConfigNode& entry, const ConfigNode& lay
   if (!budgets.empty() && from_command_line == nullptr) return budgets;
 
   // The budget uses the base's batch size, so that an arm with another batch size trains on as many tokens.
-  const TrainConfig train = read_trial(tree).train;
+  ConfigNode at_full_batch = tree;
+  if (ConfigNode* section = at_full_batch.find("train")) section->erase("batch_ramp");
+  const TrainConfig train = read_trial(at_full_batch).train;
   if (const ConfigNode* tokens = given_at(tree, "train.tokens")) return {std::llround(number_in(*tokens).value())};
   if (given_length(layer) != nullptr) return {train.steps * train.tokens_per_step()};
   const auto shared_number = [&](const std::string& key, double otherwise) {

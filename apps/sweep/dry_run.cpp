@@ -41,7 +41,7 @@ TrialCost cost_of(const Trial& trial, bool keeps_checkpoints) {
   const int64_t saves = train.checkpoint_every > 0 ? ceil_div(train.steps, train.checkpoint_every) : 1;
   const int64_t kept = keeps_checkpoints ? std::min(saves, train.keep_last) : 0;
   const int64_t most = std::min(saves, train.keep_last + 1);
-  const auto tokens = static_cast<double>(train.steps * train.tokens_per_step());
+  const auto tokens = static_cast<double>(train.batch_sizes().tokens_after(0, train.steps));
   return {train.steps, tokens * training_flops_per_token(config.model, train.seq_len),
           kLogBytesPerTrial + train.steps * kLogBytesPerStep + kept * checkpoint_bytes,
           (most - kept) * checkpoint_bytes};

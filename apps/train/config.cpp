@@ -23,11 +23,49 @@ constexpr Range kStep = between(1, kMaxSteps);
 constexpr Range kInterval = between(0, kMaxSteps);
 constexpr Range kBatchSide = between(1, 1 << 24);
 
+const char* key_of_smallest_batch(const TrainConfig& config) {
+  return config.batch_ramp ? "train.batch_ramp.from" : "train.batch_size";
+}
+
+std::optional<BatchRamp> read_batch_ramp(Section& train) {
+  Section& keys = train.child("batch_ramp");
+  if (!train.has("batch_ramp")) {
+    train.resolve("batch_ramp", {});
+    return std::nullopt;
+  }
+  BatchRamp ramp;
+  keys.read("from", ramp.from, kBatchSide);
+  keys.read("tokens", ramp.tokens, between(1, 0x1p53));
+  keys.finish();
+  if (!keys.has("from") || !keys.has("tokens")) keys.reject("", "needs from and tokens, as in {from: 4, tokens: 1e6}");
+  return ramp;
+}
+
+void check_ramp(const Section& keys, const TrainConfig& config) {
+  const BatchRamp& ramp = *config.batch_ramp;
+  if (ramp.from >= config.batch_size || config.batch_size % ramp.from != 0) {
+    keys.reject("batch_ramp", fmt::format("rises by its `from` = {}, which must be below train.batch_size = {} and "
+                                          "divide it; change one of them",
+                                          ramp.from, config.batch_size));
+  }
+  if (!config.tokens) {
+    keys.reject(
+        "batch_ramp",
+        fmt::format("needs the run's length in tokens; set train.tokens={:.0f}, which is {} full batches",
+                    static_cast<double>(config.steps) * static_cast<double>(config.tokens_per_step()), config.steps));
+  }
+  if (ramp.tokens > *config.tokens) {
+    keys.reject("batch_ramp", fmt::format("takes {} tokens, and the run only train.tokens = {}; shorten the ramp",
+                                          ramp.tokens, *config.tokens));
+  }
+}
+
 void check_batch(const Section& keys, const TrainConfig& config) {
-  if (config.batch_size % config.micro_batch_size != 0) {
-    keys.reject("micro_batch_size",
-                fmt::format("= {} does not divide train.batch_size = {}; use {}", config.micro_batch_size,
-                            config.batch_size, list_divisors(config.batch_size)));
+  if (config.batch_ramp) check_ramp(keys, config);
+  if (config.smallest_batch() % config.micro_batch_size != 0) {
+    keys.reject("micro_batch_size", fmt::format("= {} does not divide {} = {}; use {}", config.micro_batch_size,
+                                                key_of_smallest_batch(config), config.smallest_batch(),
+                                                list_divisors(config.smallest_batch())));
   }
   if (config.tokens_per_step() > kMaxTokensPerStep) {
     keys.reject("batch_size",
@@ -37,7 +75,7 @@ void check_batch(const Section& keys, const TrainConfig& config) {
 }
 
 int64_t steps_for_tokens(Section& keys, int64_t tokens, const TrainConfig& config) {
-  const int64_t steps = ceil_div(tokens, config.tokens_per_step());
+  const int64_t steps = config.batch_sizes().steps_until(0, tokens);
   if (steps > kMaxSteps) keys.reject("tokens", fmt::format("would take {} steps; keep it within {}", steps, kMaxSteps));
   keys.resolve("steps", ConfigNode::scalar(std::to_string(steps)));
   return steps;
@@ -51,7 +89,8 @@ TrainConfig read_train_config(Section& keys, bool is_stored) {
   keys.read("max_minutes", config.max_minutes, kPositive);
   keys.read("seq_len", config.seq_len, kBatchSide);
   keys.read("batch_size", config.batch_size, kBatchSide);
-  config.micro_batch_size = config.batch_size;
+  config.batch_ramp = read_batch_ramp(keys);
+  config.micro_batch_size = config.smallest_batch();
   config.micro_batch_size_is_given = keys.has("micro_batch_size");
   keys.read("micro_batch_size", config.micro_batch_size, kBatchSide);
   keys.read("grad_clip", config.grad_clip, kNonNegative);
@@ -91,20 +130,20 @@ std::string nearest_multiples(int64_t value, int64_t unit) {
 
 [[noreturn]] void reject_uneven_batch(const RunConfig& config, int world_size) {
   const TrainConfig& train = config.train;
+  const char* key = key_of_smallest_batch(train);
+  const int64_t batch = train.smallest_batch();
   const int64_t round = world_size * (train.micro_batch_size_is_given ? train.micro_batch_size : 1);
   const std::string divisor =
       train.micro_batch_size_is_given
           ? fmt::format("train.micro_batch_size x ranks = {} x {} = {}", train.micro_batch_size, world_size, round)
           : fmt::format("the {} ranks", world_size);
-  std::string fixes = "set train.batch_size to " + nearest_multiples(train.batch_size, round);
-  if (train.batch_size % world_size == 0) {
-    fixes += ", or train.micro_batch_size to " + list_divisors(train.batch_size / world_size);
-  }
+  std::string fixes = fmt::format("set {} to {}", key, nearest_multiples(batch, round));
+  if (batch % world_size == 0) fixes += ", or train.micro_batch_size to " + list_divisors(batch / world_size);
   reject(
       "{} = {} is not a multiple of {}; {}, or run on {} ranks. With dist.reproducible=true and a "
       "train.micro_batch_size, any number of ranks can share this batch",
-      config.where("train.batch_size"), train.batch_size, divisor, fixes,
-      list_divisors(train.micro_batch_size_is_given ? train.micro_batches() : train.batch_size));
+      config.where(key), batch, divisor, fixes,
+      list_divisors(train.micro_batch_size_is_given ? batch / train.micro_batch_size : batch));
 }
 
 std::optional<DeviceKind> read_device(Section& keys) {
@@ -135,8 +174,10 @@ RunConfig read_complete_config(const ConfigNode& tree, ConfigOf kind) {
   config.data = read_data_config(data);
   config.train = read_train_config(train, kind == ConfigOf::stored_run);
   const bool may_continue = kind != ConfigOf::new_run || config.train.resume_from;
-  // Under a token budget, schedules count steps of the run's first batch size, which only the stored run knows.
-  config.schedule = read_schedule(schedule, config.train.steps, !config.train.tokens || !may_continue);
+  // Under a token budget, schedules count steps of the run's first train.batch_size, which only the stored run knows.
+  const int64_t full_steps =
+      config.train.batch_ramp ? ceil_div(*config.train.tokens, config.train.tokens_per_step()) : config.train.steps;
+  config.schedule = read_schedule(schedule, full_steps, !config.train.tokens || !may_continue);
   if (const ConfigNode* given = tree.find("optimizer")) config.given_optimizer = *given;
   config.optimizer = read_optimizer_config(optimizer, config.train.steps);
   config.dist = read_dist_config(dist);
@@ -171,7 +212,7 @@ std::optional<std::string> unanswered_validation_key(const ConfigNode& layer) {
 }  // namespace
 
 int64_t TrainConfig::steps_from(int64_t steps_done, int64_t tokens_done) const {
-  return tokens ? steps_done + ceil_div(std::max<int64_t>(*tokens - tokens_done, 0), tokens_per_step()) : steps;
+  return tokens ? steps_done + batch_sizes().steps_until(tokens_done, *tokens) : steps;
 }
 
 std::string RunConfig::yaml() const {
@@ -239,16 +280,18 @@ Precision settle_precision(RunConfig& config, DeviceKind device) {
 
 void settle_batch(RunConfig& config, int world_size) {
   TrainConfig& train = config.train;
+  const int64_t batch = train.smallest_batch();
   if (train.micro_batch_size_is_given) {
-    if (train.micro_batches() % world_size != 0 && !config.dist.reproducible) reject_uneven_batch(config, world_size);
+    const bool is_even = batch % (train.micro_batch_size * world_size) == 0;
+    if (!is_even && !config.dist.reproducible) reject_uneven_batch(config, world_size);
     return;
   }
   if (config.dist.reproducible && world_size > 1) {
     reject("{} needs train.micro_batch_size, whose default changes with the number of ranks; set it to {}",
-           config.where("dist.reproducible"), list_divisors(train.batch_size));
+           config.where("dist.reproducible"), list_divisors(batch));
   }
-  if (train.batch_size % world_size != 0) reject_uneven_batch(config, world_size);
-  train.micro_batch_size = train.batch_size / world_size;
+  if (batch % world_size != 0) reject_uneven_batch(config, world_size);
+  train.micro_batch_size = batch / world_size;
   config.resolved.find("train")->find("micro_batch_size")->text = std::to_string(train.micro_batch_size);
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/train/batch_sizes.h"
 #include "data/config.h"
 #include "dist/config.h"
 #include "model/config.h"
@@ -27,6 +28,7 @@ struct TrainConfig {
   std::optional<double> max_minutes;
   int64_t seq_len = 128;
   int64_t batch_size = 16;
+  std::optional<BatchRamp> batch_ramp;  // up to batch_size
   int64_t micro_batch_size = 16;
   bool micro_batch_size_is_given = false;
   double grad_clip = 1;
@@ -47,6 +49,10 @@ struct TrainConfig {
   int64_t param_metrics_every = 0;
   std::optional<double> peak_flops;
 
+  BatchSizes batch_sizes() const { return {batch_size, seq_len, batch_ramp}; }
+  // Every batch is a multiple of this one.
+  int64_t smallest_batch() const { return batch_ramp ? batch_ramp->from : batch_size; }
+  // These two are of a full batch.
   int64_t tokens_per_step() const { return batch_size * seq_len; }
   int64_t micro_batches() const { return batch_size / micro_batch_size; }
   // The step at which the run ends, if it has taken `tokens_done` in `steps_done`, in batches of any size.

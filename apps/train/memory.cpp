@@ -47,7 +47,7 @@ class Estimate {
     const int even_among = config_.dist.reproducible ? 1 : world_size_;
     for (const bool recompute : {config_.train.recompute, true}) {
       for (int64_t size = config_.train.micro_batch_size; size >= 1; --size) {
-        if (config_.train.batch_size % (size * even_among) != 0 || !fits(available, size, recompute)) continue;
+        if (config_.train.smallest_batch() % (size * even_among) != 0 || !fits(available, size, recompute)) continue;
         return fmt::format("set train.micro_batch_size={}{}, which keeps the batch as it is", size,
                            recompute == config_.train.recompute ? "" : " and train.recompute=true");
       }

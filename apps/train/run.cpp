@@ -61,9 +61,11 @@ class Trainer {
  private:
   StepMetrics take_step() {
     const Stopwatch step_time;
-    const double lr_factor = next_lr_factor();
+    const int64_t batch_size = batch_sizes_.after(position_.tokens);
+    const int64_t tokens = batch_size * train_.seq_len;
+    const double lr_factor = next_lr_factor(tokens);
     const int64_t every = train_.param_metrics_every;
-    const StepOutcome outcome = step(session_, next_batch(),
+    const StepOutcome outcome = step(session_, next_batch(), batch_size / train_.micro_batch_size,
                                      {.lr_factor = lr_factor,
                                       .grad_clip = train_.grad_clip,
                                       .param_metrics = every > 0 && (position_.step + 1) % every == 0});
@@ -71,10 +73,10 @@ class Trainer {
 
     loss_is_finite_.reset();
     ++position_.step;
-    position_.samples += train_.batch_size;
-    position_.tokens += train_.tokens_per_step();
+    position_.samples += batch_size;
+    position_.tokens += tokens;
     position_.skipped_in_a_row = outcome.update.skipped ? position_.skipped_in_a_row + 1 : 0;
-    return metrics_of(outcome, lr_factor, seconds);
+    return metrics_of(outcome, lr_factor, tokens, seconds);
   }
 
   // Bad data may turn up late in a run, and on one rank only. The steps before it are sound, so they are saved.
@@ -90,17 +92,17 @@ class Trainer {
     return batch;
   }
 
-  // Under a token budget, the schedule counts in steps of the run's first batch size.
-  double next_lr_factor() const {
+  // Under a token budget, the schedule counts in steps of the run's first train.batch_size.
+  double next_lr_factor(int64_t step_tokens) const {
     if (!train_.tokens) return config_.schedule.factor(position_.step + 1);
     const auto in_first_steps = [&](int64_t tokens) {
       return static_cast<double>(tokens) / static_cast<double>(position_.first_step_tokens);
     };
     return config_.schedule.factor_between(in_first_steps(position_.tokens),
-                                           in_first_steps(position_.tokens + train_.tokens_per_step()));
+                                           in_first_steps(position_.tokens + step_tokens));
   }
 
-  StepMetrics metrics_of(const StepOutcome& outcome, double lr_factor, double seconds) const {
+  StepMetrics metrics_of(const StepOutcome& outcome, double lr_factor, int64_t tokens, double seconds) const {
     StepMetrics metrics;
     metrics.step = position_.step;
     metrics.tokens = position_.tokens;
@@ -111,7 +113,7 @@ class Trainer {
     metrics.update = outcome.update;
     metrics.step_ms = 1e3 * seconds;
     metrics.optimizer_ms = 1e3 * outcome.optimizer_seconds;
-    metrics.tokens_per_s = static_cast<double>(train_.tokens_per_step()) / seconds;
+    metrics.tokens_per_s = static_cast<double>(tokens) / seconds;
     if (peak_flops_) {
       metrics.mfu = metrics.tokens_per_s * training_flops_per_token(config_.model, train_.seq_len) / *peak_flops_;
     }
@@ -253,16 +255,20 @@ class Trainer {
   std::optional<StepTrace>& trace_ = start_.trace;
   std::optional<double> peak_flops_ = total_peak_flops(session_);
 
+  BatchSizes batch_sizes_ = train_.batch_sizes();
   RunPosition position_ = start_.from->position();
   int64_t saved_step_ = position_.step;
   bool may_have_backup_ = position_.step > 0;
   std::optional<bool> loss_is_finite_;  // absent until a loss of the present weights has been computed
   bool validation_was_cut_short_ = false;
-  Loader loader_{*data_.training.source, data_.training.order, position_.samples, train_.batch_size, start_.own_rows()};
+  Loader loader_{*data_.training.source, data_.training.order, position_.samples,
+                 [this](int64_t position) { return start_.share_at(position); }};
   CheckpointStore checkpoints_ = start_.folder.checkpoints().keeping_every(train_.keep_every);
   std::optional<MetricsLog> log_;  // on rank 0
   StopVote stop_{world_, start_.since_launch, train_.max_minutes};
-  Progress progress_{position_.step, train_.last_step(), train_.steps};
+  Progress progress_{
+      position_.step, train_.last_step(), train_.steps, position_.tokens,
+      batch_sizes_.tokens_after(position_.tokens, std::max<int64_t>(train_.last_step() - position_.step, 0))};
 };
 
 void record_failure(const RunFolder& folder) {

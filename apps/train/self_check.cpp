@@ -64,7 +64,7 @@ Outcome take_step(const Case& test, Device& device, DType type, const PerParam& 
       copy_into(shards[i].grad, Tensor::from_floats(device, {shards[i].size()}, given_gradients[i]));
     }
   };
-  const double loss = step(session, batch, {.grad_clip = 1}, record_and_replace_gradients).statistics.cross_entropy;
+  const double loss = step(session, batch, 1, {.grad_clip = 1}, record_and_replace_gradients).statistics.cross_entropy;
   outcome.loss = {{static_cast<float>(loss)}};
   for (size_t i = 0; i < shards.size(); ++i) {
     std::ranges::transform(shards[i].value().to_floats(), outcome.update[i], outcome.update[i].begin(), std::minus());

@@ -8,11 +8,10 @@
 
 namespace lathe {
 
-StepOutcome step(Session& session, const Batch& batch, const StepOptions& options,
+StepOutcome step(Session& session, const Batch& batch, int64_t micro_batches, const StepOptions& options,
                  const std::function<void()>& before_update) {
   const Span span("step");
   const TrainConfig& train = session.config.train;
-  const int64_t micro_batches = train.micro_batches();
 
   // 1. This rank's micro-batches go to the device, as [micro-batches, B, T].
   const std::vector<int64_t> mine = session.parallel->share_of(micro_batches);

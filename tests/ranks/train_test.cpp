@@ -61,6 +61,19 @@ TEST_F(Together, TheSameLayoutResumesOnItsOwnBits) {
   }
 }
 
+// The steps have 1 to 4 micro-batches, so the ranks that are idle change within each leg.
+TEST_F(Together, ABatchRampGivesOneProcesssBitsOnAnyRanks) {
+  const Words settings = {"dist.reproducible=true", "train.tokens=768", "train.batch_size=8",
+                          "train.micro_batch_size=2", "train.batch_ramp={from: 2, tokens: 512}"};
+  ASSERT_TRUE(succeeds(train(settings + Words{"out=alone"})));
+  for (const std::string stage : {"0", "1", "2", "3"}) {
+    const Words moved = settings + Words{"out=run" + stage, "dist.zero_stage=" + stage};
+    ASSERT_TRUE(succeeds(train(moved + Words{"train.stop_after=8"}, on_ranks(3))));
+    ASSERT_TRUE(succeeds(train(moved, on_ranks(2))));
+    expect_same_bits("run" + stage, "alone");
+  }
+}
+
 TEST_F(Together, RanksWithoutAMicroBatchStillTakePart) {
   const Words settings = {"dist.reproducible=true", "train.micro_batch_size=4", "dist.zero_stage=0"};
   ASSERT_TRUE(succeeds(train(settings + Words{"out=alone"})));

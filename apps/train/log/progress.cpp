@@ -17,10 +17,12 @@ constexpr double kTinyClipFactor = 1e-4;
 
 }  // namespace
 
-Progress::Progress(int64_t from_step, int64_t last_step, int64_t total_steps)
+Progress::Progress(int64_t from_step, int64_t last_step, int64_t total_steps, int64_t from_tokens, int64_t last_tokens)
     : from_step_(from_step),
       last_step_(last_step),
       total_steps_(total_steps),
+      from_tokens_(from_tokens),
+      last_tokens_(last_tokens),
       step_(from_step),
       warnings_above_bar_([this](const std::string& message) {
         erase_bar();
@@ -89,8 +91,8 @@ void Progress::announce_events(const StepMetrics& metrics) {
 }
 
 std::string Progress::describe(const StepMetrics& metrics) const {
-  const double seconds_left =
-      seconds() * static_cast<double>(last_step_ - step_) / static_cast<double>(step_ - from_step_);
+  const double seconds_left = seconds() * static_cast<double>(last_tokens_ - metrics.tokens) /
+                              static_cast<double>(metrics.tokens - from_tokens_);
   return fmt::format(
       "loss {:.4f}  {} tokens/s  MFU {}  {} left", metrics.loss, format_count(std::llround(metrics.tokens_per_s)),
       metrics.mfu ? fmt::format("{:.1f}%", 100 * *metrics.mfu) : "unknown", format_duration(seconds_left));

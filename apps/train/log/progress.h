@@ -21,8 +21,8 @@ class Stopwatch {
 // second. Messages and warnings appear above the bar.
 class Progress {
  public:
-  // This invocation takes the steps after `from_step`, up to `last_step`.
-  Progress(int64_t from_step, int64_t last_step, int64_t total_steps);
+  // This invocation takes the steps after `from_step`, up to `last_step`, and the tokens likewise.
+  Progress(int64_t from_step, int64_t last_step, int64_t total_steps, int64_t from_tokens, int64_t last_tokens);
   ~Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -47,6 +47,8 @@ class Progress {
   int64_t from_step_;
   int64_t last_step_;
   int64_t total_steps_;
+  int64_t from_tokens_;
+  int64_t last_tokens_;
   int64_t step_;
   int64_t epoch_ = 1;
   bool warned_of_clipping_ = false;

@@ -22,9 +22,13 @@ std::string describe_source(const SourceInfo& info) {
                      info.files == 1 ? info.format + " file" : info.format + " files");
 }
 
+int64_t tokens_at_end(const TrainConfig& train, const RunPosition& from) {
+  return train.batch_sizes().tokens_after(from.tokens, train.steps - from.step);
+}
+
 std::string describe_training_data(const RunConfig& config, const TrainingSet& set, const RunPosition& from) {
   const int64_t samples =
-      std::max<int64_t>(from.samples + (config.train.steps - from.step) * config.train.batch_size, 1);
+      std::max<int64_t>(from.samples + (tokens_at_end(config.train, from) - from.tokens) / config.train.seq_len, 1);
   const auto describe = [&](const SourceInfo& info, int64_t taken, int64_t per_epoch) {
     return fmt::format("{}, {}; the run takes {:.3g} epochs", describe_source(info),
                        config.data.shuffle ? "shuffled" : "in order",
@@ -55,11 +59,11 @@ std::string describe_data(const RunConfig& config, const RunData& data, const Ru
 }
 
 std::string describe_batch(const TrainConfig& train, const RunPosition& from) {
-  const bool had_others = from.tokens != from.step * train.tokens_per_step();
-  return fmt::format("{}{} {} x {} tokens in {}; {} tokens in all", counted(train.steps, "step", "steps"),
-                     had_others ? ", from here on of" : " of", train.batch_size, train.seq_len,
-                     counted(train.micro_batches(), "micro-batch", "micro-batches"),
-                     format_count(from.tokens + (train.steps - from.step) * train.tokens_per_step()));
+  const bool had_others = from.tokens != train.batch_sizes().tokens_after(0, from.step);
+  return fmt::format("{}{} {}{} x {} tokens in {}; {} tokens in all{}", counted(train.steps, "step", "steps"),
+                     had_others ? ", from here on of" : " of", train.batch_ramp ? "up to " : "", train.batch_size,
+                     train.seq_len, counted(train.micro_batches(), "micro-batch", "micro-batches"),
+                     format_count(tokens_at_end(train, from)), describe_ramp(train));
 }
 
 template <class Load>
@@ -105,6 +109,12 @@ std::string describe_model(const RunConfig& config, const Registry& registry) {
   return text + fmt::format("\na token takes {} of {}, so {} parameters are active", model.moe->top_k,
                             counted(model.moe->experts, "expert", "experts"),
                             format_count(registry.parameter_count() - inactive_parameters(model)));
+}
+
+std::string describe_ramp(const TrainConfig& train) {
+  if (!train.batch_ramp) return "";
+  return fmt::format("\nthe batch rises from {0} sequences, by {0} at a time, over the first {1} tokens",
+                     train.batch_ramp->from, format_count(train.batch_sizes().ramp_end()));
 }
 
 std::string describe_sharding(const ShardPlan& plan) {

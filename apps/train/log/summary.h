@@ -18,6 +18,8 @@ std::string describe_run(const RunConfig& config, const RunData& data, const Run
 
 // `lathe plan` shows these parts too.
 std::string describe_model(const RunConfig& config, const Registry& registry);
+// A line that starts with a line break, or nothing without a ramp.
+std::string describe_ramp(const TrainConfig& train);
 std::string describe_sharding(const ShardPlan& plan);
 // Also warns of each state_dtype that has no effect.
 std::string describe_optimizer(const RunConfig& config, const Registry& registry);

@@ -18,8 +18,11 @@ namespace fs = std::filesystem;
 
 bool may_change(const std::string& key, const EarlierRun& earlier, const RunConfig& now) {
   const RunConfig& before = earlier.config;
+  const RunPosition at = earlier.checkpoint ? earlier.checkpoint->run().position : RunPosition{};
+  if (is_under(key, {"train.batch_ramp"})) {  // once it is over, it only limits the ranks and the micro-batch
+    return !now.train.batch_ramp && at.tokens >= before.train.batch_sizes().ramp_end();
+  }
   if (key == "train.steps" || key == "train.tokens") {
-    const RunPosition at = earlier.checkpoint ? earlier.checkpoint->run().position : RunPosition{};
     const bool ends_alike = now.train.steps_from(at.step, at.tokens) == before.train.steps_from(at.step, at.tokens);
     if (ends_alike && now.train.steps == before.train.steps) return true;
     // At a constant learning rate, the length is only a stopping point.

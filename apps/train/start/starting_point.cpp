@@ -25,14 +25,14 @@ void keep_length_in_steps(const EarlierRun& earlier, RunConfig& config) {
 }
 
 // A key's `fraction` is of the steps from the optimizer's first to the run's last. Under a token budget they are of the
-// run's first batch size, if the optimizer is as old as the run. A new size then moves no key.
+// run's first batch size, unless it has a ramp or a later optimizer. A new size then moves no key.
 void fit_key_schedules(const RunPosition& at, RunConfig& config) {
   const TrainConfig& train = config.train;
   int64_t steps = 0;
   if (at.optimizer_from_step > 0) {
     steps = std::max<int64_t>(
         train.steps_from(at.optimizer_from_step, at.optimizer_from_tokens) - at.optimizer_from_step, 1);
-  } else if (train.tokens && at.first_step_tokens > 0) {
+  } else if (train.tokens && !train.batch_ramp && at.first_step_tokens > 0) {
     steps = ceil_div(*train.tokens, at.first_step_tokens);
   } else {
     return;

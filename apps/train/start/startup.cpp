@@ -106,11 +106,13 @@ void Startup::load_model() {
   from->load(session->weights, *session->optimizer);
 }
 
-std::vector<RowRange> Startup::own_rows() const {
+BatchShare Startup::share_at(int64_t position) const {
+  const RunPosition& start = from->position();
+  const int64_t tokens = start.tokens + (position - start.samples) * config.train.seq_len;
+  BatchShare share{config.train.batch_sizes().after(tokens), {}};
   const int64_t size = config.train.micro_batch_size;
-  std::vector<RowRange> rows;
-  for (const int64_t j : session->parallel->share_of(config.train.micro_batches())) rows.push_back({j * size, size});
-  return rows;
+  for (const int64_t j : session->parallel->share_of(share.size / size)) share.rows.push_back({j * size, size});
+  return share;
 }
 
 void Startup::begin() {
@@ -119,14 +121,14 @@ void Startup::begin() {
   // Large data is checked only as it is read, so the first batch is read before anything is deleted.
   agree(world, [&] {
     probe = read_batch(*data.training.source, data.training.order, at.samples, config.train.micro_batch_size);
-    read_rows(*data.training.source, data.training.order, at.samples, own_rows());
+    read_rows(*data.training.source, data.training.order, at.samples, share_at(at.samples).rows);
   });
 
   catch_stop_signals();
   on_first_rank(world, [&] {
     if (restarts_) folder.clear();
     const int64_t steps = std::max(config.train.steps, at.step);
-    const int64_t tokens = at.tokens + (steps - at.step) * config.train.tokens_per_step();
+    const int64_t tokens = config.train.batch_sizes().tokens_after(at.tokens, steps - at.step);
     folder.begin(config.yaml(), {at.step, device_, &world, data.sources(), from->changes(), this_job(), steps, tokens,
                                  at.optimizer_from_step});
     folder.keep_tokenizer(config.data.tokenizer);

@@ -29,8 +29,9 @@ class Startup {
   // Records this start in the run folder. With --restart, it deletes the old run first.
   void begin();
 
-  // The rows of each batch that this rank trains on. Call it after load_model().
-  std::vector<RowRange> own_rows() const;
+  // The batch that starts at this position in the data, and the rows that this rank trains on. Call it after
+  // load_model().
+  BatchShare share_at(int64_t position) const;
 
   const TrainOptions& options;
   Ranks& ranks;
