@@ -76,7 +76,7 @@ TEST_F(Ramp, ResumesBitForBitAndMayBeDroppedOnceItIsOver) {
   const Words fixed = {"train.micro_batch_size=2"};
   ASSERT_TRUE(succeeds(train(ramp + Words{"out=whole"})));
   ASSERT_TRUE(succeeds(train(ramp + Words{"train.stop_after=3"})));
-  ASSERT_TRUE(succeeds(lathe({"report", "run", "--out", "report"})));
+  ASSERT_TRUE(succeeds(lathe({"report", "run", "--to", "report"})));
   EXPECT_TRUE(mentions(read("report/results.csv"), {"stopped,1,576,3,48,"}));
   ASSERT_TRUE(succeeds(lathe({"train", "run/config.yaml", "train.stop_after=8"})));
   EXPECT_TRUE(fails(2, train(budget + fixed), {"train.batch_ramp.from: 2 -> null", "--force"}));

@@ -80,7 +80,7 @@ TEST_F(Branches, AnotherOptimizerKeepsTheWeightsAndTakesItsFirstStep) {
   EXPECT_EQ(column("loss", "branch").at(4), column("loss").at(4));
   EXPECT_NEAR(records("branch/param_metrics.jsonl").at(4)["params.head.weight.update_rms"], 1e-2, 1e-6);
   EXPECT_EQ(read_manifest(dir / "branch/checkpoints/step_00000008").optimizer_steps, 4);
-  EXPECT_TRUE(mentions(lathe({"report", "run", "branch", "--out", "report"}).out, {"new optimizer after step 4"}));
+  EXPECT_TRUE(mentions(lathe({"report", "run", "branch", "--to", "report"}).out, {"new optimizer after step 4"}));
 }
 
 TEST_F(Branches, ANewOptimizerResumesWithItsStateAndItsKeySchedules) {
