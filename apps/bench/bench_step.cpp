@@ -38,9 +38,10 @@ void step_on_random_tokens(Session& session) {
   SyntheticTokens tokens(train.tokens_per_step() + 1, config.model.vocab_size,
                          static_cast<uint64_t>(config.seed) + number);
   const Batch batch = read_batch(tokens, {.seq_len = train.seq_len, .samples = train.batch_size}, 0, train.batch_size);
-  const double lr_factor = config.schedule.factor(std::min(number, train.steps));
-  if (step(session, batch, train.micro_batches(), {.lr_factor = lr_factor, .grad_clip = train.grad_clip})
-          .update.skipped) {
+  const int64_t place = std::min(number, train.steps);
+  StepOptions options{.lr_factor = config.schedule.factor(place), .grad_clip = train.grad_clip};
+  if (config.fallback_schedule) options.fallback_lr_factor = config.fallback_schedule->factor(place);
+  if (step(session, batch, train.micro_batches(), options).update.skipped) {
     throw std::runtime_error(fmt::format("the gradient of step {} is not finite; lower optimizer.lr", number));
   }
 }

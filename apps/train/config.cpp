@@ -177,9 +177,14 @@ RunConfig read_complete_config(const ConfigNode& tree, ConfigOf kind) {
   // Under a token budget, schedules count steps of the run's first train.batch_size, which only the stored run knows.
   const int64_t full_steps =
       config.train.batch_ramp ? ceil_div(*config.train.tokens, config.train.tokens_per_step()) : config.train.steps;
-  config.schedule = read_schedule(schedule, full_steps, !config.train.tokens || !may_continue);
+  read_schedules(schedule, config, full_steps, !config.train.tokens || !may_continue);
   if (const ConfigNode* given = tree.find("optimizer")) config.given_optimizer = *given;
   config.optimizer = read_optimizer_config(optimizer, config.train.steps);
+  if (config.fallback_schedule && !config.optimizer.fallback) {
+    schedule.reject("fallback",
+                    fmt::format("has no effect, since {} has no fallback here; remove it with schedule.fallback=null",
+                                config.optimizer.main.name));
+  }
   config.dist = read_dist_config(dist);
   if (config.dist.reproducible && !config.train.deterministic_attention) {
     train.reject("deterministic_attention",
@@ -251,6 +256,16 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
 RunConfig reread_run_config(const ConfigNode& tree) {
   const ScopedWarningHandler silence([](const std::string& /*message*/) {});
   return read_complete_config(tree, ConfigOf::stored_run);
+}
+
+void read_schedules(Section& keys, RunConfig& config, int64_t total_steps, bool is_final) {
+  Section& fallback = keys.child("fallback");
+  config.schedule = read_schedule(keys, total_steps, is_final);
+  if (keys.has("fallback")) {
+    config.fallback_schedule = read_schedule(fallback, total_steps, is_final);
+  } else {
+    keys.resolve("fallback", {});
+  }
 }
 
 Device& open_configured_device(const RunConfig& config) {

@@ -70,6 +70,7 @@ struct RunConfig {
   DataConfig data;
   TrainConfig train;
   Schedule schedule;
+  std::optional<Schedule> fallback_schedule;  // absent if the fallback follows `schedule`
   OptimizerConfig optimizer;
   ConfigNode given_optimizer;  // its section as written, where a schedule may still be a fraction of the run
   DistConfig dist;
@@ -95,6 +96,9 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
                           bool resumes = false);
 // Reads a configuration that a run has stored. It is complete, and its warnings are not repeated.
 RunConfig reread_run_config(const ConfigNode& tree);
+
+// Sets both schedules from the `schedule` section, as read_schedule() reads one.
+void read_schedules(Section& keys, RunConfig& config, int64_t total_steps, bool is_final = true);
 
 // Also applies train.threads and train.deterministic_attention.
 Device& open_configured_device(const RunConfig& config);

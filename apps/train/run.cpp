@@ -63,12 +63,12 @@ class Trainer {
     const Stopwatch step_time;
     const int64_t batch_size = batch_sizes_.after(position_.tokens);
     const int64_t tokens = batch_size * train_.seq_len;
-    const double lr_factor = next_lr_factor(tokens);
     const int64_t every = train_.param_metrics_every;
-    const StepOutcome outcome = step(session_, next_batch(), batch_size / train_.micro_batch_size,
-                                     {.lr_factor = lr_factor,
-                                      .grad_clip = train_.grad_clip,
-                                      .param_metrics = every > 0 && (position_.step + 1) % every == 0});
+    StepOptions options{.lr_factor = next_lr_factor(config_.schedule, tokens),
+                        .grad_clip = train_.grad_clip,
+                        .param_metrics = every > 0 && (position_.step + 1) % every == 0};
+    if (config_.fallback_schedule) options.fallback_lr_factor = next_lr_factor(*config_.fallback_schedule, tokens);
+    const StepOutcome outcome = step(session_, next_batch(), batch_size / train_.micro_batch_size, options);
     const double seconds = step_time.seconds();
 
     loss_is_finite_.reset();
@@ -76,7 +76,7 @@ class Trainer {
     position_.samples += batch_size;
     position_.tokens += tokens;
     position_.skipped_in_a_row = outcome.update.skipped ? position_.skipped_in_a_row + 1 : 0;
-    return metrics_of(outcome, lr_factor, tokens, seconds);
+    return metrics_of(outcome, options, tokens, seconds);
   }
 
   // Bad data may turn up late in a run, and on one rank only. The steps before it are sound, so they are saved.
@@ -93,23 +93,23 @@ class Trainer {
   }
 
   // Under a token budget, the schedule counts in steps of the run's first train.batch_size.
-  double next_lr_factor(int64_t step_tokens) const {
-    if (!train_.tokens) return config_.schedule.factor(position_.step + 1);
+  double next_lr_factor(const Schedule& schedule, int64_t step_tokens) const {
+    if (!train_.tokens) return schedule.factor(position_.step + 1);
     const auto in_first_steps = [&](int64_t tokens) {
       return static_cast<double>(tokens) / static_cast<double>(position_.first_step_tokens);
     };
-    return config_.schedule.factor_between(in_first_steps(position_.tokens),
-                                           in_first_steps(position_.tokens + step_tokens));
+    return schedule.factor_between(in_first_steps(position_.tokens), in_first_steps(position_.tokens + step_tokens));
   }
 
-  StepMetrics metrics_of(const StepOutcome& outcome, double lr_factor, int64_t tokens, double seconds) const {
+  StepMetrics metrics_of(const StepOutcome& outcome, const StepOptions& options, int64_t tokens, double seconds) const {
     StepMetrics metrics;
     metrics.step = position_.step;
     metrics.tokens = position_.tokens;
     metrics.epoch = data_.training.order.epoch_at(position_.samples - 1) + 1;
     metrics.loss = outcome.statistics.cross_entropy;
     if (config_.model.moe) metrics.routing = outcome.statistics;
-    metrics.lr = lr_factor * config_.optimizer.main.lr;
+    metrics.lr = options.lr_factor * config_.optimizer.main.lr;
+    if (options.fallback_lr_factor) metrics.fallback_lr = *options.fallback_lr_factor * config_.optimizer.fallback->lr;
     metrics.update = outcome.update;
     metrics.step_ms = 1e3 * seconds;
     metrics.optimizer_ms = 1e3 * outcome.optimizer_seconds;

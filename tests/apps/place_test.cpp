@@ -168,5 +168,23 @@ TEST_F(Place, EachSourceOfAMixtureGoesOnWhereItWas) {
             8);
 }
 
+// Lion moves each weight by its learning rate.
+TEST_F(Place, TheFallbackMayFollowAScheduleOfItsOwn) {
+  const Words settings = {
+      "optimizer={name: lion, weight_decay: 0, fallback_roles: [head], fallback: {name: lion, lr: 0.04}}",
+      "optimizer.lr=0.01", "schedule={name: constant, fallback: {name: linear}}", "train.tokens=256",
+      "train.param_metrics_every=1"};
+  ASSERT_TRUE(succeeds(train(settings + Words{"train.stop_after=1"})));
+  EXPECT_TRUE(fails(2, train(settings + Words{"train.tokens=512"}), {"train.tokens: 256 -> 512"}));
+  ASSERT_TRUE(succeeds(train(settings)));
+  const std::vector<Record> steps = records("run/param_metrics.jsonl");
+  for (int i = 0; i < 4; ++i) {
+    EXPECT_NEAR(steps.at(i)["params.final_norm.weight.update_rms"], i == 0 ? 0.005 : 0.01, 1e-6);
+    EXPECT_NEAR(steps.at(i)["params.head.weight.update_rms"], 0.01 * (4 - i), 1e-6);
+    EXPECT_NEAR(column("fallback_lr").at(i), 0.01 * (4 - i), 1e-9);
+  }
+  EXPECT_TRUE(fails(2, train({"out=other", "schedule.fallback.name=constant"}), {"adamw has no fallback"}));
+}
+
 }  // namespace
 }  // namespace lathe

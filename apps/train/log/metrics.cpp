@@ -30,6 +30,7 @@ LogLine step_line(const StepMetrics& metrics) {
                   {"lr", metrics.lr},
                   {"grad_norm", metrics.update.grad_norm},
                   {"clip_factor", metrics.update.clip_factor}};
+  if (metrics.fallback_lr) line["fallback_lr"] = *metrics.fallback_lr;
   if (metrics.update.skipped) line["skipped"] = true;
   line["tokens_per_s"] = rounded(metrics.tokens_per_s);
   line["step_ms"] = rounded(metrics.step_ms);

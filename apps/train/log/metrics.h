@@ -20,6 +20,7 @@ struct StepMetrics {
   double loss = 0;
   std::optional<StepSummary> routing;  // of an MoE model
   double lr = 0;
+  std::optional<double> fallback_lr;  // under a schedule of its own
   StepResult update;
   double tokens_per_s = 0;
   double step_ms = 0;

@@ -105,7 +105,7 @@ void fit_to_budget(RunConfig& config, const RunPosition& position) {
   train.steps = train.steps_from(position.step, position.tokens);
   if (!train.tokens) return;
   Section keys(*config.resolved.find("schedule"), "schedule");
-  config.schedule = read_schedule(keys, ceil_div(*train.tokens, position.first_step_tokens));
+  read_schedules(keys, config, ceil_div(*train.tokens, position.first_step_tokens));
 }
 
 }  // namespace

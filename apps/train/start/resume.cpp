@@ -26,7 +26,11 @@ bool may_change(const std::string& key, const EarlierRun& earlier, const RunConf
     const bool ends_alike = now.train.steps_from(at.step, at.tokens) == before.train.steps_from(at.step, at.tokens);
     if (ends_alike && now.train.steps == before.train.steps) return true;
     // At a constant learning rate, the length is only a stopping point.
-    return now.schedule.kind == Schedule::Kind::constant && now.schedule.warmup_steps == before.schedule.warmup_steps;
+    const auto stays = [](const Schedule& old, const Schedule& schedule) {
+      return schedule.kind == Schedule::Kind::constant && schedule.warmup_steps == old.warmup_steps;
+    };
+    return stays(before.schedule, now.schedule) &&
+           stays(before.fallback_schedule.value_or(before.schedule), now.fallback_schedule.value_or(now.schedule));
   }
   if (key == "train.keep_every") {  // the next save would prune checkpoints that the old value kept
     const int64_t was = before.train.keep_every;
