@@ -67,6 +67,7 @@ void anchor_paths(ConfigNode& data, const RunFolder& run) {
 ConfigNode without_training_settings(ConfigNode tree) {
   tree.erase("dist");
   ConfigNode& train = *tree.find("train");
+  train.erase("batch_ramp");
   if (const ConfigNode* size = train.find("micro_batch_size")) train.set("batch_size", *size);
   const ConfigNode* precision = train.find("precision");
   if (precision == nullptr || precision->text != name_of(DType::bf16)) train.erase("master_weights");

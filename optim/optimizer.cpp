@@ -143,7 +143,9 @@ StepResult Optimizer::step(const StepOptions& options) {
             .recorded_probes = probe_source_};
   config_.set_step(step.t);
   for (const Part& part : parts_) {
-    step.scheduled = {static_cast<float>(options.lr_factor), static_cast<float>(part.config->weight_decay)};
+    const double factor =
+        part.config == &config_.main ? options.lr_factor : options.fallback_lr_factor.value_or(options.lr_factor);
+    step.scheduled = {static_cast<float>(factor), static_cast<float>(part.config->weight_decay)};
     part.update(step, squares);
   }
   for (const RuleState& state : averages_) config_.weight_ema->update_weights(state, unmeasured(step));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,9 +18,10 @@ class SegmentTable;
 struct RuleState;
 
 struct StepOptions {
-  double lr_factor = 1;        // from the schedule
-  double grad_clip = 0;        // the largest global gradient norm; 0: no limit
-  bool param_metrics = false;  // fill StepResult::params
+  double lr_factor = 1;                        // from the schedule
+  double grad_clip = 0;                        // the largest global gradient norm; 0: no limit
+  bool param_metrics = false;                  // fill StepResult::params
+  std::optional<double> fallback_lr_factor{};  // if the fallback has a schedule of its own
 };
 
 struct ParamMetrics {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/train/batch_sizes.h"
 #include "data/config.h"
 #include "dist/config.h"
 #include "model/config.h"
@@ -27,6 +28,7 @@ struct TrainConfig {
   std::optional<double> max_minutes;
   int64_t seq_len = 128;
   int64_t batch_size = 16;
+  std::optional<BatchRamp> batch_ramp;  // up to batch_size
   int64_t micro_batch_size = 16;
   bool micro_batch_size_is_given = false;
   double grad_clip = 1;
@@ -47,6 +49,10 @@ struct TrainConfig {
   int64_t param_metrics_every = 0;
   std::optional<double> peak_flops;
 
+  BatchSizes batch_sizes() const { return {batch_size, seq_len, batch_ramp}; }
+  // Every batch is a multiple of this one.
+  int64_t smallest_batch() const { return batch_ramp ? batch_ramp->from : batch_size; }
+  // These two are of a full batch.
   int64_t tokens_per_step() const { return batch_size * seq_len; }
   int64_t micro_batches() const { return batch_size / micro_batch_size; }
   // The step at which the run ends, if it has taken `tokens_done` in `steps_done`, in batches of any size.
@@ -64,6 +70,7 @@ struct RunConfig {
   DataConfig data;
   TrainConfig train;
   Schedule schedule;
+  std::optional<Schedule> fallback_schedule;  // absent if the fallback follows `schedule`
   OptimizerConfig optimizer;
   ConfigNode given_optimizer;  // its section as written, where a schedule may still be a fraction of the run
   DistConfig dist;
@@ -89,6 +96,9 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
                           bool resumes = false);
 // Reads a configuration that a run has stored. It is complete, and its warnings are not repeated.
 RunConfig reread_run_config(const ConfigNode& tree);
+
+// Sets both schedules from the `schedule` section, as read_schedule() reads one.
+void read_schedules(Section& keys, RunConfig& config, int64_t total_steps, bool is_final = true);
 
 // Also applies train.threads and train.deterministic_attention.
 Device& open_configured_device(const RunConfig& config);

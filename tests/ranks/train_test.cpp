@@ -33,6 +33,10 @@ TEST_P(MovedRun, FromThreeRanksToFourToTwoEndsOnTheUnbrokenRunsBits) {
   expect_same_bits("run", "unbroken");
   EXPECT_EQ(read("run/param_metrics.jsonl"), read("unbroken/param_metrics.jsonl"));
   EXPECT_EQ(lathe({"eval", "run", "--json"}).out, lathe({"eval", "unbroken", "--json"}).out);
+  for (const std::string run : {"run", "unbroken"}) {
+    ASSERT_TRUE(succeeds(lathe({"export", run, "--state", "--to", run + "-state"})));
+  }
+  EXPECT_TRUE(read("run-state/optimizer.safetensors") == read("unbroken-state/optimizer.safetensors"));
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -54,6 +58,19 @@ TEST_F(Together, TheSameLayoutResumesOnItsOwnBits) {
       ASSERT_TRUE(succeeds(train(settings + Words{"out=run" + stage, stop}, on_ranks(3))));
     }
     expect_same_bits("run" + stage, "unbroken" + stage);
+  }
+}
+
+// The steps have 1 to 4 micro-batches, so the ranks that are idle change within each leg.
+TEST_F(Together, ABatchRampGivesOneProcesssBitsOnAnyRanks) {
+  const Words settings = {"dist.reproducible=true", "train.tokens=768", "train.batch_size=8",
+                          "train.micro_batch_size=2", "train.batch_ramp={from: 2, tokens: 512}"};
+  ASSERT_TRUE(succeeds(train(settings + Words{"out=alone"})));
+  for (const std::string stage : {"0", "1", "2", "3"}) {
+    const Words moved = settings + Words{"out=run" + stage, "dist.zero_stage=" + stage};
+    ASSERT_TRUE(succeeds(train(moved + Words{"train.stop_after=8"}, on_ranks(3))));
+    ASSERT_TRUE(succeeds(train(moved, on_ranks(2))));
+    expect_same_bits("run" + stage, "alone");
   }
 }
 
