@@ -1,4 +1,4 @@
-# All 16 optimizers on Python's documentation, each with its learning rate tuned, and three seeds at the best.
+# Sixteen optimizers on Python's documentation, each with its learning rate tuned, and three seeds at the best.
 # docs/sweeps.md has the results. Run it from the top of the checkout:
 #
 #   scripts/study-text.sh

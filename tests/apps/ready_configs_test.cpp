@@ -38,7 +38,7 @@ TEST_F(ReadyConfigs, TheStudyTunesEveryRuleWithWeightDecay) {
     EXPECT_EQ(arm.space.axes.at(0).key(), "optimizer.lr") << arm.name;
     rules.insert(config.optimizer.main.name);
   }
-  EXPECT_EQ(rules.size(), 16);
+  EXPECT_EQ(rules.size(), 28);
 }
 
 // Cut down to a size that trains in a moment. bench/state_precision.py makes the comparison on real text, to 2%. A run
