@@ -1,3 +1,4 @@
+#include <set>
 #include <utility>
 
 #include "optim/rule.h"
@@ -28,11 +29,15 @@ static std::vector<RuleInfo>& catalog() {  // NOLINT(misc-use-anonymous-namespac
 
 const std::vector<RuleInfo>& rule_catalog() { return catalog(); }
 
+// A program's rule replaces a built-in one of its name, so that a new built-in rule breaks no program.
 void register_rule(RuleInfo rule) {
+  static std::set<std::string> registered;
   LATHE_REQUIRE(!rule.name.empty() && rule.make, "a rule needs a name and a make function");
-  for (const RuleInfo& known : catalog()) {
-    LATHE_REQUIRE(rule.name != known.name && rule.name != known.alias, "a rule named {} exists already", rule.name);
+  LATHE_REQUIRE(registered.insert(rule.name).second, "a rule named {} has been registered already", rule.name);
+  for (RuleInfo& known : catalog()) {
+    if (known.alias == rule.name) known.alias.clear();
   }
+  std::erase_if(catalog(), [&](const RuleInfo& known) { return known.name == rule.name; });
   catalog().push_back(std::move(rule));
 }
 

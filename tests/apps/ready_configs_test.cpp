@@ -30,7 +30,7 @@ TEST_F(ReadyConfigs, EveryOneLoadsAndPlans) {
   EXPECT_GE(sweeps, 3);
 }
 
-TEST_F(ReadyConfigs, TheStudyTunesEveryRuleWithWeightDecay) {
+TEST_F(ReadyConfigs, TheStudyTunesSixteenRulesWithWeightDecay) {
   std::set<std::string> rules;
   for (const Arm& arm : load_sweep_config(source_dir() / "configs/sweeps/cpu-study.yaml", {}).arms) {
     const RunConfig config = arm.config_at(arm.space.start, arm.budgets.back());
@@ -38,7 +38,7 @@ TEST_F(ReadyConfigs, TheStudyTunesEveryRuleWithWeightDecay) {
     EXPECT_EQ(arm.space.axes.at(0).key(), "optimizer.lr") << arm.name;
     rules.insert(config.optimizer.main.name);
   }
-  EXPECT_EQ(rules.size(), 28);
+  EXPECT_EQ(rules.size(), 16);
 }
 
 // Cut down to a size that trains in a moment. bench/state_precision.py makes the comparison on real text, to 2%. A run

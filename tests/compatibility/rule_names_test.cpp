@@ -1,0 +1,18 @@
+#include <gtest/gtest.h>
+
+#include "optim/config.h"
+#include "optim/rule.h"
+
+namespace lathe {
+namespace {
+
+// Release 0.1.0 had no rule of this name, so a program could give it to its own.
+TEST(ProgramOf010, KeepsItsRuleWhenLatheGainsOneOfThatName) {
+  const RuleInfo own{.name = "signum", .summary = "", .make = rule_catalog().front().make, .lr = 0.125};
+  register_rule(own);
+  EXPECT_EQ(parse_optimizer_config("{name: signum}").main.lr, 0.125);
+  EXPECT_THROW(register_rule(own), std::invalid_argument);
+}
+
+}  // namespace
+}  // namespace lathe
