@@ -54,8 +54,10 @@ ConfigNode read_again(RuleConfig& config, int64_t step) {
 
 // A fallback has a `parent`, whose learning rate and weight decay it inherits.
 RuleConfig read_rule(Section& keys, const RuleInfo& info, const RuleConfig* parent, int64_t run_steps) {
+  // Where a rule estimates its own learning rate, `lr` is only a factor on that, and means nothing to another rule.
+  const bool inherits_lr = parent != nullptr && !info.traits.estimates_lr && !parent->traits.estimates_lr;
   RuleConfig config{.name = info.name,
-                    .lr = parent != nullptr ? parent->rule->fallback_lr().value_or(parent->lr) : info.lr,
+                    .lr = inherits_lr ? parent->rule->fallback_lr().value_or(parent->lr) : info.lr,
                     .weight_decay = parent != nullptr ? parent->weight_decay : info.weight_decay,
                     .make = info.make,
                     .path = keys.path_of(""),

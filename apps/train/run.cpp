@@ -133,7 +133,8 @@ class Trainer {
     std::optional<ValidationLosses> losses =
         validate(session_, data_.validation, [this] { return stop_.is_signalled(); });
     validation_was_cut_short_ = !losses;
-    if (losses) loss_is_finite_ = std::isfinite(losses->front().second);
+    // A finite loss proves nothing, since it may be that of averaged weights.
+    if (losses && !std::isfinite(losses->front().second)) loss_is_finite_ = false;
     return losses;
   }
 

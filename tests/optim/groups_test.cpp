@@ -49,6 +49,11 @@ TEST(Groups, TheFallbackInheritsItsLearningRateExceptFromPlainMuon) {
   EXPECT_EQ(parse_optimizer_config("{name: muon, lr: 0.5, update_scale: match_adamw}").fallback->lr, 0.5);
 }
 
+TEST(Groups, ProdigyNeitherGivesNorTakesALearningRate) {
+  EXPECT_EQ(parse_optimizer_config("{name: prodigy, fallback_roles: [embedding]}").fallback.value().lr, 6e-4);
+  EXPECT_EQ(parse_optimizer_config("{name: muon, fallback: {name: prodigy}}").fallback.value().lr, 1);
+}
+
 TEST(Groups, GroupsScaleDecayAndFreeze) {
   EXPECT_EQ(settings_of("{lr: 1, weight_decay: 0.5, groups: [{match: 'e*', lr_scale: 0.5}, {roles: mlp, match: ['*s'], "
                         "lr_scale: 0.25},"
