@@ -16,7 +16,8 @@ namespace {
 using Waits = FastPathTest;
 
 TEST_F(Waits, AStepWaitsOnlyForTheGradientsNorm) {
-  for (const char* keys : {"arch: gpt2", "arch: qwen3_moe, kv_heads: 1, hidden: 64, moe: {experts: 4, z_loss: 1e-3}"}) {
+  for (const char* keys :
+       {"arch: gpt2", "arch: qwen3_moe, kv_heads: 1, hidden: 64, moe: {experts: 4, top_k: 2, z_loss: 1e-3}"}) {
     Section section(parse_yaml(fmt::format("{{vocab_size: 64, layers: 1, dim: 128, heads: 4, {}}}", keys), "test"));
     Weights weights;
     const Transformer model(read_model_config(section, {.vocab_size = {}, .seq_len = 32}), weights);
