@@ -104,6 +104,7 @@ ParamSettings settings_of(const OptimizerConfig& config, const ParamInfo& param)
 void check_state_stays(const RuleConfig& rule, const RuleConfig& owner, const std::vector<ParamSettings>& all,
                        const Registry& registry) {
   std::vector<std::string> keys;
+  keys.reserve(rule.schedule_ends.size());
   for (const auto& [key, end] : rule.schedule_ends) keys.push_back(rule.path + "." + key);
   RuleConfig later = rule;
   for (const auto& [key, end] : rule.schedule_ends) {

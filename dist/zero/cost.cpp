@@ -24,7 +24,8 @@ void count_memory(RankCost& cost, int rank, const ShardPlan& plan, const BlockLa
   cost.grad_bytes = 4 * (gradients + (stages ? (plan.world_size() - 1) * total(layout.summed_sizes[rank]) : 0));
 }
 
-// Stage 3 gathers a block for each pass, except that the two staging buffers still hold the blocks where a pass turns round.
+// Stage 3 gathers a block for each pass, except that the two staging buffers still hold the blocks where a pass turns
+// round.
 int64_t gathers_per_step(const ShardPlan& plan, const BlockLayout& layout, int position, int64_t rounds) {
   if (plan.stage < 3 || position < 0) return 1;
   const int64_t forward = position < 2 ? 1 : rounds;

@@ -93,8 +93,8 @@ test_public_headers_build_the_other_examples() {
   local project=$here/public examples=$prefix/share/lathe/examples
   rm -rf "$project"
   mkdir "$project"
-  grep -oE '`(runtime|model|optim|dist|data|apps)/[a-z_/]+\.h`' "$prefix/share/lathe/docs/library.md" |
-    sed -E 's/`(.*)`/#include "\1"/' >"$project/headers.cpp"
+  grep -oE '\b(runtime|model|optim|dist|data|apps)/[a-z_/]+\.h\b' "$prefix/share/lathe/docs/library.md" |
+    sed -E 's/.*/#include "&"/' >"$project/headers.cpp"
   cat >"$project/CMakeLists.txt" <<END
 cmake_minimum_required(VERSION 3.22)
 project(public CXX)

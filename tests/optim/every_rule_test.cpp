@@ -216,8 +216,9 @@ TEST_P(EveryRule, TakesTheModifiersThatItsTraitsAllow) {
     EXPECT_TRUE(all_finite(after) && !same_bits(after, std::exchange(before, after))) << modifier;
   }
   for (const std::string& type : kStateTypes) {
-    OptimizerRig unbroken(cpu(), config(all + ", state_dtype: " + type), assorted_params(), {DType::bf16});
-    OptimizerRig resumed(cpu(), config(all + ", state_dtype: " + type), assorted_params(), {DType::bf16});
+    const std::string keys = std::string(all).append(", state_dtype: ").append(type);
+    OptimizerRig unbroken(cpu(), config(keys), assorted_params(), {DType::bf16});
+    OptimizerRig resumed(cpu(), config(keys), assorted_params(), {DType::bf16});
     resumed.restore_from(unbroken.run(5));
     resumed.step(random_gradients(), {.param_metrics = true});
     EXPECT_TRUE(same_bits(resumed.run(2).values(), unbroken.run(3).values())) << type;
