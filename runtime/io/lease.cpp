@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "runtime/base/require.h"
+#include "runtime/host/blocked_signals.h"
 #include "runtime/io/confine.h"
 
 namespace lathe {
@@ -101,9 +102,7 @@ std::unique_ptr<Lease> Lease::take(const fs::path& path, std::chrono::millisecon
 
 Lease::Lease(fs::path path, std::chrono::milliseconds interval)
     : path_(std::move(path)), renewer_([this, interval, released = released_.get_future()] {
-        sigset_t all;  // signals are for the program's other threads
-        sigfillset(&all);
-        pthread_sigmask(SIG_BLOCK, &all, nullptr);
+        const BlockedSignals blocked;  // they are for the program's other threads
         for (int64_t count = 1; released.wait_for(interval) != std::future_status::ready; ++count) renew(path_, count);
       }) {}
 

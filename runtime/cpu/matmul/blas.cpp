@@ -8,6 +8,7 @@
 #include "runtime/cpu/matmul/tile.h"
 #include "runtime/cpu/matrix_copy.h"
 #include "runtime/cpu/scratch.h"
+#include "runtime/host/blocked_signals.h"
 
 namespace lathe::cpu {
 namespace {
@@ -87,6 +88,9 @@ int64_t library_scratch_floats(int64_t rows, int64_t cols) {
 }
 
 void multiply_with_library(GemmLibrary library, const MatmulTile& matmul, float* scratch) {
+  // oneDNN's fp32 kernels point the stack at a buffer on the heap, so a signal handler would overwrite whatever lies
+  // below it (uxlfoundation/oneDNN#4845).
+  const BlockedSignals blocked;
   const auto& [rows, cols] = matmul.tile;
   MatrixSum terms{.beta = matmul.beta, .addend = matmul.beta != 0 ? matmul.addend : MatrixView{}, .bias = matmul.bias};
   // A matmul with a side of 1 gains nothing from the primitive, and oneDNN's special cases for it have had bugs.

@@ -41,7 +41,8 @@ struct Gemm {
 };
 
 // Calls oneDNN or CBLAS. Call it inside a task of parallel_for, which keeps the library on the calling thread: the
-// library's own threads would change the bits. Throws OutOfMemory if the library does not get its working memory.
+// library's own threads would change the bits. Block signals first. Throws OutOfMemory if the library does not get its
+// working memory.
 void run_gemm(GemmLibrary library, const Gemm& gemm);
 
 }  // namespace lathe::cpu
