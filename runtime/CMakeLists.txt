@@ -1,6 +1,7 @@
 lathe_glob(sources . base config host io ops reference)
 lathe_library(runtime ${sources})
-lathe_portable_sources(lathe_runtime elementwise.cpp linalg.cpp ops/routing.cpp ops/softmax.cpp)
+lathe_portable_sources(lathe_runtime draw_targets.cpp elementwise.cpp linalg.cpp ops/routing.cpp ops/softmax.cpp
+                       ops/tokens.cpp)
 
 target_link_libraries(lathe_runtime
   PUBLIC fmt::fmt Threads::Threads

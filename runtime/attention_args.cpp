@@ -2,21 +2,27 @@
 
 #include <array>
 
+#include "runtime/view_gradients.h"
+
 namespace lathe {
 namespace {
 
 std::array<Tensor, 3> split_heads(const Tensor& qkv, const HeadLayout& layout) {
-  const Tensor heads = qkv.reshaped({qkv.size(0), qkv.size(1), -1, layout.head_dim});
-  const int64_t first_value = layout.heads + layout.kv_heads;
-  return {heads.sliced(2, 0, layout.heads), heads.sliced(2, layout.heads, first_value),
-          heads.sliced(2, first_value, heads.size(2))};
+  return {heads_of(qkv, 0, layout.heads, layout.head_dim),
+          heads_of(qkv, layout.key_offset(), layout.kv_heads, layout.head_dim),
+          heads_of(qkv, layout.value_offset(), layout.kv_heads, layout.value_dim)};
 }
 
 }  // namespace
 
+Tensor heads_of(const Tensor& x, int64_t first, int64_t count, int64_t size) {
+  const int64_t width = x.size(2);
+  return untracked(x).strided({x.size(0), x.size(1), count, size}, {x.size(1) * width, width, size, 1}, first);
+}
+
 AttentionArgs packed_attention_args(const Tensor& qkv, const HeadLayout& layout) {
   const auto [q, k, v] = split_heads(qkv, layout);
-  return {.out = empty_like(q),
+  return {.out = Tensor::empty(q.device(), q.shape().with(3, layout.value_dim), q.dtype()),
           .lse = Tensor::empty(q.device(), {q.size(0), layout.heads, q.size(1)}),
           .q = q,
           .k = k,
@@ -26,7 +32,7 @@ AttentionArgs packed_attention_args(const Tensor& qkv, const HeadLayout& layout)
 
 AttentionGradients packed_attention_gradients(const Tensor& dqkv, const HeadLayout& layout, const Tensor& dout) {
   const auto [dq, dk, dv] = split_heads(dqkv, layout);
-  return {dq, dk, dv, dout.reshaped(dq.shape())};
+  return {dq, dk, dv, dout.reshaped(dq.shape().with(3, layout.value_dim))};
 }
 
 }  // namespace lathe

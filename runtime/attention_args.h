@@ -22,11 +22,12 @@ struct AttentionMask {
 // out = softmax(scale q k') v, over the keys that the mask shows. Query head h reads key and value head h / (H / Hkv).
 // q, k and v may be columns of a wider tensor: only the stride from one token to the next is free.
 struct AttentionArgs {
-  Tensor out{};  // [B, T, H, Dv]
-  Tensor lse{};  // fp32 [B, H, T]: the log of each softmax's denominator
-  Tensor q{};    // [B, T, H, D]
-  Tensor k{};    // [B, T, Hkv, D]
-  Tensor v{};    // [B, T, Hkv, Dv]
+  Tensor out{};         // [B, T, H, Dv]
+  Tensor lse{};         // fp32 [B, H, T]: the log of each softmax's denominator
+  Tensor max_logits{};  // fp32 [B, H, T], optional: each query's largest scale q . k, among the keys that it sees
+  Tensor q{};           // [B, T, H, D]
+  Tensor k{};           // [B, T, Hkv, D]
+  Tensor v{};           // [B, T, Hkv, Dv]
   float scale = 1;
   AttentionMask mask{};
   bool is_prompt = false;  // this length may never come again, so a back end should not tune for it
@@ -71,14 +72,18 @@ struct HeadLayout {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
+  int64_t value_dim = head_dim;
 
   LATHE_HOST_DEVICE int64_t key_offset() const { return heads * head_dim; }
   LATHE_HOST_DEVICE int64_t value_offset() const { return (heads + kv_heads) * head_dim; }
-  LATHE_HOST_DEVICE int64_t width() const { return (heads + 2 * kv_heads) * head_dim; }
+  LATHE_HOST_DEVICE int64_t width() const { return value_offset() + kv_heads * value_dim; }
   LATHE_HOST_DEVICE int64_t group_size() const { return heads / kv_heads; }
 };
 
 inline float default_attention_scale(int64_t head_dim) { return 1 / std::sqrt(static_cast<float>(head_dim)); }
+
+// The view [B, T, count, size] of the heads that start at column `first` of x [B, T, width]. It has no gradient.
+Tensor heads_of(const Tensor& x, int64_t first, int64_t count, int64_t size);
 
 // Arguments whose q, k and v are views of a contiguous packed projection, with the default scale and new outputs.
 AttentionArgs packed_attention_args(const Tensor& qkv, const HeadLayout& layout);

@@ -34,6 +34,48 @@ struct Gelu {
   }
 };
 
+// x Phi(x), with Phi the normal distribution function, of which Gelu's gate is an approximation.
+struct ExactGelu {
+  static constexpr float kDensityAtZero = 0.3989422804f;  // 1 / sqrt(2 pi)
+
+  LATHE_HOST_DEVICE static float gate(float x) { return 0.5f * erfcf(-0.7071067812f * x); }
+  LATHE_HOST_DEVICE static float value(float x) { return x * gate(x); }
+  LATHE_HOST_DEVICE static float derivative(float x) { return gate(x) + x * kDensityAtZero * expf(-0.5f * x * x); }
+};
+
+// max(x, 0)^2
+struct Relu2 {
+  LATHE_HOST_DEVICE static float value(float x) { return x < 0 ? 0 : x * x; }
+  LATHE_HOST_DEVICE static float derivative(float x) { return x < 0 ? 0 : 2 * x; }
+};
+
+// Calls use(f), with f the activation's function, or that of its gate.
+template <class Use>
+void with_function_of(Activation activation, const Use& use) {
+  if (activation == Activation::swiglu) return use(Silu{});
+  if (activation == Activation::gelu_exact) return use(ExactGelu{});
+  if (activation == Activation::relu2) return use(Relu2{});
+  use(Gelu{});
+}
+
+// A logit under a LogitCap.
+struct Capped {
+  LogitCap cap;
+
+  LATHE_HOST_DEVICE float value(float z) const {
+    if (cap.limit == 0) return z;
+    const float x = z / cap.limit;
+    return cap.limit * (cap.kind == LogitCap::Kind::tanh ? tanhf(x) : x / sqrtf(1 + x * x));
+  }
+  LATHE_HOST_DEVICE float derivative(float z) const { return slope_at(value(z)); }
+  // The derivative where the value is u.
+  LATHE_HOST_DEVICE float slope_at(float u) const {
+    if (cap.limit == 0) return 1;
+    const float room = fabsf(1 - (u / cap.limit) * (u / cap.limit));
+    return cap.kind == LogitCap::Kind::tanh ? room : room * sqrtf(room);
+  }
+};
+
 // A reduction is: start from identity(), then fold in term(x) of each element with combine().
 struct Reducer {
   Reduction kind;

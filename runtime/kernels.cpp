@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/draw_targets.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {
@@ -30,15 +31,22 @@ void Kernels::head_loss(const HeadLoss& args) {
 
   for (int64_t begin = 0; begin < tokens; begin += chunk) {
     const int64_t end = std::min(tokens, begin + chunk);
-    const Tensor x = args.x.sliced(0, begin, end);
+    const auto rows = [&](const Tensor& all) { return all ? all.sliced(0, begin, end) : all; };
     const Tensor logits = buffer.sliced(0, 0, end - begin);
-    matmul(logits, x, args.weight.transposed(), {});
-    cross_entropy(args.losses.sliced(0, begin, end), logits, args.targets.sliced(0, begin, end), args.vocab,
-                  args.dx ? args.grad_scale : 0);
+    matmul(logits, rows(args.x), args.weight.transposed(), {.bias = args.bias});
+    CrossEntropy loss = args.loss;
+    loss.logits = logits;
+    for (Tensor* by_token : {&loss.losses, &loss.log_sums, &loss.targets}) *by_token = rows(*by_token);
+    if (args.draws) draw_targets(loss, rows(args.draws));
+    cross_entropy(loss);
     if (!args.dx) continue;
     // `logits` now holds their gradient.
-    matmul(args.dx.sliced(0, begin, end), logits, args.weight, {});
-    matmul(args.dweight.tensor, logits.transposed(), x, {.beta = args.dweight.accumulate || begin > 0 ? 1.0f : 0.0f});
+    const auto adds = [&](const GradientTarget& target) { return target.accumulate || begin > 0; };
+    matmul(rows(args.dx), logits, args.weight, {});
+    matmul(args.dweight.tensor, logits.transposed(), rows(args.x), {.beta = adds(args.dweight) ? 1.0f : 0.0f});
+    if (!args.bias) continue;
+    reduce(args.dbias.tensor.reshaped({1, -1}), logits.reshaped({1, -1, padded_vocab}), Reduction::sum,
+           adds(args.dbias));
   }
 }
 

@@ -49,16 +49,22 @@ struct MatmulOptions {
 
 enum class Reduction : uint8_t { sum, sum_squares, sum_abs, max, max_abs };
 enum class NormKind : uint8_t { layer, rms };
-enum class Activation : uint8_t { gelu, swiglu };
+
+// element_math.h has the functions. A gated one takes [..., 2F], gate then up, to f(gate) * up.
+enum class Activation : uint8_t { gelu, swiglu, gelu_exact, geglu, relu2 };
+constexpr bool is_gated(Activation activation) {
+  return activation == Activation::swiglu || activation == Activation::geglu;
+}
 
 // Rows are addressed as [R0, R1, C] with a unit last stride, so that the heads inside a packed projection can be
 // normalized where they lie. All row tensors of one call have the same strides.
 struct NormForward {
   NormKind kind = NormKind::rms;
   float eps = 0;
-  Tensor y{};      // (s - mean) * rstd * weight + bias, with s = x + residual; RMSNorm takes mean = 0
-  Tensor sum{};    // s; present exactly when residual is. The norm is taken of s as stored, after rounding
-  Tensor stats{};  // fp32 [R0 R1, 2]: mean and rstd = 1 / sqrt(variance + eps)
+  float offset = 0;  // the gain is offset + weight
+  Tensor y{};        // (s - mean) * rstd * gain + bias, with s = x + residual; RMSNorm takes mean = 0
+  Tensor sum{};      // s; present exactly when residual is. The norm is taken of s as stored, after rounding
+  Tensor stats{};    // fp32 [R0 R1, 2]: mean and rstd = 1 / sqrt(variance + eps)
   Tensor x{};
   Tensor residual{};  // optional
   Tensor weight{};    // [C]
@@ -67,6 +73,7 @@ struct NormForward {
 
 struct NormBackward {
   NormKind kind = NormKind::rms;
+  float offset = 0;
   Tensor dx{};  // the gradient through the norm, plus dsum; may be the same memory as dy or dsum
   GradientTarget dweight{};
   GradientTarget dbias{};  // optional
@@ -83,7 +90,7 @@ struct ActivatedLinear {
   Tensor y{};
   Tensor h{};
   Tensor x{};       // [N, C]
-  Tensor weight{};  // [F, C], or [2F, C] for swiglu
+  Tensor weight{};  // [F, C], or [2F, C] if it is gated
   Tensor bias{};    // optional
   Activation activation = Activation::gelu;
 };
@@ -98,15 +105,35 @@ struct ActivatedLinearBackward {
   bool wants_partial_sums = false;
 };
 
-struct HeadLoss {
-  Tensor losses{};  // fp32 [N]: each token's cross-entropy
-  Tensor dx{};      // [N, C]; absent when only the loss is wanted
-  GradientTarget dweight{};
-  Tensor x{};        // [N, C]
-  Tensor weight{};   // [Vpad, C]
-  Tensor targets{};  // int32 [N]
+// Keeps each logit z within (-c, c), as c tanh(z / c) or c z / sqrt(z^2 + c^2).
+struct LogitCap {
+  enum class Kind : uint8_t { tanh, sqrt };
+  float limit = 0;  // c; 0: no cap
+  Kind kind = Kind::tanh;
+};
+
+// With u the capped logits of a row, and L = log(sum(exp(u[:vocab]))), the row's loss is L - u[target]. A row with a
+// negative target gets zeros in all outputs.
+struct CrossEntropy {
+  Tensor losses{};    // fp32 [N]
+  Tensor log_sums{};  // fp32 [N], optional: L
+  Tensor logits{};    // [N, Vpad]. Unless grad_scale is 0, overwritten by their gradient, with zeros in the padding
+  Tensor targets{};   // int32 [N]
   int64_t vocab = 0;
-  float grad_scale = 0;  // the gradients are those of grad_scale * sum(losses)
+  float grad_scale = 0;  // the gradient is that of grad_scale * sum(loss + z_loss L^2)
+  float z_loss = 0;
+  LogitCap cap{};
+};
+
+struct HeadLoss {
+  CrossEntropy loss{};  // without its logits, which are x weight' + bias
+  Tensor dx{};          // [N, C]; absent when only the loss is wanted
+  GradientTarget dweight{};
+  GradientTarget dbias{};
+  Tensor x{};       // [N, C]
+  Tensor weight{};  // [Vpad, C]
+  Tensor bias{};    // [Vpad], optional
+  Tensor draws{};   // fp32 [N] in [0, 1), optional: each target is first overwritten by this quantile of its softmax
 };
 
 // Each token's K rows among R, and their weights. Every row belongs to exactly one token.
@@ -143,15 +170,15 @@ class Kernels {
   virtual void norm_forward(const NormForward& args) = 0;
   virtual void norm_backward(const NormBackward& args) = 0;
 
-  // Rotates the query and key heads of qkv [B, T, width] in place, pairing element i with i + D/2.
-  // table is fp32 [T, 2, D/2]: cosines, then sines. `inverse` rotates back, which is also the gradient.
+  // Rotates the first R elements of each query and key head of qkv [B, T, width] in place, pairing element i with
+  // i + R/2. table is fp32 [T, 2, R/2]: cosines, then sines. `inverse` rotates back, which is also the gradient.
   virtual void rope(const Tensor& qkv, const Tensor& table, const HeadLayout& layout, bool inverse) = 0;
 
   // Neither pass stores the T x T scores. The backward pass reads the `out` and `lse` that the forward pass wrote.
   virtual void attention_forward(const AttentionArgs& args) = 0;
   virtual void attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) = 0;
 
-  // gelu (tanh form): x and y are [N, F]. swiglu: x is [N, 2F], gate then up, and y = silu(gate) * up.
+  // y is [N, F]. So is x, or [N, 2F] if the activation is gated.
   virtual void activation_forward(const Tensor& y, const Tensor& x, Activation activation) = 0;
   // dx may be the same memory as x.
   virtual void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) = 0;
@@ -161,10 +188,7 @@ class Kernels {
   // The result's values are in h or in scratch.
   virtual SummedGradient activated_linear_backward(const ActivatedLinearBackward& args);
 
-  // losses[i] = -log softmax(logits[i, :vocab])[targets[i]], for logits [N, Vpad]. Unless grad_scale is 0, the
-  // logits are overwritten by grad_scale * (softmax - one_hot), with zeros in the padding.
-  virtual void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
-                             float grad_scale) = 0;
+  virtual void cross_entropy(const CrossEntropy& args) = 0;
   // The output projection, its loss and its gradients, head_chunk_tokens() at a time: [N, V] is never stored.
   virtual void head_loss(const HeadLoss& args);
   virtual int64_t head_chunk_tokens(int64_t padded_vocab) const = 0;

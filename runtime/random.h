@@ -19,6 +19,7 @@ enum class Purpose : uint8_t {
   probe = 5,
   synthetic_data = 6,
   checking = 7,
+  labels = 8,
 };
 
 // SplitMix64's output function: a bijection in which every input bit affects every output bit.

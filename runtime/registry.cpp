@@ -11,8 +11,8 @@
 namespace lathe {
 
 const std::vector<std::string>& role_names() {
-  static const std::vector<std::string> names{"embedding", "head", "query",  "key",  "value",
-                                              "attn_out",  "mlp",  "router", "norm", "bias"};
+  static const std::vector<std::string> names{"embedding", "head",   "query", "key",  "value", "attn_out",
+                                              "mlp",       "router", "norm",  "bias", "latent"};
   return names;
 }
 

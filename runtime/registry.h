@@ -19,7 +19,7 @@ namespace lathe {
 
 // A parameter's role decides which rule trains it; its name and shape do not. A tied embedding and head is one
 // `embedding`.
-enum class Role : uint8_t { embedding, head, query, key, value, attn_out, mlp, router, norm, bias };
+enum class Role : uint8_t { embedding, head, query, key, value, attn_out, mlp, router, norm, bias, latent };
 
 // In the order of the enum.
 const std::vector<std::string>& role_names();
@@ -31,6 +31,15 @@ struct Init {
   float std = 0;
 };
 
+// How much wider and deeper a parameter's model is than the one whose settings were tuned. Only the parameters of
+// transformer blocks have a depth.
+struct Growth {
+  double width = 1;
+  double depth = 1;
+
+  bool operator==(const Growth&) const = default;
+};
+
 struct ParamInfo {
   std::string name;
   Shape shape;  // weights are [out, in]
@@ -38,6 +47,7 @@ struct ParamInfo {
   Init init{};
   int64_t heads = 1;   // query and key: the rows form this many equal groups
   int batch_dims = 0;  // leading dimensions that stack independent tensors; 1 for experts
+  Growth growth{};     // set by the ParamBlock
 
   // Set by the registry: the parameter is elements [offset, offset + numel) of that buffer.
   int buffer = -1;

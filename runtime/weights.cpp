@@ -40,11 +40,19 @@ GradientTarget Param::gradient() const {
 Tensor LayerState::value() const { return weights_ != nullptr ? weights_->layer_state().at(index_).tensor : Tensor(); }
 
 Param ParamBlock::add(ParamInfo param, int64_t row_multiple) const {
+  param.growth = growth_;
   return {*weights_, weights_->registry_to_extend().add_buffer(index_, {std::move(param)}, row_multiple)};
 }
 
 Param ParamBlock::add_fused(std::vector<ParamInfo> parts) const {
+  for (ParamInfo& part : parts) part.growth = growth_;
   return {*weights_, weights_->registry_to_extend().add_buffer(index_, std::move(parts))};
+}
+
+ParamBlock ParamBlock::grown(Growth growth) const {
+  ParamBlock block = *this;
+  block.growth_ = growth;
+  return block;
 }
 
 Registry& Weights::registry_to_extend() {

@@ -59,12 +59,16 @@ class ParamBlock {
   // Several parameters in one buffer, stacked by rows, so that one matmul serves them all.
   Param add_fused(std::vector<ParamInfo> parts) const;
 
+  // The same block, for declaring the parameters of a model that has grown.
+  ParamBlock grown(Growth growth) const;
+
   Weights& weights() const { return *weights_; }
   int index() const { return index_; }
 
  private:
   Weights* weights_;
   int index_;
+  Growth growth_;
 };
 
 struct Precision {

@@ -1,4 +1,4 @@
-// GELU and SwiGLU: the vector forms of Gelu and Silu in element_math.h.
+// The vector forms of the activations in element_math.h.
 #include "runtime/cpu/activation.h"
 
 #include "runtime/cpu/cpu_device.h"
@@ -11,24 +11,54 @@
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Floats logistic(Floats x) {
-  const Floats exponent = x * splat(-kLog2E);
-  const Floats limit = splat(128);  // 2^128 is infinite. A select, because Min may drop a NaN
-  return splat(1) / (splat(1) + power_of_two(hn::IfThenElse(exponent > limit, limit, exponent)));
+// A function at one point. What a caller does not use is not computed.
+struct Point {
+  Floats value;
+  Floats slope;
+};
+
+HWY_INLINE Point gelu(Floats x) {
+  const Floats s = logistic(x * hn::MulAdd(splat(Gelu::kCubic) * x, x, splat(Gelu::kLinear)));
+  const Floats inner_slope = hn::MulAdd(splat(3 * Gelu::kCubic) * x, x, splat(Gelu::kLinear));
+  return {x * s, hn::MulAdd(x * s * (splat(1) - s), inner_slope, s)};
 }
 
-HWY_INLINE Floats gelu_gate(Floats x) {
-  return logistic(x * hn::MulAdd(splat(Gelu::kCubic) * x, x, splat(Gelu::kLinear)));
+// The normal distribution's tail is from Abramowitz and Stegun, 26.2.17, and within 1e-7.
+HWY_INLINE Point exact_gelu(Floats x) {
+  const Floats density = splat(ExactGelu::kDensityAtZero) * power_of_two(x * x * splat(-0.5f * kLog2E));
+  const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.2316419f), splat(1));
+  Floats series = splat(1.330274429f);
+  for (const float term : {-1.821255978f, 1.781477937f, -0.356563782f, 0.319381530f}) {
+    series = hn::MulAdd(series, t, splat(term));
+  }
+  const Floats tail = density * series * t;
+  const Floats gate = hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+  return {x * gate, hn::MulAdd(x, density, gate)};
+}
+
+HWY_INLINE Point relu2(Floats x) {
+  const Floats positive = hn::IfThenZeroElse(x < splat(0), x);
+  return {positive * positive, positive + positive};
+}
+
+template <Point (*Function)(Floats)>
+HWY_INLINE void apply(Values y, Values x, int64_t width) {
+  for_lanes(width, [&](Lanes at) LATHE_LANES { at.write(y, Function(at.read(x)).value); });
+}
+
+template <Point (*Function)(Floats)>
+HWY_INLINE void differentiate(Values dx, Values dy, Values x, int64_t width) {
+  for_lanes(width, [&](Lanes at) LATHE_LANES { at.write(dx, at.read(dy) * Function(at.read(x)).slope); });
 }
 
 void activate_row(Values y, Values x, int64_t up_offset, int64_t width, Activation activation) {
-  if (activation == Activation::gelu) {
-    return for_lanes(width, [&](Lanes at) LATHE_LANES {
-      const Floats value = at.read(x);
-      at.write(y, value * gelu_gate(value));
-    });
-  }
+  if (activation == Activation::gelu) return apply<gelu>(y, x, width);
+  if (activation == Activation::gelu_exact) return apply<exact_gelu>(y, x, width);
+  if (activation == Activation::relu2) return apply<relu2>(y, x, width);
   const Values up = x + up_offset;
+  if (activation == Activation::geglu) {
+    return for_lanes(width, [&](Lanes at) LATHE_LANES { at.write(y, gelu(at.read(x)).value * at.read(up)); });
+  }
   for_lanes(width, [&](Lanes at) LATHE_LANES {
     const Floats gate = at.read(x);
     at.write(y, gate * logistic(gate) * at.read(up));
@@ -36,17 +66,19 @@ void activate_row(Values y, Values x, int64_t up_offset, int64_t width, Activati
 }
 
 void differentiate_row(Values dx, Values dy, Values x, int64_t up_offset, int64_t width, Activation activation) {
-  const Floats one = splat(1);
-  if (activation == Activation::gelu) {
-    return for_lanes(width, [&](Lanes at) LATHE_LANES {
-      const Floats value = at.read(x);
-      const Floats s = gelu_gate(value);
-      const Floats slope = hn::MulAdd(splat(3 * Gelu::kCubic) * value, value, splat(Gelu::kLinear));
-      at.write(dx, at.read(dy) * hn::MulAdd(value * s * (one - s), slope, s));
-    });
-  }
+  if (activation == Activation::gelu) return differentiate<gelu>(dx, dy, x, width);
+  if (activation == Activation::gelu_exact) return differentiate<exact_gelu>(dx, dy, x, width);
+  if (activation == Activation::relu2) return differentiate<relu2>(dx, dy, x, width);
   const Values up = x + up_offset;
   const Values dup = dx + up_offset;
+  if (activation == Activation::geglu) {
+    return for_lanes(width, [&](Lanes at) LATHE_LANES {
+      const Point gate = gelu(at.read(x));
+      at.write(dx, at.read(dy) * at.read(up) * gate.slope);
+      at.write(dup, at.read(dy) * gate.value);
+    });
+  }
+  const Floats one = splat(1);
   for_lanes(width, [&](Lanes at) LATHE_LANES {
     const Floats gate = at.read(x);
     const Floats s = logistic(gate);

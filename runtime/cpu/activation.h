@@ -10,7 +10,7 @@ namespace lathe::cpu {
 
 struct ActivationInput {
   MatrixView x;
-  int64_t up_offset;  // swiglu: the elements from a gate to its `up` value, in x and in dx
+  int64_t up_offset;  // if gated: the elements from a gate to its `up` value, in x and in dx
   Activation activation;
 };
 

@@ -59,12 +59,14 @@ struct QueryHead {
       : sequence(b),
         q(head_of(args.q, b, head)),
         out(head_of(args.out, b, head)),
-        lse(args.lse.data<float>() + (b * args.q.size(2) + head) * args.q.size(1)) {}
+        lse(args.lse.data<float>() + (b * args.q.size(2) + head) * args.q.size(1)),
+        max_logits(Values(args.max_logits) + (b * args.q.size(2) + head) * args.q.size(1)) {}
 
   int64_t sequence;
   MatrixView q;
   MatrixView out;
   float* lse;
+  Values max_logits;  // optional
 };
 
 // One thread's working memory, for both passes. A "strip of n" is [n, kStrip].
@@ -166,6 +168,8 @@ void attend_strip(const Geometry& geometry, const Workspace& work, const QueryHe
     store(sums, lane, sum);
   }
   for (int64_t i = 0; i < queries.size; ++i) head.lse[queries.first + i] = tops[i] * geometry.scale + std::log(sums[i]);
+  for (int64_t i = 0; head.max_logits && i < queries.size; ++i)
+    head.max_logits.set(queries.first + i, tops[i] * geometry.scale);
 
   mix_rows(work.result, work.values, geometry.pitch, scores, geometry.value_dim, keys);
   for (int64_t lane = 0; lane < kStrip; lane += kLanes) {

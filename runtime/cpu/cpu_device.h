@@ -27,8 +27,7 @@ class CpuDevice final : public HostDevice {
   void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) override;
   void activated_linear(const ActivatedLinear& args) override;
   SummedGradient activated_linear_backward(const ActivatedLinearBackward& args) override;
-  void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
-                     float grad_scale) override;
+  void cross_entropy(const CrossEntropy& args) override;
   int64_t head_chunk_tokens(int64_t padded_vocab) const override;
   void grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,
                       bool accumulate) override;

@@ -14,7 +14,7 @@ MatrixView tile_of(const Tensor& x, const Tile& tile) {
 
 }  // namespace
 
-// SwiGLU's gate and up are two matmuls of one shape, and a task takes the same tile of both.
+// A gate and its `up` are two matmuls of one shape, and a task takes the same tile of both.
 void CpuDevice::activated_linear(const ActivatedLinear& args) {
   const GemmLibrary library = library_for(args.x.dtype());
   const int64_t width = args.y.size(1);

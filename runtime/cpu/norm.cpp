@@ -34,20 +34,22 @@ void normalize_row(const NormForward& args, int64_t offset, int64_t width, float
 
   const Values y = Values(args.y) + offset;
   const Values weight(args.weight);
+  const Floats gain_offset = splat(args.offset);
   const Values bias(args.bias);
   for_lanes(width, [&](Lanes at) LATHE_LANES {
-    const Floats scaled = (at.read(s) - mean) * rstd * at.read(weight);
+    const Floats scaled = (at.read(s) - mean) * rstd * (at.read(weight) + gain_offset);
     at.write(y, bias ? scaled + at.read(bias) : scaled);
   });
 }
 
-// With n = (s - mean) rstd and g = dy weight: dx = rstd (g - mean(g) - n mean(g n)); RMSNorm has no mean(g).
+// With n = (s - mean) rstd and g = dy gain: dx = rstd (g - mean(g) - n mean(g n)); RMSNorm has no mean(g).
 // Adds the row's share to dweight and dbias, which may be null.
 void differentiate_norm_row(const NormBackward& args, int64_t offset, int64_t width, const float* stats, float* dweight,
                             float* dbias) {
   const Values s = Values(args.x) + offset;
   const Values dy = Values(args.dy) + offset;
   const Values weight(args.weight);
+  const Floats gain_offset = splat(args.offset);
   const Floats mean = splat(stats[0]);
   const Floats rstd = splat(stats[1]);
 
@@ -56,7 +58,7 @@ void differentiate_norm_row(const NormBackward& args, int64_t offset, int64_t wi
   for_lanes(width, [&](Lanes at) LATHE_LANES {
     const Floats n = (at.read(s) - mean) * rstd;
     const Floats gradient = at.read(dy);
-    const Floats g = gradient * at.read(weight);
+    const Floats g = gradient * (at.read(weight) + gain_offset);
     sum_g += g;
     sum_gn = hn::MulAdd(g, n, sum_gn);
     if (dweight != nullptr) at.write(dweight, hn::MulAdd(gradient, n, at.read(dweight)));
@@ -70,7 +72,7 @@ void differentiate_norm_row(const NormBackward& args, int64_t offset, int64_t wi
   const Values dsum = Values(args.dsum) + offset;
   for_lanes(width, [&](Lanes at) LATHE_LANES {
     const Floats n = (at.read(s) - mean) * rstd;
-    const Floats through = rstd * hn::NegMulAdd(n, mean_gn, at.read(dy) * at.read(weight) - mean_g);
+    const Floats through = rstd * hn::NegMulAdd(n, mean_gn, at.read(dy) * (at.read(weight) + gain_offset) - mean_g);
     at.write(dx, dsum ? through + at.read(dsum) : through);
   });
 }

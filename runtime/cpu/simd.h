@@ -104,5 +104,11 @@ HWY_INLINE Floats power_of_two(Floats x) {
   return hn::IfThenZeroElse(x < splat(-100), p * two_to_n);
 }
 
+HWY_INLINE Floats logistic(Floats x) {
+  const Floats exponent = x * splat(-kLog2E);
+  const Floats limit = splat(128);  // 2^128 is infinite. A select, because Min may drop a NaN
+  return splat(1) / (splat(1) + power_of_two(hn::IfThenElse(exponent > limit, limit, exponent)));
+}
+
 }  // namespace lathe::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -9,7 +9,7 @@ namespace lathe::cuda {
 namespace {
 
 // Each functor takes N neighbouring outputs of one row. F is the width of y.
-template <class T, int N>
+template <class Function, class T, int N>
 struct Forward {
   T* y;
   const T* x;
@@ -19,19 +19,18 @@ struct Forward {
   __device__ void operator()(int64_t row, int64_t vector) const {
     const T* input = x + row * (gated ? 2 * width : width) + vector * N;
     Floats<N> values = load_vector<N>(input);
+    LATHE_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = Function::value(values[i]);
     if (gated) {
       const Floats<N> up = load_vector<N>(input + width);
       LATHE_UNROLL
-      for (int i = 0; i < N; ++i) values[i] = Silu::value(values[i]) * up[i];
-    } else {
-      LATHE_UNROLL
-      for (int i = 0; i < N; ++i) values[i] = Gelu::value(values[i]);
+      for (int i = 0; i < N; ++i) values[i] *= up[i];
     }
     store_vector(y + row * width + vector * N, values);
   }
 };
 
-template <class T, int N>
+template <class Function, class T, int N>
 struct Backward {
   T* dx;
   const T* dy;
@@ -48,17 +47,34 @@ struct Backward {
       Floats<N> dup;
       LATHE_UNROLL
       for (int i = 0; i < N; ++i) {
-        dup[i] = gradient[i] * Silu::value(input[i]);
-        gradient[i] *= up[i] * Silu::derivative(input[i]);
+        dup[i] = gradient[i] * Function::value(input[i]);
+        gradient[i] *= up[i] * Function::derivative(input[i]);
       }
       store_vector(dx + at + width, dup);
     } else {
       LATHE_UNROLL
-      for (int i = 0; i < N; ++i) gradient[i] *= Gelu::derivative(input[i]);
+      for (int i = 0; i < N; ++i) gradient[i] *= Function::derivative(input[i]);
     }
     store_vector(dx + at, gradient);
   }
 };
+
+template <class Function>
+void run_forward(const Tensor& y, const Tensor& x, bool gated) {
+  const int64_t width = y.size(-1);
+  dispatch(x.dtype(), fits_vectors(x.dtype(), {y.raw(), x.raw()}, {width}), [&]<class T, int N>() {
+    for_each_index(y.numel() / width, width / N, Forward<Function, T, N>{y.data<T>(), x.data<T>(), width, gated});
+  });
+}
+
+template <class Function>
+void run_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, bool gated) {
+  const int64_t width = dy.size(-1);
+  dispatch(x.dtype(), fits_vectors(x.dtype(), {dx.raw(), dy.raw(), x.raw()}, {width}), [&]<class T, int N>() {
+    for_each_index(dy.numel() / width, width / N,
+                   Backward<Function, T, N>{dx.data<T>(), dy.data<T>(), x.data<T>(), width, gated});
+  });
+}
 
 // dy *= gelu'(x). sums [chunks, F] gets the result's column sums for each chunk of rows.
 template <class T, int N>
@@ -93,19 +109,11 @@ Tensor gelu_gradient_and_sums(const Tensor& dy, const Tensor& x) {
 }
 
 void CudaDevice::activation_forward(const Tensor& y, const Tensor& x, Activation activation) {
-  const int64_t width = y.size(-1);
-  dispatch(x.dtype(), fits_vectors(x.dtype(), {y.raw(), x.raw()}, {width}), [&]<class T, int N>() {
-    for_each_index(y.numel() / width, width / N,
-                   Forward<T, N>{y.data<T>(), x.data<T>(), width, activation == Activation::swiglu});
-  });
+  with_function_of(activation, [&](auto f) { run_forward<decltype(f)>(y, x, is_gated(activation)); });
 }
 
 void CudaDevice::activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) {
-  const int64_t width = dy.size(-1);
-  dispatch(x.dtype(), fits_vectors(x.dtype(), {dx.raw(), dy.raw(), x.raw()}, {width}), [&]<class T, int N>() {
-    for_each_index(dy.numel() / width, width / N,
-                   Backward<T, N>{dx.data<T>(), dy.data<T>(), x.data<T>(), width, activation == Activation::swiglu});
-  });
+  with_function_of(activation, [&](auto f) { run_backward<decltype(f)>(dx, dy, x, is_gated(activation)); });
 }
 
 }  // namespace lathe::cuda

@@ -53,7 +53,7 @@ struct RowShare {
 template <class T, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     norm_forward_kernel(T* y, T* sum, float* stats, const T* x, const T* residual, const T* weight, const T* bias,
-                        Rows rows, int lanes, bool centered, float eps) {
+                        Rows rows, int lanes, bool centered, float eps, float gain_offset) {
   const RowShare<N> share(rows, lanes);
   const auto width = static_cast<float>(rows.width);
   if (residual != nullptr) {
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kBlockThreads)
     Floats<N> s = load_vector<N>(x + share.offset + col);
     const Floats<N> w = load_vector<N>(weight + col);
     LATHE_UNROLL
-    for (int i = 0; i < N; ++i) s[i] = (s[i] - mean) * rstd * w[i];
+    for (int i = 0; i < N; ++i) s[i] = (s[i] - mean) * rstd * (gain_offset + w[i]);
     if (bias != nullptr) add_to(s, load_vector<N>(bias + col));
     store_vector(y + share.offset + col, s);
   }
@@ -99,11 +99,11 @@ __device__ Floats<N> load_normalized(const T* x, const float* row_stats) {
   return values;
 }
 
-// With n the normalized row and g = dy weight: dx = rstd (g - mean(g) - n mean(g n)) + dsum. RMSNorm has no mean(g).
+// With n the normalized row and g = dy gain: dx = rstd (g - mean(g) - n mean(g n)) + dsum. RMSNorm has no mean(g).
 template <class T, int N>
 __global__ void __launch_bounds__(kBlockThreads)
     norm_dx_kernel(T* dx, const T* dy, const T* dsum, const T* x, const float* stats, const T* weight, Rows rows,
-                   int lanes, bool centered) {
+                   int lanes, bool centered, float gain_offset) {
   const RowShare<N> share(rows, lanes);
   const int64_t row = smaller(share.row, rows.count - 1);
   const float row_stats[2] = {stats[2 * row], stats[2 * row + 1]};
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kBlockThreads)
     Floats<N> g = load_vector<N>(dy + share.offset + col);
     const Floats<N> w = load_vector<N>(weight + col);
     LATHE_UNROLL
-    for (int i = 0; i < N; ++i) g[i] *= w[i];
+    for (int i = 0; i < N; ++i) g[i] *= gain_offset + w[i];
     return g;
   };
 
@@ -187,7 +187,8 @@ constexpr int kMostRowLanes = 768;
 template <class T, int N, bool SumsDx>
 __global__ void __launch_bounds__(kMostRowLanes)
     norm_one_pass_kernel(T* dx, float* dweight, float* dbias, float* dx_sums, const T* dy, const T* dsum, const T* x,
-                         const float* stats, const T* weight, Rows rows, int lanes, int chunk_rows, bool centered) {
+                         const float* stats, const T* weight, Rows rows, int lanes, int chunk_rows, bool centered,
+                         float gain_offset) {
   const int64_t chunk = grid_thread() / lanes;
   const int col = block_thread() % lanes * N;
   const auto rows_from = [&](int64_t first) {
@@ -225,7 +226,7 @@ __global__ void __launch_bounds__(kMostRowLanes)
     LATHE_UNROLL
     for (int i = 0; i < N; ++i) {
       sum_dy_n[i] = fmaf(g[i], n[i], sum_dy_n[i]);
-      g[i] *= w[i];
+      g[i] *= gain_offset + w[i];
       sum_g += g[i];
       sum_gn = fmaf(g[i], n[i], sum_gn);
     }
@@ -264,7 +265,7 @@ ChunkSums backward_in_two_passes(const NormBackward& args, const Rows& rows, boo
     const int lanes = lanes_for(rows.width / N);
     launch("norm_dx", norm_dx_kernel<T, N>, grid_for(rows.count * lanes), kBlockThreads, 0, args.dx.data<T>(),
            args.dy.data<T>(), args.dsum.data<T>(), args.x.data<T>(), args.stats.data<float>(), args.weight.data<T>(),
-           rows, lanes, args.kind == NormKind::layer);
+           rows, lanes, args.kind == NormKind::layer, args.offset);
   });
   return {dweight, dbias};
 }
@@ -286,7 +287,7 @@ ChunkSums backward_in_one_pass(const NormBackward& args, const Rows& rows, int64
            grid_for(chunks * lanes, threads), threads, dx_sums ? sizeof(float) * kWidth * threads : 0,
            args.dx.data<T>(), dweight.data<float>(), dbias.data<float>(), dx_sums.data<float>(), args.dy.data<T>(),
            args.dsum.data<T>(), args.x.data<T>(), args.stats.data<float>(), args.weight.data<T>(), rows, lanes,
-           static_cast<int>(chunk_rows), args.kind == NormKind::layer);
+           static_cast<int>(chunk_rows), args.kind == NormKind::layer, args.offset);
   });
   return {dweight, dbias};
 }
@@ -301,7 +302,8 @@ void CudaDevice::norm_forward(const NormForward& args) {
     const int lanes = lanes_for(rows.width / N);
     launch("norm_forward", norm_forward_kernel<T, N>, grid_for(rows.count * lanes), kBlockThreads, 0, args.y.data<T>(),
            args.sum.data<T>(), args.stats.data<float>(), args.x.data<T>(), args.residual.data<T>(),
-           args.weight.data<T>(), args.bias.data<T>(), rows, lanes, args.kind == NormKind::layer, args.eps);
+           args.weight.data<T>(), args.bias.data<T>(), rows, lanes, args.kind == NormKind::layer, args.eps,
+           args.offset);
   });
 }
 

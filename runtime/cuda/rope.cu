@@ -11,6 +11,7 @@ struct Rotate {
   const float* table;
   int64_t time;
   int64_t width;
+  int64_t head_dim;
   int64_t half;
   float direction;
 
@@ -20,7 +21,7 @@ struct Rotate {
     const float* angles = table + token % time * 2 * half + pair;
     const Floats<N> cosine = load_vector<N>(angles);
     const Floats<N> sine = load_vector<N>(angles + half);
-    T* first = qkv + token * width + head * 2 * half + pair;
+    T* first = qkv + token * width + head * head_dim + pair;
     Floats<N> x = load_vector<N>(first);
     Floats<N> y = load_vector<N>(first + half);
     LATHE_UNROLL
@@ -37,10 +38,11 @@ struct Rotate {
 }  // namespace
 
 void CudaDevice::rope(const Tensor& qkv, const Tensor& table, const HeadLayout& layout, bool inverse) {
-  const int64_t half = layout.head_dim / 2;
+  const int64_t half = table.size(2);
   const int64_t pairs = (layout.heads + layout.kv_heads) * half;
-  dispatch(qkv.dtype(), fits_vectors(qkv.dtype(), {qkv.raw(), table.raw()}, {half}), [&]<class T, int N>() {
-    const Rotate<T, N> rotate{qkv.data<T>(), table.data<float>(),   qkv.size(1), layout.width(),
+  const bool wide = fits_vectors(qkv.dtype(), {qkv.raw(), table.raw()}, {half, layout.head_dim, layout.width()});
+  dispatch(qkv.dtype(), wide, [&]<class T, int N>() {
+    const Rotate<T, N> rotate{qkv.data<T>(), table.data<float>(),   qkv.size(1), layout.width(), layout.head_dim,
                               half,          inverse ? -1.0f : 1.0f};
     for_each_index(qkv.size(0) * qkv.size(1), pairs / N, rotate);
   });

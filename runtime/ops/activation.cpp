@@ -6,8 +6,9 @@ namespace lathe {
 Tensor activate(const Tensor& x, Activation activation) {
   const Span span("activate");
   const Tensor input = activations("activate", x);
-  const bool gated = activation == Activation::swiglu;
-  LATHE_REQUIRE(!gated || x.size(-1) % 2 == 0, "swiglu: expected [..., 2F], got {}", describe(x));
+  const bool gated = is_gated(activation);
+  LATHE_REQUIRE(!gated || x.size(-1) % 2 == 0, "activate: expected [..., 2F] for a gate and its `up`, got {}",
+                describe(x));
   Tensor y = Tensor::empty(x.device(), x.shape().with(-1, gated ? x.size(-1) / 2 : x.size(-1)), x.dtype());
   count_work(0, {&y, &input});
   x.device().activation_forward(y.rows(), input.rows(), activation);

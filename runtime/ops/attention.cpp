@@ -1,4 +1,7 @@
 // Of the T x T probabilities only each row's log-sum is saved. The backward kernel recomputes them from it.
+#include <algorithm>
+#include <utility>
+
 #include "runtime/ops/layers.h"
 #include "runtime/ops/support.h"
 #include "runtime/view_gradients.h"
@@ -6,9 +9,14 @@
 namespace lathe {
 namespace {
 
-// Of q k' and of p v, each over half of T x T.
+// Of q k' and of p v, over the keys that the window and the chunk show. Documents are not known here.
 double forward_flops(const AttentionArgs& args) {
-  return matmul_flops(args.q, args.q.size(1) + 1) / 2 + matmul_flops(args.out, args.q.size(1) + 1) / 2;
+  const auto time = static_cast<double>(args.q.size(1));
+  const auto span = [time](int64_t limit) { return limit > 0 ? std::min(time, static_cast<double>(limit)) : time; };
+  const double chunk = span(args.mask.chunk);
+  const double window = std::min(chunk, span(args.mask.window));
+  const double mean_keys = window - window * (window - 1) / (2 * chunk);
+  return (matmul_flops(args.q, 1) + matmul_flops(args.out, 1)) * mean_keys;
 }
 
 void check_document_starts(const Tensor& starts, const Tensor& q) {
@@ -36,7 +44,12 @@ Tensor attend(AttentionArgs& args, const AttentionOptions& options) {
                 args.scale, args.mask.window, args.mask.chunk);
   if (args.mask.document_starts) check_document_starts(args.mask.document_starts, args.q);
   count_work(forward_flops(args), {&args.out, &args.q, &args.k, &args.v});
+  if (options.max_logits) args.max_logits = empty_like(args.lse);
   args.q.device().attention_forward(args);
+  if (options.max_logits) {
+    const Tensor by_sequence = reduced(std::exchange(args.max_logits, {}), Reduction::max, 2);
+    copy_into(options.max_logits, reduced(by_sequence, Reduction::max, 0).reshaped({-1}));
+  }
   return args.out.reshaped({args.q.size(0), args.q.size(1), -1});
 }
 

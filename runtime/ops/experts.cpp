@@ -14,6 +14,14 @@ Tensor routed_rows(std::string_view op, const Tensor& rows, const Routes& routes
   return activations(op, rows);
 }
 
+Tensor checked_gates(std::string_view op, const Tensor& gates, const Routes& routes) {
+  LATHE_REQUIRE(gates && gates.dtype() == DType::f32 && gates.numel() == routes.places.numel() &&
+                    gates.size(-1) == routes.places.size(1),
+                "{}: expected fp32 gates for {} choices, got {}", op, to_string(routes.places.shape()),
+                describe(gates));
+  return contiguous(gates).rows();
+}
+
 }  // namespace
 
 // A look-up, as in an embedding. Its gradient sums each token's K rows.
@@ -32,6 +40,30 @@ Tensor dispatch_tokens(const Tensor& x, const Routes& routes) {
     count_work(0, {&dx, &drows});
     dx.device().mix_forward(dx.rows(), {.rows = drows, .places = places});
     pass.give(0, std::move(dx));
+  });
+  return rows;
+}
+
+// This is the transpose of combine_experts, so the two kernels change places.
+Tensor dispatch_tokens(const Tensor& x, const Tensor& gates, const Routes& routes) {
+  const Span span("dispatch_tokens");
+  const Tensor tokens = activations("dispatch_tokens", x).rows();
+  const Tensor weights = checked_gates("dispatch_tokens", gates, routes);
+  LATHE_REQUIRE(tokens.size(0) == weights.size(0), "dispatch_tokens: {} does not hold the {} routed tokens",
+                describe(x), weights.size(0));
+  Tensor rows = Tensor::zeros(x.device(), {routes.tokens.numel(), x.size(-1)}, x.dtype());
+  count_work(0, {&rows, &tokens});
+  x.device().mix_backward(rows, empty_like(weights), tokens, {rows, routes.places, weights});
+
+  record({&x, &gates}, {}, {&rows}, [=, shape = x.shape(), places = routes.places](Backward& pass) {
+    const RowMix drows{pass.take(), places, weights};
+    const Tensor dx = empty_like(tokens);
+    const Tensor dgates = empty_like(weights);
+    count_work(0, {&dx, &drows.rows, &tokens});
+    dx.device().mix_forward(dx, drows);
+    dx.device().mix_backward(empty_like(drows.rows), dgates, tokens, drows);
+    pass.give(0, dx.reshaped(shape));
+    pass.give(1, dgates.reshaped(gates.shape()));
   });
   return rows;
 }
@@ -77,11 +109,8 @@ Tensor expert_linear(const Tensor& rows, const Param& weights, const Routes& rou
 
 Tensor combine_experts(const Tensor& rows, const Tensor& gates, const Routes& routes) {
   const Span span("combine_experts");
-  LATHE_REQUIRE(gates && gates.dtype() == DType::f32 && gates.numel() == routes.places.numel() &&
-                    gates.size(-1) == routes.places.size(1),
-                "combine_experts: expected fp32 gates for {} choices, got {}", to_string(routes.places.shape()),
-                describe(gates));
-  RowMix mix{routed_rows("combine_experts", rows, routes), routes.places, contiguous(gates).rows()};
+  RowMix mix{routed_rows("combine_experts", rows, routes), routes.places,
+             checked_gates("combine_experts", gates, routes)};
   Tensor y = Tensor::empty(rows.device(), gates.shape().with(-1, rows.size(1)), rows.dtype());
   count_work(0, {&y, &rows});
   y.device().mix_forward(y.rows(), mix);
@@ -94,6 +123,23 @@ Tensor combine_experts(const Tensor& rows, const Tensor& gates, const Routes& ro
     drows.device().mix_backward(drows, dgates.rows(), dy.rows(), mix);
     pass.give(0, std::move(drows));
     pass.give(1, dgates);
+  });
+  return y;
+}
+
+Tensor combine_experts(const Tensor& rows, const Routes& routes) {
+  const Span span("combine_experts");
+  const Tensor input = routed_rows("combine_experts", rows, routes);
+  Tensor y = Tensor::empty(rows.device(), {routes.places.size(0), rows.size(1)}, rows.dtype());
+  count_work(0, {&y, &rows});
+  y.device().mix_forward(y, {.rows = input, .places = routes.places});
+
+  record({&rows}, {}, {&y}, [tokens = routes.tokens](Backward& pass) {
+    const Tensor dy = pass.take();
+    Tensor drows = Tensor::empty(dy.device(), {tokens.numel(), dy.size(1)}, dy.dtype());
+    count_work(0, {&drows, &dy});
+    dy.device().embedding_forward(drows, dy, tokens);
+    pass.give(0, std::move(drows));
   });
   return y;
 }

@@ -19,9 +19,16 @@ struct Routes {
   Tensor counts;   // fp32 [B, E]: how many tokens of each sequence chose each expert
 };
 
+// Consecutive experts form `count` equal groups. Each is scored by the sum of its two best experts, and a token chooses
+// only within its `top` best groups.
+struct ExpertGroups {
+  int64_t count = 1;
+  int64_t top = 1;
+};
+
 // Chooses each token's top_k experts by fp32 scores [B, T, E] plus an optional bias [E]. Of equal experts the lower
 // index wins, and NaN beats every number, so that it reaches the loss.
-Routes choose_experts(const Tensor& scores, const Tensor& bias, int64_t top_k);
+Routes choose_experts(const Tensor& scores, const Tensor& bias, int64_t top_k, ExpertGroups groups = {});
 
 // fp32 [B, T, K]: the scores of the chosen experts.
 Tensor chosen_scores(const Tensor& scores, const Routes& routes);
@@ -31,6 +38,8 @@ Tensor unit_gates(const Tensor& scores);
 
 // x [B, T, C] to rows [R, C].
 Tensor dispatch_tokens(const Tensor& x, const Routes& routes);
+// The same, with each row multiplied by its gate. The gates are fp32 [B, T, K].
+Tensor dispatch_tokens(const Tensor& x, const Tensor& gates, const Routes& routes);
 
 // Rows [R, in], each times the transpose of its expert's matrix. weights is [P E, out, in]: P projections of the same
 // input, such as gate and up, whose results lie side by side in [R, P out].
@@ -38,5 +47,7 @@ Tensor expert_linear(const Tensor& rows, const Param& weights, const Routes& rou
 
 // Rows [R, C] back to [B, T, C]: each token's rows, weighted by fp32 gates [B, T, K] and summed.
 Tensor combine_experts(const Tensor& rows, const Tensor& gates, const Routes& routes);
+// The same without weights, as [N, C].
+Tensor combine_experts(const Tensor& rows, const Routes& routes);
 
 }  // namespace lathe

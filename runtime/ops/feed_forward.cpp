@@ -7,7 +7,7 @@ namespace {
 void check_feed_forward(const LinearParams& up, Activation activation, const LinearParams& down) {
   const Shape& shape = down.weight.shape();
   const int64_t width = up.weight.shape()[0];
-  LATHE_REQUIRE(shape.dims() == 2 && shape[1] * (activation == Activation::swiglu ? 2 : 1) == width,
+  LATHE_REQUIRE(shape.dims() == 2 && shape[1] * (is_gated(activation) ? 2 : 1) == width,
                 "feed_forward: a weight of {} cannot follow one of {}", to_string(shape), to_string(up.weight.shape()));
   LATHE_REQUIRE(!up.bias || up.bias.shape() == Shape{width}, "feed_forward: a bias of {} does not fit {} outputs",
                 to_string(up.bias.shape()), width);

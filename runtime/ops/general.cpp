@@ -100,6 +100,26 @@ Tensor cast(const Tensor& x, DType type) {
   return y;
 }
 
+Tensor concat(const std::vector<Tensor>& parts) {
+  const Span span("concat");
+  LATHE_REQUIRE(!parts.empty(), "concat: there is nothing to join");
+  std::vector<const Tensor*> inputs;
+  std::vector<int64_t> edges{0};
+  for (const Tensor& part : parts) {
+    LATHE_REQUIRE(part.shape().with(-1, 1) == parts[0].shape().with(-1, 1), "concat: cannot join {} and {}",
+                  describe(parts[0]), describe(part));
+    inputs.push_back(&part);
+    edges.push_back(edges.back() + part.size(-1));
+  }
+  Tensor y = Tensor::empty(parts[0].device(), parts[0].shape().with(-1, edges.back()), parts[0].dtype());
+  for (size_t i = 0; i < parts.size(); ++i) copy_into(y.sliced(-1, edges[i], edges[i + 1]), parts[i]);
+  record(inputs, {}, {&y}, [edges](Backward& pass) {
+    const Tensor dy = pass.take();
+    for (int i = 0; i + 1 < std::ssize(edges); ++i) pass.give(i, dy.sliced(-1, edges[i], edges[i + 1]));
+  });
+  return y;
+}
+
 Tensor reshape(const Tensor& x, const Shape& shape) {
   const Span span("reshape");
   return (x.is_contiguous() ? x : contiguous(x)).reshaped(shape);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "runtime/tensor.h"
 #include "runtime/weights.h"
@@ -36,6 +37,9 @@ Tensor sum(const Tensor& x, int dim);
 Tensor sum(const Tensor& x);
 
 Tensor cast(const Tensor& x, DType type);
+
+// Joins tensors that differ only in their last dimension, along it.
+Tensor concat(const std::vector<Tensor>& parts);
 
 // Views. reshape copies if x is not contiguous.
 Tensor reshape(const Tensor& x, const Shape& shape);

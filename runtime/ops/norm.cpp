@@ -1,29 +1,42 @@
 #include "runtime/ops/layers.h"
 #include "runtime/ops/support.h"
+#include "runtime/view_gradients.h"
 
 namespace lathe {
 namespace {
 
-void check_params(const NormParams& params, int64_t width) {
-  LATHE_REQUIRE(params.weight.shape() == Shape{width} && (!params.bias || params.bias.shape() == Shape{width}),
-                "norm: expected a weight, and any bias, of shape [{}]; the weight has {}", width,
-                to_string(params.weight.shape()));
+Tensor checked_input(std::string_view op, const Tensor& x, const NormParams& params) {
+  if (!params.weight) return activations(op, x);
+  const Shape& shape = params.weight.shape();
+  LATHE_REQUIRE(shape.dims() == 1 && (!params.bias || params.bias.shape() == shape),
+                "{}: expected a weight, and any bias, of shape [C]; the weight has {}", op, to_string(shape));
+  return activations(op, x, params.weight, shape[0]);
 }
 
 // The kernels' [R0, R1, C] view of a contiguous tensor.
 Tensor as_rows(const Tensor& x) { return x ? x.reshaped({-1, 1, x.size(-1)}) : x; }
 
-// The same view of heads [first, first + count) of a packed projection.
-Tensor as_heads(const Tensor& qkv, const HeadLayout& layout, int64_t first, int64_t count) {
-  return qkv.reshaped({qkv.size(0) * qkv.size(1), -1, layout.head_dim}).sliced(1, first, first + count);
+// The same view of `count` columns of a packed projection, from column `first`: a row for each head, or one for all.
+Tensor as_heads(const Tensor& qkv, const NormParams& params, int64_t head_dim, int64_t first, int64_t count) {
+  const int64_t width = params.weight ? params.weight.shape().numel() : head_dim;
+  LATHE_REQUIRE(width == head_dim || width == count, "norm_queries_and_keys: expected a weight of [{}] or [{}], not {}",
+                head_dim, count, to_string(params.weight.shape()));
+  return untracked(qkv).strided({qkv.size(0) * qkv.size(1), count / width, width}, {qkv.size(2), width, 1}, first);
+}
+
+template <class Args>
+void set_gain(Args& args, const NormParams& params) {
+  args.kind = params.kind;
+  args.offset = params.weight ? params.offset : 1;
+  args.weight =
+      params.weight ? params.weight.value() : Tensor::zeros(args.x.device(), {args.x.size(2)}, args.x.dtype());
 }
 
 // Returns the statistics that the backward pass needs.
 Tensor run_forward(const NormParams& params, NormForward args) {
-  args.kind = params.kind;
+  set_gain(args, params);
   args.eps = params.eps;
   args.stats = Tensor::empty(args.x.device(), {args.x.size(0) * args.x.size(1), 2});
-  args.weight = params.weight.value();
   args.bias = params.bias.value();
   count_work(0, {&args.y, &args.sum, &args.x, &args.residual});
   args.x.device().norm_forward(args);
@@ -31,10 +44,9 @@ Tensor run_forward(const NormParams& params, NormForward args) {
 }
 
 void run_backward(const NormParams& params, NormBackward args) {
-  args.kind = params.kind;
+  set_gain(args, params);
   args.dweight = params.weight.gradient();
   args.dbias = params.bias.gradient();
-  args.weight = params.weight.value();
   count_work(0, {&args.dx, &args.dy, &args.dsum, &args.x});
   args.x.device().norm_backward(args);
 }
@@ -57,8 +69,7 @@ SummedGradient input_gradient(const NormParams& params, const Tensor& x, const T
 
 Tensor norm(const Tensor& x, const NormParams& params) {
   const Span span("norm");
-  const Tensor input = activations("norm", x, params.weight, params.weight.shape()[-1]);
-  check_params(params, x.size(-1));
+  const Tensor input = checked_input("norm", x, params);
   Tensor y = empty_like(x);
   const Tensor stats = run_forward(params, {.y = as_rows(y), .x = as_rows(input)});
 
@@ -71,10 +82,10 @@ Tensor norm(const Tensor& x, const NormParams& params) {
 
 SumAndNorm add_and_norm(const Tensor& x, const Tensor& residual, const NormParams& params) {
   const Span span("add_and_norm");
-  const Tensor first = activations("add_and_norm", x, params.weight, params.weight.shape()[-1]);
-  const Tensor second = activations("add_and_norm", residual, params.weight, x.size(-1));
-  LATHE_REQUIRE(x.shape() == residual.shape(), "add_and_norm: cannot add {} and {}", describe(x), describe(residual));
-  check_params(params, x.size(-1));
+  const Tensor first = checked_input("add_and_norm", x, params);
+  const Tensor second = checked_input("add_and_norm", residual, params);
+  LATHE_REQUIRE(x.shape() == residual.shape() && x.dtype() == residual.dtype(), "add_and_norm: cannot add {} and {}",
+                describe(x), describe(residual));
   Tensor sum = empty_like(x);
   Tensor y = empty_like(x);
   const Tensor stats =
@@ -94,11 +105,12 @@ Tensor norm_queries_and_keys(const Tensor& qkv, const HeadLayout& layout, const 
                              const NormParams& key) {
   const Span span("norm_queries_and_keys");
   constexpr std::string_view kOp = "norm_queries_and_keys";
-  const Tensor input = activations(kOp, packed_heads(kOp, qkv, layout), query.weight, layout.width());
-  check_params(query, layout.head_dim);
-  check_params(key, layout.head_dim);
-  const auto queries = [layout](const Tensor& x) { return as_heads(x, layout, 0, layout.heads); };
-  const auto keys = [layout](const Tensor& x) { return as_heads(x, layout, layout.heads, layout.kv_heads); };
+  Tensor input = packed_heads(kOp, qkv, layout);
+  if (query.weight) input = activations(kOp, input, query.weight, layout.width());
+  const auto queries = [=](const Tensor& x) { return as_heads(x, query, layout.head_dim, 0, layout.key_offset()); };
+  const auto keys = [=](const Tensor& x) {
+    return as_heads(x, key, layout.head_dim, layout.key_offset(), layout.value_offset() - layout.key_offset());
+  };
   const auto values = [layout](const Tensor& x) { return x.sliced(2, layout.value_offset(), layout.width()); };
 
   Tensor y = empty_like(input);

@@ -24,14 +24,14 @@ std::vector<double> rope_frequencies(int64_t head_dim, double theta) {
   return frequencies;
 }
 
-Tensor rope_table(Device& device, int64_t positions, const std::vector<double>& frequencies) {
+Tensor rope_table(Device& device, int64_t positions, const std::vector<double>& frequencies, double magnitude) {
   const int64_t half = std::ssize(frequencies);
   std::vector<float> table(positions * 2 * half);
   for (int64_t t = 0; t < positions; ++t) {
     for (int64_t i = 0; i < half; ++i) {
       const double angle = static_cast<double>(t) * frequencies[i];
-      table[2 * t * half + i] = static_cast<float>(std::cos(angle));
-      table[(2 * t + 1) * half + i] = static_cast<float>(std::sin(angle));
+      table[2 * t * half + i] = static_cast<float>(magnitude * std::cos(angle));
+      table[(2 * t + 1) * half + i] = static_cast<float>(magnitude * std::sin(angle));
     }
   }
   return Tensor::from_floats(device, {positions, 2, half}, table);
@@ -47,9 +47,9 @@ Tensor rope(Tensor qkv, const HeadLayout& layout, const Tensor& table) {
   const bool in_place = is_reusable(qkv);
   Tensor y = packed_heads("rope", qkv, layout);
   LATHE_REQUIRE(
-      table.dims() == 3 && table.size(0) >= qkv.size(1) && table.size(1) == 2 && 2 * table.size(2) == layout.head_dim &&
+      table.dims() == 3 && table.size(0) >= qkv.size(1) && table.size(1) == 2 && 2 * table.size(2) <= layout.head_dim &&
           table.dtype() == DType::f32 && &table.device() == &qkv.device(),
-      "rope: a table of {} does not cover {} positions of head size {}", describe(table), qkv.size(1), layout.head_dim);
+      "rope: a table of {} does not fit {} positions of head size {}", describe(table), qkv.size(1), layout.head_dim);
   const Tensor angles = table.sliced(0, 0, qkv.size(1));
   if (!in_place) y = cloned(y);
   rotate(y, angles, layout, false);

@@ -23,10 +23,65 @@ struct Choices {
   int64_t top_k;
 };
 
+// What experts are ranked by.
+struct Merits {
+  const float* scores;  // [N, E]
+  const float* bias;    // optional
+  int64_t expert_count;
+
+  LATHE_HOST_DEVICE float operator()(int64_t token, int64_t expert) const {
+    const float biased = scores[token * expert_count + expert] + (bias != nullptr ? bias[expert] : 0);
+    return biased != biased ? INFINITY : biased;
+  }
+};
+
+struct Groups {
+  Merits merits;
+  ExpertGroups groups;
+  int64_t size;
+  float* group_scores;  // [N, groups]
+};
+
+struct ScoreGroup : Groups {
+  LATHE_HOST_DEVICE void operator()(int64_t token, int64_t group) const {
+    float best = -INFINITY;
+    float second = -INFINITY;
+    for (int64_t e = group * size; e < (group + 1) * size; ++e) {
+      const float merit = merits(token, e);
+      second = fmaxf(second, fminf(best, merit));
+      best = fmaxf(best, merit);
+    }
+    group_scores[token * groups.count + group] = best + second;
+  }
+};
+
+// An expert outside the best groups gets -infinity: a biased score may be below 0.
+struct KeepBestGroups : Groups {
+  float* kept;  // [N, E]
+
+  LATHE_HOST_DEVICE void operator()(int64_t token, int64_t expert) const {
+    const float* scores = group_scores + token * groups.count;
+    const int64_t own = expert / size;
+    int64_t better = 0;
+    for (int64_t g = 0; g < groups.count; ++g)
+      better += scores[g] > scores[own] || (scores[g] == scores[own] && g < own) ? 1 : 0;
+    kept[token * merits.expert_count + expert] = better < groups.top ? merits(token, expert) : -INFINITY;
+  }
+};
+
+Tensor merits_in_best_groups(const Tensor& scores, const Merits& merits, ExpertGroups groups) {
+  const int64_t tokens = scores.numel() / merits.expert_count;
+  const Tensor group_scores = Tensor::empty(scores.device(), {tokens, groups.count});
+  Tensor kept = empty_like(scores);
+  const Groups all{merits, groups, merits.expert_count / groups.count, group_scores.data<float>()};
+  for_each_index(scores.device(), tokens, groups.count, ScoreGroup{all});
+  for_each_index(scores.device(), tokens, merits.expert_count, KeepBestGroups{all, kept.data<float>()});
+  return kept;
+}
+
 // Each choice is the best expert that ranks below the one before.
 struct ChooseBest : Choices {
-  const float* scores;
-  const float* bias;
+  Merits merits;
 
   LATHE_HOST_DEVICE void operator()(int64_t /*row*/, int64_t token) const {
     float previous_merit = INFINITY;
@@ -35,8 +90,7 @@ struct ChooseBest : Choices {
       float best_merit = 0;
       int64_t best = -1;
       for (int64_t e = 0; e < expert_count; ++e) {
-        const float biased = scores[token * expert_count + e] + (bias != nullptr ? bias[e] : 0);
-        const float merit = biased != biased ? INFINITY : biased;
+        const float merit = merits(token, e);
         const bool is_left = merit < previous_merit || (merit == previous_merit && e > previous);
         if (!is_left || (best >= 0 && merit <= best_merit)) continue;
         best_merit = merit;
@@ -167,7 +221,7 @@ Tensor checked_scores(const Tensor& scores) {
 
 }  // namespace
 
-Routes choose_experts(const Tensor& scores, const Tensor& bias, int64_t top_k) {
+Routes choose_experts(const Tensor& scores, const Tensor& bias, int64_t top_k, ExpertGroups groups) {
   const Span span("choose_experts");
   const Tensor input = checked_scores(scores);
   const int64_t tokens = scores.size(0) * scores.size(1);
@@ -178,9 +232,19 @@ Routes choose_experts(const Tensor& scores, const Tensor& bias, int64_t top_k) {
   if (bias && (bias.shape() != Shape{experts} || bias.dtype() != DType::f32 || !bias.is_contiguous())) {
     throw std::invalid_argument("choose_experts: a bias of " + describe(bias) + " does not fit " + describe(scores));
   }
+  Merits merits{input.data<float>(), bias.data<float>(), experts};
+  Tensor limited;
+  if (groups.top < groups.count) {
+    if (experts % groups.count != 0 || experts < 2 * groups.count || top_k > groups.top * (experts / groups.count)) {
+      throw std::invalid_argument("choose_experts: " + std::to_string(groups.count) + " groups do not fit " +
+                                  describe(scores));
+    }
+    limited = merits_in_best_groups(input, merits, groups);
+    merits = {limited.data<float>(), nullptr, experts};
+  }
   const auto ints = [&](const Shape& shape) { return Tensor::empty(scores.device(), shape, DType::i32); };
   Routes routes{ints({tokens, top_k}), ints({tokens, top_k}), ints({tokens * top_k}), ints({experts + 1}), {}};
-  for_each_index(scores.device(), 1, tokens, ChooseBest{choices_of(routes), input.data<float>(), bias.data<float>()});
+  for_each_index(scores.device(), 1, tokens, ChooseBest{choices_of(routes), merits});
   sort_by_expert(routes, scores.size(0));
   return routes;
 }

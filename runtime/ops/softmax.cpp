@@ -5,6 +5,7 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/experts.h"
 #include "runtime/ops/general.h"
+#include "runtime/ops/layers.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {
@@ -113,6 +114,10 @@ Tensor log_sum_exp(const Tensor& x) {
     pass.give(0, dx);
   });
   return y;
+}
+
+Tensor cap_logits(const Tensor& logits, LogitCap cap) {
+  return cap.limit > 0 ? elementwise(Capped{cap}, logits) : logits;
 }
 
 }  // namespace lathe

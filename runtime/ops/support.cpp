@@ -18,7 +18,8 @@ Tensor activations(std::string_view op, const Tensor& x, const Param& param, int
 }
 
 Tensor packed_heads(std::string_view op, const Tensor& qkv, const HeadLayout& layout) {
-  LATHE_REQUIRE(layout.kv_heads > 0 && layout.heads > 0 && layout.head_dim > 0 && layout.heads % layout.kv_heads == 0,
+  LATHE_REQUIRE(layout.kv_heads > 0 && layout.heads > 0 && layout.head_dim > 0 && layout.value_dim > 0 &&
+                    layout.heads % layout.kv_heads == 0,
                 "{}: {} query heads of size {} cannot share {} key heads", op, layout.heads, layout.head_dim,
                 layout.kv_heads);
   LATHE_REQUIRE(qkv.dims() == 3 && qkv.size(2) == layout.width(), "{}: expected [B, T, {}], got {}", op, layout.width(),

@@ -30,7 +30,7 @@ double dot(const Elements<2>& a, int64_t i, const Elements<2>& b, int64_t j, int
 
 void ReferenceDevice::attention_forward(const AttentionArgs& args) {
   const FirstKey first_key(args);
-  const Elements<3> lse(args.lse);
+  const Elements<3> lse(args.lse), max_logits(args.max_logits);
   for (int64_t b = 0; b < args.q.size(0); ++b) {
     for (int64_t h = 0; h < args.q.size(2); ++h) {
       const auto of = [&](const Tensor& x) { return head(x, b, h, args); };
@@ -52,6 +52,7 @@ void ReferenceDevice::attention_forward(const AttentionArgs& args) {
           out.set({t, d}, sum);
         }
         lse.set({b, h, t}, largest + std::log(total));
+        if (args.max_logits) max_logits.set({b, h, t}, largest);
       }
     }
   }

@@ -1,29 +1,35 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/element_math.h"
 #include "runtime/reference/elements.h"
 #include "runtime/reference/reference_device.h"
 
 namespace lathe {
 
-// loss = log(sum_v exp(z[v])) - z[target]        dloss/dz[v] = softmax(z)[v] - (v == target)
-void ReferenceDevice::cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
-                                    float grad_scale) {
-  const Elements<2> z(logits);
-  const Elements<1> loss(losses);
-  for (int64_t i = 0; i < logits.size(0); ++i) {
-    const int64_t target = targets.data<int32_t>()[i];
-    double largest = z(i, 0);
-    for (int64_t v = 1; v < vocab; ++v) largest = std::max(largest, z(i, v));
+// With u = cap(z):   L = log(sum_v exp(u[v]))   loss = L - u[target]
+//                    d(loss + z_loss L^2)/du[v] = (1 + 2 z_loss L) softmax(u)[v] - (v == target)
+void ReferenceDevice::cross_entropy(const CrossEntropy& args) {
+  const Elements<2> z(args.logits);
+  const Elements<1> losses(args.losses), log_sums(args.log_sums);
+  const Capped cap{args.cap};
+  for (int64_t i = 0; i < args.logits.size(0); ++i) {
+    const int64_t target = args.targets.data<int32_t>()[i];
+    const auto u = [&](int64_t v) -> double { return cap.value(static_cast<float>(z(i, v))); };
+    double largest = u(0);
+    for (int64_t v = 1; v < args.vocab; ++v) largest = std::max(largest, u(v));
     double total = 0;
-    for (int64_t v = 0; v < vocab; ++v) total += std::exp(z(i, v) - largest);
+    for (int64_t v = 0; v < args.vocab; ++v) total += std::exp(u(v) - largest);
     const double log_sum = largest + std::log(total);
-    loss.set({i}, log_sum - z(i, target));
+    losses.set({i}, target < 0 ? 0 : log_sum - u(target));
+    if (args.log_sums) log_sums.set({i}, target < 0 ? 0 : log_sum);
 
-    if (grad_scale == 0) continue;
-    for (int64_t v = 0; v < logits.size(1); ++v) {
-      z.set({i, v}, v < vocab ? grad_scale * (std::exp(z(i, v) - log_sum) - (v == target ? 1 : 0)) : 0);
-    }
+    if (args.grad_scale == 0) continue;
+    const auto gradient = [&](int64_t v) {
+      const double du = (1 + 2 * args.z_loss * log_sum) * std::exp(u(v) - log_sum) - (v == target ? 1 : 0);
+      return args.grad_scale * du * cap.derivative(static_cast<float>(z(i, v)));
+    };
+    for (int64_t v = 0; v < args.logits.size(1); ++v) z.set({i, v}, v < args.vocab && target >= 0 ? gradient(v) : 0);
   }
 }
 

@@ -37,14 +37,14 @@ void ReferenceDevice::norm_forward(const NormForward& args) {
     const double rstd = 1 / std::sqrt(variance + args.eps);
 
     for (int64_t c = 0; c < width; ++c) {
-      y.set({i, j, c}, (s(i, j, c) - mean) * rstd * weight(c) + (args.bias ? bias(c) : 0));
+      y.set({i, j, c}, (s(i, j, c) - mean) * rstd * (args.offset + weight(c)) + (args.bias ? bias(c) : 0));
     }
     stats.set({row, 0}, mean);
     stats.set({row, 1}, rstd);
   }
 }
 
-// With n = (x - mean) rstd and dn = dy weight:  dx = rstd (dn - mean(dn) - n mean(dn n)).
+// With n = (x - mean) rstd and dn = dy gain:  dx = rstd (dn - mean(dn) - n mean(dn n)).
 // RMSNorm subtracts no mean, so it lacks the mean(dn) term.
 void ReferenceDevice::norm_backward(const NormBackward& args) {
   const Elements<3> x(args.x), dy(args.dy), dsum(args.dsum), dx(args.dx);
@@ -63,7 +63,7 @@ void ReferenceDevice::norm_backward(const NormBackward& args) {
     double mean_dn_n = 0;
     for (int64_t c = 0; c < width; ++c) {
       n[c] = (x(i, j, c) - mean) * rstd;
-      dn[c] = dy(i, j, c) * weight(c);
+      dn[c] = dy(i, j, c) * (args.offset + weight(c));
       if (args.kind == NormKind::layer) mean_dn += dn[c] / count;
       mean_dn_n += dn[c] * n[c] / count;
       dweight[c] += dy(i, j, c) * n[c];

@@ -24,8 +24,7 @@ class ReferenceDevice : public HostDevice {
   void attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) override;
   void activation_forward(const Tensor& y, const Tensor& x, Activation activation) override;
   void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) override;
-  void cross_entropy(const Tensor& losses, const Tensor& logits, const Tensor& targets, int64_t vocab,
-                     float grad_scale) override;
+  void cross_entropy(const CrossEntropy& args) override;
   int64_t head_chunk_tokens(int64_t /*padded_vocab*/) const override { return 64; }
   void mix_forward(const Tensor& y, const RowMix& mix) override;
   void mix_backward(const Tensor& drows, const Tensor& dweights, const Tensor& dy, const RowMix& mix) override;

@@ -4,9 +4,9 @@
 namespace lathe {
 
 void ReferenceDevice::rope(const Tensor& qkv, const Tensor& table, const HeadLayout& layout, bool inverse) {
-  const Elements<4> x(qkv.reshaped({qkv.size(0), qkv.size(1), -1, layout.head_dim}));
+  const Elements<4> x(heads_of(qkv, 0, layout.heads + layout.kv_heads, layout.head_dim));
   const Elements<3> angles(table);
-  const int64_t half = layout.head_dim / 2;
+  const int64_t half = table.size(2);
   for (int64_t b = 0; b < qkv.size(0); ++b) {
     for (int64_t t = 0; t < qkv.size(1); ++t) {
       for (int64_t h = 0; h < layout.heads + layout.kv_heads; ++h) {  // the value heads come last, and stay

@@ -133,7 +133,7 @@ TEST_P(FullSize, OffsetsReachPastTwoToThe31) {
   const auto last_results = [&](int64_t rows) {
     const Tensor logits = repeated(row, rows);
     const Tensor losses = Tensor::empty(device(), {rows});
-    device().cross_entropy(losses, logits, Tensor::zeros(device(), {rows}, DType::i32), kVocab, 1);
+    device().cross_entropy({losses, {}, logits, Tensor::zeros(device(), {rows}, DType::i32), kVocab, 1});
     std::vector<float> results = logits.at(rows - 1).to_floats();
     results.push_back(losses.at(rows - 1).item());
     results.push_back(reduced(logits, Reduction::sum_abs, 1).at(rows - 1).item());

@@ -136,7 +136,7 @@ TEST_P(KernelPaths, CrossEntropyOfWideRowsIgnoresPaddingAndSurvivesLargeLogits) 
         const Tensor logits = random_tensor(on, {2, 50304}, 1, DType::f32, 30);
         fill(logits.sliced(1, 50257, 50304), NAN);
         const Tensor losses = Tensor::empty(on, {2});
-        on.cross_entropy(losses, logits, Tensor::from_ints(on, {2}, std::vector<int32_t>{0, 50256}), 50257, 0.5f);
+        on.cross_entropy({losses, {}, logits, Tensor::from_ints(on, {2}, std::vector<int32_t>{0, 50256}), 50257, 0.5f});
         return std::vector{losses, logits};
       },
       1e-5);

@@ -129,7 +129,7 @@ TEST(LargeTensor, IsComputedOnAndSavedPast2To31Elements) {
   {
     const Tensor logits = Tensor::zeros(cpu(), {kRows, kVocab}, DType::bf16);
     const Tensor losses = Tensor::empty(cpu(), {kRows});
-    cpu().cross_entropy(losses, logits, Tensor::zeros(cpu(), {kRows}, DType::i32), kVocab, 1);
+    cpu().cross_entropy({losses, {}, logits, Tensor::zeros(cpu(), {kRows}, DType::i32), kVocab, 1});
     EXPECT_NEAR(losses.at(kRows - 1).item(), std::log(kVocab), 1e-4);
     const FileDigest written = write_safetensors(dir / "w", {{"w", logits}});
     EXPECT_EQ(digest_file(dir / "w"), written);
