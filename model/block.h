@@ -13,7 +13,7 @@ namespace lathe {
 
 class Block {
  public:
-  // `layer` counts from 0. The first blocks of an MoE model may have a plain MLP.
+  // `layer` counts from 0. Its patterns in the configuration say which switches it has.
   Block(Weights& weights, const std::string& name, const ModelConfig& config, int64_t layer = 0);
 
   Tensor operator()(const Tensor& input, const ForwardContext& context) const;
@@ -24,13 +24,20 @@ class Block {
 
  private:
   PendingBranch feed_forward(const Tensor& normed, const ForwardContext& context) const;
+  Tensor run_variant(const Tensor& x, const ForwardContext& context) const;
 
   ParamBlock params_;
-  Norm attention_norm_;
+  Norm attention_norm_;  // a norm that norm_place leaves out has no weight
   Attention attention_;
   Norm mlp_norm_;
   std::optional<Mlp> mlp_;  // one of these two
   std::optional<MixtureOfExperts> experts_;
+
+  // What the variants add.
+  Norm attention_out_norm_;
+  Norm mlp_out_norm_;
+  bool is_parallel_;
+  float branch_scale_;
 };
 
 }  // namespace lathe

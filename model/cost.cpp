@@ -1,16 +1,26 @@
 #include "model/cost.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
-#include "model/block.h"
+#include "model/multi_token.h"
 
 namespace lathe {
 namespace {
 
-Cost cost_of_model(const ModelConfig& config) {
-  Cost total{.flops = Linear::cost(config.dim, config.vocab_size).flops};  // the head
-  for (int64_t layer = 0; layer < config.layers; ++layer) total = total + Block::cost(config, layer);
-  return total;
+// The layers that training runs, each with the index whose switches it has.
+std::vector<std::pair<Cost, int64_t>> layer_costs(const ModelConfig& config) {
+  std::vector<std::pair<Cost, int64_t>> costs;
+  costs.reserve(config.layers + config.mtp_layers());
+  for (int64_t layer = 0; layer < config.layers; ++layer) costs.emplace_back(Block::cost(config, layer), layer);
+  for (int64_t i = 0; i < config.mtp_layers(); ++i)
+    costs.emplace_back(MultiTokenLayer::cost(config), config.layers - 1);
+  return costs;
+}
+
+int64_t most_keys(const AttentionMask& mask, int64_t seq_len) {
+  return std::min({seq_len, mask.window > 0 ? mask.window : seq_len, mask.chunk > 0 ? mask.chunk : seq_len});
 }
 
 }  // namespace
@@ -27,8 +37,11 @@ Cost operator*(int64_t count, const Cost& cost) {
 }
 
 double training_flops_per_token(const ModelConfig& config, int64_t seq_len) {
-  const Cost cost = cost_of_model(config);
-  return cost.flops + cost.flops_per_key * static_cast<double>(seq_len);
+  double flops = ((1 + config.mtp_layers()) * Linear::cost(config.dim, config.vocab_size)).flops;  // the head
+  for (const auto& [cost, layer] : layer_costs(config)) {
+    flops += cost.flops + cost.flops_per_key * static_cast<double>(most_keys(config.mask(layer), seq_len));
+  }
+  return flops;
 }
 
 int64_t activation_bytes(const ModelConfig& config, int64_t tokens, DType type, bool recompute) {
@@ -36,20 +49,22 @@ int64_t activation_bytes(const ModelConfig& config, int64_t tokens, DType type, 
   double all_blocks = 0;
   double largest_block = 0;
   double gradients = 0;
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const Cost block = Block::cost(config, layer);
+  for (const auto& [block, layer] : layer_costs(config)) {
     const double saved = block.saved * element + block.saved_fp32 * sizeof(float);
     all_blocks += saved;
     largest_block = std::max(largest_block, saved);
     gradients = std::max(gradients, block.gradients * element);
   }
-  const double block_inputs = static_cast<double>(config.layers * config.dim) * element;
+  // A multi-token layer also keeps the five inputs of its norms and its projection.
+  const double block_inputs = static_cast<double>((config.layers + 6 * config.mtp_layers()) * config.dim) * element;
   const double per_token = (recompute ? block_inputs + largest_block : all_blocks) + gradients;
   return static_cast<int64_t>(std::min(per_token * static_cast<double>(tokens), 0x1p60));
 }
 
 int64_t inactive_parameters(const ModelConfig& config) {
-  return static_cast<int64_t>(cost_of_model(config).idle_parameters);
+  double idle = 0;
+  for (const auto& [cost, layer] : layer_costs(config)) idle += cost.idle_parameters;
+  return static_cast<int64_t>(idle);
 }
 
 }  // namespace lathe

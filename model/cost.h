@@ -11,7 +11,7 @@ namespace lathe {
 // Of one layer, for one token, over the forward and the backward pass. A layer counts the inputs that it saves.
 struct Cost {
   double flops = 0;            // in matmuls with weights: 6 for each weight that the token meets
-  double flops_per_key = 0;    // in attention, for each position of the sequence
+  double flops_per_key = 0;    // in attention, for each key that a token may see
   double saved = 0;            // activations kept for the backward pass
   double saved_fp32 = 0;       // and those kept in fp32 whatever the model's type
   double gradients = 0;        // activations' gradients that its backward pass holds at once
@@ -21,7 +21,8 @@ struct Cost {
 Cost operator+(const Cost& a, const Cost& b);
 Cost operator*(int64_t count, const Cost& cost);
 
-// Attention is counted without its mask, as in the PaLM paper's MFU. Recomputation is not counted.
+// As in the PaLM paper's MFU, every token counts the most keys that a token sees: the sequence, or a layer's window or
+// chunk. Recomputation is not counted.
 double training_flops_per_token(const ModelConfig& config, int64_t seq_len);
 
 // The activations that one micro-batch of `tokens` holds at the end of its forward pass, plus one block's gradients.

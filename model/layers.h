@@ -42,7 +42,7 @@ class Linear : public LinearParams {
 class Mlp {
  public:
   Mlp(const ParamBlock& block, const std::string& name, const ModelConfig& config)
-      : Mlp(block, name, config, config.hidden, config.bias) {}
+      : Mlp(block, name, config, config.hidden, config.has_mlp_bias()) {}
   Mlp(const ParamBlock& block, const std::string& name, const ModelConfig& config, int64_t hidden, bool with_bias);
 
   // down(activation(up(x))) + residual
@@ -60,7 +60,8 @@ class Mlp {
 // An MLP's first projections: `up`, or `gate` and `up`.
 std::vector<Linear::Output> up_projections(const std::string& name, Activation activation, int64_t hidden);
 
-// The initial std of a projection into the residual stream.
-float residual_std(const ModelConfig& config);
+// The initial std of a block's matrix with `in` columns, and of one that projects into the residual stream.
+float matrix_std(const ModelConfig& config, int64_t in);
+float residual_std(const ModelConfig& config, int64_t in);
 
 }  // namespace lathe

@@ -37,7 +37,8 @@ Tensor MixtureOfExperts::operator()(const Tensor& x, RouterSummary* summary) con
   const bool is_softmax = config_.scores == RouterScores::softmax;
   const Tensor logits = linear_to_fp32(x, router_);  // [B, T, E]
   const Tensor scores = is_softmax ? softmax(logits) : sigmoid(logits);
-  const Routes routes = choose_experts(scores, routing_bias_.value(), config_.top_k);
+  const Routes routes =
+      choose_experts(scores, routing_bias_.value(), config_.top_k, {config_.groups, config_.top_groups});
   Tensor gates = chosen_scores(scores, routes);  // [B, T, K]
   if (config_.renormalize) gates = config_.top_k == 1 && config_.experts > 1 ? unit_gates(gates) : normalize_sum(gates);
   if (config_.routed_scale != 1) gates = gates * config_.routed_scale;
@@ -47,9 +48,10 @@ Tensor MixtureOfExperts::operator()(const Tensor& x, RouterSummary* summary) con
   }
 
   // Each expert is an MLP on its own rows.
-  Tensor rows = dispatch_tokens(x, routes);  // [B T K, C]
+  Tensor rows = config_.weigh_inputs ? dispatch_tokens(x, gates, routes) : dispatch_tokens(x, routes);  // [B T K, C]
   rows = expert_linear(activate(expert_linear(rows, up_, routes), activation_), down_, routes);
-  Tensor y = combine_experts(rows, gates, routes);
+  Tensor y =
+      config_.weigh_inputs ? reshape(combine_experts(rows, routes), x.shape()) : combine_experts(rows, gates, routes);
   for (const Mlp& shared : shared_) y = shared(x, y);
   return y;
 }
@@ -86,11 +88,11 @@ MixtureOfExperts::MixtureOfExperts(const ParamBlock& block, const std::string& n
       router_(block.add({.name = name + ".router.weight",
                          .shape = {config_.experts, config.dim},
                          .role = Role::router,
-                         .init = {.std = config.init_std}})),
+                         .init = {.std = matrix_std(config, config.dim)}})),
       up_(add_stacks(block, config_.experts, config.dim, up_projections(name + ".experts", activation_, config.hidden),
-                     config.init_std)),
+                     matrix_std(config, config.dim))),
       down_(add_stacks(block, config_.experts, config.hidden, {{name + ".experts.down", config.dim, Role::mlp}},
-                       residual_std(config))) {
+                       residual_std(config, config.hidden))) {
   for (int64_t i = 0; i < config_.shared_experts; ++i) {
     shared_.emplace_back(block, name + ".shared." + std::to_string(i), config, config.hidden, false);
   }

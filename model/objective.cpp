@@ -1,6 +1,8 @@
 #include "model/objective.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "runtime/base/require.h"
@@ -31,47 +33,66 @@ Tensor balance_loss(const std::vector<RouterSummary>& layers, float length, floa
 
 }  // namespace
 
-Objective add_auxiliary_losses(const Tensor& cross_entropy, const std::vector<RouterSummary>& layers, int64_t length,
-                               const MoeConfig& config) {
+void add_router_losses(Objective& objective, const std::vector<RouterSummary>& layers, int64_t length,
+                       const MoeConfig& config) {
   LATHE_REQUIRE(!layers.empty(), "auxiliary losses need a layer with experts");
   const auto sequences = static_cast<float>(std::ssize(layers) * layers[0].counts.size(0));  // in all layers
   const auto tokens_each = static_cast<float>(length);
   const Tensor squared_logs = sum(sum_over(layers, [](const RouterSummary& s) { return s.squared_logs; }));
-  Objective objective{.total = cross_entropy,
-                      .cross_entropy = cross_entropy,
-                      .balance = balance_loss(layers, tokens_each, sequences, config),
-                      .z = squared_logs * (1 / (tokens_each * sequences)),
-                      .counts = Tensor::empty(cross_entropy.device(), {std::ssize(layers), config.experts})};
+  objective.balance = balance_loss(layers, tokens_each, sequences, config);
+  objective.z = squared_logs * (1 / (tokens_each * sequences));
+  objective.counts = Tensor::empty(squared_logs.device(), {std::ssize(layers), config.experts});
   if (config.aux_loss > 0) objective.total = objective.total + objective.balance * config.aux_loss;
   if (config.z_loss > 0) objective.total = objective.total + objective.z * config.z_loss;
   for (int64_t i = 0; i < std::ssize(layers); ++i) {
     copy_into(objective.counts.sliced(0, i, i + 1), reduced(layers[i].counts, Reduction::sum, 0));
   }
-  return objective;
+}
+
+void add_multi_token_loss(Objective& objective, const HeadLosses& losses, int64_t layers) {
+  objective.total = objective.total + losses.total;
+  const Tensor share = losses.cross_entropy * (1 / static_cast<float>(layers));
+  objective.mtp = objective.mtp ? objective.mtp + share : share;
 }
 
 MicroBatchReport Objective::report() const {
   MicroBatchReport report(cross_entropy);
-  if (counts) report.values.insert({{"balance", balance}, {"z", z}, {"counts", counts}});
+  report.values.insert({{"head_z", head_z},
+                        {"mtp", mtp},
+                        {"balance", balance},
+                        {"z", z},
+                        {"counts", counts},
+                        {"max_logits", max_logits}});
+  std::erase_if(report.values, [](const auto& entry) { return !entry.second; });
   return report;
 }
 
 StepSummary summarize_step(const Statistics& statistics, const ModelConfig& config) {
-  const auto mean_of = [&](const char* name) {
-    const std::vector<float>& values = statistics.at(name);
+  const int64_t micro_batches = std::ssize(statistics.at("loss"));
+  const auto mean_of = [&](const char* name) -> std::optional<double> {
+    if (!statistics.contains(name)) return std::nullopt;
     double mean = 0;
-    for (const float value : values) mean += value / static_cast<double>(values.size());
+    for (const float value : statistics.at(name)) mean += value / static_cast<double>(micro_batches);
     return mean;
   };
-  if (!config.moe) return {.cross_entropy = mean_of("loss"), .load = {}};
-
-  const int64_t experts = config.moe->experts;
-  std::vector load(config.moe_layers(), std::vector<int64_t>(experts));
-  const std::vector<float>& counts = statistics.at("counts");  // [micro-batches, layers, E]
-  for (int64_t i = 0; i < std::ssize(counts); ++i) {
-    load[i / experts % config.moe_layers()][i % experts] += static_cast<int64_t>(counts[i]);
-  }
-  return {mean_of("loss"), mean_of("balance"), mean_of("z"), std::move(load)};
+  // Folds values [micro-batches, layers, width] over the micro-batches.
+  const auto by_layer = [&]<class T>(const char* name, int64_t width, T start, auto fold) {
+    if (!statistics.contains(name)) return std::vector<std::vector<T>>();
+    const std::vector<float>& values = statistics.at(name);
+    std::vector table(std::ssize(values) / micro_batches / width, std::vector<T>(width, start));
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      T& cell = table[i / width % std::ssize(table)][i % width];
+      cell = fold(cell, static_cast<T>(values[i]));
+    }
+    return table;
+  };
+  return {.cross_entropy = mean_of("loss").value_or(0),
+          .balance = mean_of("balance").value_or(0),
+          .z = mean_of("z").value_or(0),
+          .load = by_layer("counts", config.moe ? config.moe->experts : 1, int64_t{0}, std::plus()),
+          .head_z = mean_of("head_z"),
+          .mtp = mean_of("mtp"),
+          .max_logits = by_layer("max_logits", config.heads, -INFINITY, std::ranges::max)};
 }
 
 double StepSummary::max_load() const {

@@ -1,92 +1,99 @@
 #include "model/transformer.h"
 
-#include <algorithm>
 #include <string>
 
-#include "runtime/base/require.h"
 #include "runtime/ops/block.h"
 #include "runtime/ops/general.h"
+#include "runtime/ops/tokens.h"
 #include "runtime/tape.h"
 #include "runtime/tensor_math.h"
 
 namespace lathe {
-namespace {
 
-// Rows of zeros that align every row of logits, which GPU matmuls need for speed. They get no probability.
-constexpr int64_t kVocabularyMultiple = 64;
-
-std::vector<Block> make_blocks(Weights& weights, const ModelConfig& config) {
-  std::vector<Block> blocks;
-  blocks.reserve(config.layers);
-  for (int64_t i = 0; i < config.layers; ++i) blocks.emplace_back(weights, "blocks." + std::to_string(i), config, i);
-  return blocks;
-}
-
-ParamInfo table(const std::string& name, int64_t rows, Role role, const ModelConfig& config) {
-  return {.name = name, .shape = {rows, config.dim}, .role = role, .init = {.std = config.init_std}};
-}
-
-}  // namespace
-
-Objective Transformer::objective(const Tensor& tokens, const Tensor& targets, const Tensor& document_starts) const {
+Objective Transformer::objective(const Tensor& tokens, const Tensor& targets) const {
   const Span span("forward");
-  std::vector<RouterSummary> routing;
-  const Tensor loss = norm_and_head_loss(run_blocks(embed(tokens), document_starts, &routing), targets);
-  return config_.moe ? add_auxiliary_losses(loss, routing, tokens.size(1), *config_.moe) : Objective{loss, loss};
-}
+  const ForwardContext context = context_for(tokens);
+  Reports reports;
+  Tensor x = run_blocks(tokens, context, &reports);
+  const HeadLosses losses = score(x, targets, config_.z_loss);
+  Objective objective{.total = losses.total, .cross_entropy = losses.cross_entropy, .head_z = losses.z};
 
-Tensor Transformer::embed(const Tensor& tokens, int64_t first_position) const {
-  LATHE_REQUIRE(tokens.dims() == 2 && first_position + tokens.size(1) <= config_.max_seq_len,
-                "the model takes tokens [B, T] up to max_seq_len = {}, not {} from position {}", config_.max_seq_len,
-                describe(tokens), first_position);
-  const auto look_up = [&](const Tensor& ids) {
-    Tensor x = embedding(ids, embedding_);
-    return positions_ ? x + slice(use(positions_), 0, first_position, first_position + ids.size(1)) : x;
-  };
-  return run_block(input_block_, look_up, tokens);
-}
-
-// x is the residual stream, [B, T, C].
-Tensor Transformer::run_blocks(Tensor x, const Tensor& document_starts, std::vector<RouterSummary>* routing) const {
-  const ForwardContext shared{.angles = angles(0, x.size(1)), .document_starts = document_starts};
-  for (const Block& block : blocks_) {
-    const bool wants_routing = routing != nullptr && block.experts();
-    // The router's summary is among the block's results, so that it has gradients even when the block is recomputed.
-    const auto body = [&block, shared, wants_routing](const Tensor& input) {
-      RouterSummary summary;
-      ForwardContext context = shared;
-      if (wants_routing) context.routing = &summary;
-      const Tensor y = block(input, context);
-      return std::vector{y, summary.counts, summary.probabilities, summary.squared_logs};
-    };
-    const std::vector<Tensor> results = run_branching_block(block.params(), body, x, recompute_);
-    x = results[0];
-    if (wants_routing) routing->push_back({results[1], results[2], results[3]});
+  for (const MultiTokenLayer& layer : multi_token_) {
+    x = run(layer.block(), layer.join(x, targets, embedding_), context, &reports);
+    add_multi_token_loss(objective, layer.predict(x, targets, head_), config_.mtp_layers());
   }
+  if (config_.moe) add_router_losses(objective, reports.routing, tokens.size(1), *config_.moe);
+  if (reports_max_logits_) objective.max_logits = concat(reports.max_logits);
+  return objective;
+}
+
+// Returns the residual stream, [B, T, C].
+Tensor Transformer::run_blocks(const Tensor& tokens, const ForwardContext& context, Reports* reports) const {
+  Tensor x = embedding_(tokens);
+  for (const Block& block : blocks_) x = run(block, x, context, reports);
   return x;
 }
 
-Tensor Transformer::norm_and_head_loss(const Tensor& x, const Tensor& targets) const {
-  const auto score = [&](const Tensor& input) {
-    return head_loss(final_norm_(input), head_, targets, config_.vocab_size);
+Tensor Transformer::run(const Block& block, const Tensor& x, ForwardContext context, Reports* reports) const {
+  const bool wants_routing = reports != nullptr && block.experts();
+  if (reports != nullptr && reports_max_logits_) {
+    context.max_logits = reports->max_logits.emplace_back(Tensor::empty(device(), {config_.heads}));
+  }
+  // The router's summary is among the block's results, so that it has gradients even when the block is recomputed.
+  const auto body = [&block, context, wants_routing](const Tensor& input) {
+    RouterSummary summary;
+    ForwardContext own = context;
+    if (wants_routing) own.routing = &summary;
+    const Tensor y = block(input, own);
+    return std::vector{y, summary.counts, summary.probabilities, summary.squared_logs};
   };
-  return run_block(output_block_, score, x);
+  const std::vector<Tensor> results = run_branching_block(block.params(), body, x, recompute_);
+  if (wants_routing) reports->routing.push_back({results[1], results[2], results[3]});
+  return results[0];
 }
 
-// Training needs only the four functions above.
+// Replaces x by its final norm, and returns the head's losses.
+HeadLosses Transformer::score(Tensor& x, const Tensor& targets, float z_loss) const {
+  HeadLosses losses;
+  const auto body = [&](const Tensor& input) {
+    Tensor normed = head_.final_norm(input);
+    losses = head_.losses(normed, targets, z_loss);
+    return normed;
+  };
+  x = run_block(head_.params(), body, x);
+  return losses;
+}
+
+ForwardContext Transformer::context_for(const Tensor& tokens) const {
+  ForwardContext context = positions_.context(config_, device(), 0, tokens.size(-1));
+  if (end_of_text_) context.document_starts = document_starts(tokens, *end_of_text_);
+  return context;
+}
+
+// Training needs only the functions above.
 
 Tensor Transformer::loss(const Tensor& tokens, const Tensor& targets) const {
-  return norm_and_head_loss(run_blocks(embed(tokens)), targets);
+  Tensor x = run_blocks(tokens, context_for(tokens));
+  return score(x, targets).total;
+}
+
+Tensor Transformer::token_losses(const Tensor& tokens, const Tensor& targets) const {
+  const PausedTape paused;
+  Tensor x = run_blocks(tokens, context_for(tokens));
+  return score(x, targets).by_token;
 }
 
 void Transformer::rebalance(const StepSummary& step) const {
-  for (int64_t i = 0; i < config_.moe_layers(); ++i) {
-    blocks_[config_.dense_layers() + i].experts()->rebalance(step.load.at(i));
-  }
+  size_t routed = 0;
+  const auto move_bias = [&](const Block& block) {
+    if (const auto& experts = block.experts()) experts->rebalance(step.load.at(routed++));
+  };
+  for (const Block& block : blocks_) move_bias(block);
+  for (const MultiTokenLayer& layer : multi_token_) move_bias(layer.block());
 }
 
-Tensor Transformer::logits(const Tensor& tokens, const Tensor& document_starts) const {
-  return project_to_vocabulary(run_blocks(embed(tokens), document_starts));
+Tensor Transformer::logits(const Tensor& tokens) const {
+  return project_to_vocabulary(run_blocks(tokens, context_for(tokens)));
 }
 
 Tensor Transformer::next_token_logits(const Tensor& tokens) const {
@@ -96,8 +103,8 @@ Tensor Transformer::next_token_logits(const Tensor& tokens) const {
 
 Tensor Transformer::next_token_logits(const Tensor& tokens, KvCache& cache) const {
   const PausedTape paused;
-  Tensor x = embed(tokens, cache.length());
-  ForwardContext context{.angles = angles(cache.length(), tokens.size(1))};
+  Tensor x = embedding_(tokens, cache.length());
+  ForwardContext context = positions_.context(config_, device(), cache.length(), tokens.size(1));
   cache.layers.resize(blocks_.size());
   for (size_t i = 0; i < blocks_.size(); ++i) {
     context.cache = &cache.layers[i];
@@ -106,36 +113,27 @@ Tensor Transformer::next_token_logits(const Tensor& tokens, KvCache& cache) cons
   return contiguous(project_to_vocabulary(x.transposed(0, 1).at(x.size(1) - 1)));
 }
 
-// Generation asks for one more position each time, so the table at least doubles when it grows.
-Tensor Transformer::angles(int64_t first_position, int64_t count) const {
-  if (config_.positions != Positions::rotary) return {};
-  const int64_t end = first_position + count;
-  if (!angles_ || angles_.size(0) < end) {
-    const int64_t positions = std::clamp(2 * first_position, end, config_.max_seq_len);
-    angles_ = rope_table(device(), positions, rope_frequencies(config_));
-  }
-  return angles_.sliced(0, first_position, end);
+Tensor Transformer::project_to_vocabulary(const Tensor& x) const {
+  return run_block(head_.params(), [this](const Tensor& input) { return head_.logits(head_.final_norm(input)); }, x);
 }
 
-Tensor Transformer::project_to_vocabulary(const Tensor& x) const {
-  const auto project = [this](const Tensor& input) { return linear(final_norm_(input), head_); };
-  return cast(slice(run_block(output_block_, project, x), -1, 0, config_.vocab_size), DType::f32);
+namespace {
+
+std::vector<Block> make_blocks(Weights& weights, const ModelConfig& config) {
+  std::vector<Block> blocks;
+  blocks.reserve(config.layers);
+  for (int64_t i = 0; i < config.layers; ++i) blocks.emplace_back(weights, "blocks." + std::to_string(i), config, i);
+  return blocks;
 }
+
+}  // namespace
 
 Transformer::Transformer(const ModelConfig& config, Weights& weights)
     : config_(config),
-      input_block_(weights.add_block("input")),
-      embedding_((config.tie_embeddings ? weights.resident_block() : input_block_)
-                     .add(table("embedding.weight", config.vocab_size, Role::embedding, config), kVocabularyMultiple)),
-      positions_(config.positions == Positions::learned
-                     ? input_block_.add(table("positions.weight", config.max_seq_len, Role::embedding, config))
-                     : Param()),
+      embedding_(weights, config),
       blocks_(make_blocks(weights, config)),
-      output_block_(weights.add_block("output")),
-      final_norm_(output_block_, "final_norm", config.dim, config),
-      head_(config.tie_embeddings
-                ? embedding_
-                : output_block_.add(table("head.weight", config.vocab_size, Role::head, config), kVocabularyMultiple)) {
+      head_(weights, config, embedding_) {
+  for (int64_t depth = 1; depth <= config.mtp_layers(); ++depth) multi_token_.emplace_back(weights, config, depth);
 }
 
 }  // namespace lathe

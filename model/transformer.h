@@ -1,9 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "model/attention/rope.h"
 #include "model/block.h"
 #include "model/config.h"
+#include "model/ends.h"
+#include "model/multi_token.h"
 #include "model/objective.h"
 #include "runtime/weights.h"
 
@@ -22,16 +26,18 @@ class Transformer {
   // Declares the parameters in `weights`, which must outlive the model. Allocates nothing.
   Transformer(const ModelConfig& config, Weights& weights);
 
-  // The mean cross-entropy of predicting `targets`, as an fp32 scalar.
+  // The mean cross-entropy of predicting `targets`, as an fp32 scalar. As in head_losses(), fp32 draws may replace
+  // them.
   Tensor loss(const Tensor& tokens, const Tensor& targets) const;
-  // The same plus the MoE layers' auxiliary losses: what to train on. With `document_starts`, as in AttentionMask,
-  // tokens attend only within their own document.
-  Objective objective(const Tensor& tokens, const Tensor& targets, const Tensor& document_starts = {}) const;
+  // fp32 [B, T]: each position's cross-entropy, or 0 where its target is negative. Not differentiable.
+  Tensor token_losses(const Tensor& tokens, const Tensor& targets) const;
+  // The loss plus the auxiliary losses: what to train on.
+  Objective objective(const Tensor& tokens, const Tensor& targets) const;
   // Call after each optimizer step, on every rank: moves the routing biases, if the model has any.
   void rebalance(const StepSummary& step) const;
 
   // fp32 [B, T, V].
-  Tensor logits(const Tensor& tokens, const Tensor& document_starts = {}) const;
+  Tensor logits(const Tensor& tokens) const;
   // fp32 [B, V]: the last position only. Not differentiable.
   Tensor next_token_logits(const Tensor& tokens) const;
   // The same for tokens that follow those in the cache, to which they are added.
@@ -39,27 +45,36 @@ class Transformer {
 
   // Keeps only each block's input, and runs the block again in the backward pass. The results are the same.
   void set_recompute(bool recompute) { recompute_ = recompute; }
+  // A document starts at each such token, and tokens attend only within their own. Generation has no such mask.
+  void set_document_mask(std::optional<int32_t> end_of_text) { end_of_text_ = end_of_text; }
+  // Makes objective() report each head's largest attention logit.
+  void set_reports_max_logits(bool reports) { reports_max_logits_ = reports; }
 
   const ModelConfig& config() const { return config_; }
-  Device& device() const { return input_block_.weights().store().device(); }
+  Device& device() const { return head_.params().weights().store().device(); }
 
  private:
-  Tensor embed(const Tensor& tokens, int64_t first_position = 0) const;
-  Tensor angles(int64_t first_position, int64_t count) const;
-  Tensor run_blocks(Tensor x, const Tensor& document_starts = {}, std::vector<RouterSummary>* routing = nullptr) const;
-  Tensor norm_and_head_loss(const Tensor& x, const Tensor& targets) const;
+  // What the blocks report besides their output, in their order.
+  struct Reports {
+    std::vector<RouterSummary> routing;
+    std::vector<Tensor> max_logits;
+  };
+
+  ForwardContext context_for(const Tensor& tokens) const;
+  Tensor run(const Block& block, const Tensor& x, ForwardContext context, Reports* reports) const;
+  Tensor run_blocks(const Tensor& tokens, const ForwardContext& context, Reports* reports = nullptr) const;
+  HeadLosses score(Tensor& x, const Tensor& targets, float z_loss = 0) const;
   Tensor project_to_vocabulary(const Tensor& x) const;
 
   ModelConfig config_;
-  ParamBlock input_block_;
-  Param embedding_;
-  Param positions_;
+  Embedding embedding_;
   std::vector<Block> blocks_;
-  ParamBlock output_block_;
-  Norm final_norm_;
-  Param head_;
+  Head head_;
+  std::vector<MultiTokenLayer> multi_token_;
   bool recompute_ = false;
-  mutable Tensor angles_;  // the rope_table, for the longest sequence so far
+  std::optional<int32_t> end_of_text_;
+  bool reports_max_logits_ = false;
+  mutable PositionTables positions_;
 };
 
 }  // namespace lathe

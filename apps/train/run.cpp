@@ -107,6 +107,8 @@ class Trainer {
     metrics.tokens = position_.tokens;
     metrics.epoch = data_.training.order.epoch_at(position_.samples - 1) + 1;
     metrics.loss = outcome.statistics.cross_entropy;
+    metrics.head_z_loss = outcome.statistics.head_z;
+    metrics.mtp_loss = outcome.statistics.mtp;
     if (config_.model.moe) metrics.routing = outcome.statistics;
     metrics.lr = options.lr_factor * config_.optimizer.main.lr;
     if (options.fallback_lr_factor) metrics.fallback_lr = *options.fallback_lr_factor * config_.optimizer.fallback->lr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "model/forward_context.h"
@@ -10,17 +11,23 @@ namespace lathe {
 // Causal self-attention with H query heads, which share Hkv key and value heads.
 class Attention {
  public:
-  Attention(const ParamBlock& block, const std::string& name, const ModelConfig& config);
+  Attention(const ParamBlock& block, const std::string& name, const ModelConfig& config, int64_t layer);
 
   Tensor operator()(const Tensor& x, const ForwardContext& context) const;
-  static Cost cost(const ModelConfig& config);
+  static Cost cost(const ModelConfig& config, int64_t layer);
 
  private:
+  Tensor add_positions(Tensor qkv, const ForwardContext& context) const;
+
   HeadLayout layout_;
-  Linear qkv_;
+  std::function<Tensor(const Tensor&)> qkv_;  // a Linear or a LatentProjection
   Linear out_;
-  Norm query_norm_;  // these two have no weights unless qk_norm is set
+  bool has_qk_norm_;
+  Norm query_norm_;
   Norm key_norm_;
+  bool has_rope_;
+  bool has_local_angles_;
+  AttentionOptions options_;
 };
 
 }  // namespace lathe

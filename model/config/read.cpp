@@ -1,127 +1,66 @@
-#include "model/config.h"
-
 #include <fmt/core.h>
 
-#include "runtime/base/integer.h"
+#include <algorithm>
+
+#include "model/config/parts.h"
 #include "runtime/base/text.h"
 
 namespace lathe {
 namespace {
 
-enum class Arch : uint8_t { gpt2, llama, qwen3, mixtral, qwen3_moe };
-
-// Far above any real model, and low enough that no product of sizes overflows.
-constexpr Range kWidth = between(1, 1 << 20);
-constexpr Range kHeads = between(1, 1 << 12);
-constexpr Range kHidden = between(1, 1 << 22);
-constexpr Range kExperts = between(1, 1 << 12);
-constexpr Range kRows = between(1, 1 << 24);
-
-ModelConfig preset(Arch arch) {
-  if (arch == Arch::qwen3) return {.qk_norm = true, .norm_eps = 1e-6f, .rope_theta = 1e6};
-  if (arch == Arch::llama) return {};
-  if (arch == Arch::mixtral) return {.rope_theta = 1e6, .moe = MoeConfig{.experts = 8, .top_k = 2}};
-  if (arch == Arch::qwen3_moe) {
-    ModelConfig config = preset(Arch::qwen3);
-    config.moe = {.experts = 128, .top_k = 8};
-    return config;
-  }
-  return {.norm = NormKind::layer,
-          .positions = Positions::learned,
-          .activation = Activation::gelu,
-          .bias = true,
-          .tie_embeddings = true,
-          .scale_residual_init = true};
-}
-
-// A gated MLP has three matrices to GELU's two, so it gets 2/3 of the width for the same size.
-int64_t default_dense_hidden(const ModelConfig& config) {
-  return config.activation == Activation::gelu ? 4 * config.dim : round_up(ceil_div(8 * config.dim, 3), 64);
-}
-
-// The experts that a token meets share that width, so an MoE model costs about what the dense model does.
-int64_t default_hidden(const ModelConfig& config) {
-  const int64_t dense = default_dense_hidden(config);
-  return config.moe ? round_up(ceil_div(dense, config.moe->top_k + config.moe->shared_experts), 16) : dense;
-}
-
-// An optional mapping, which resolves to null where it is off.
-Section* optional_child(Section& keys, const std::string& key, bool is_in_preset) {
-  if (is_in_preset || keys.has(key)) return &keys.child(key);
+// It resolves to null unless it is given or preset, so that it goes on following `bias`.
+void read_bias(Section& keys, const std::string& key, std::optional<bool>& bias) {
+  if (bias || keys.has(key)) return keys.read(key, bias.emplace(bias.value_or(false)));
   keys.resolve(key, {});
-  return nullptr;
 }
 
-MoeConfig read_moe(Section& keys, const ModelConfig& model) {
-  MoeConfig config = model.moe.value_or(MoeConfig{});
-  keys.read("experts", config.experts, kExperts);
-  keys.read("top_k", config.top_k, kExperts);
-  keys.read_enum("scores", config.scores, {"softmax", "sigmoid"});
-  keys.read("renormalize", config.renormalize);
-  keys.read("routed_scale", config.routed_scale, kPositive);
-  keys.read("shared_experts", config.shared_experts, between(0, 64));
-  keys.read("dense_layers", config.dense_layers, kNonNegative);
-  if (config.dense_layers > 0 || keys.has("dense_hidden")) {
-    config.dense_hidden = default_dense_hidden(model);
-    keys.read("dense_hidden", config.dense_hidden, kHidden);
-  } else {
-    keys.resolve("dense_hidden", {});
+void read_block(Section& keys, ModelConfig& config) {
+  keys.read_enum("norm", config.norm, {"layer", "rms"});
+  keys.read("norm_eps", config.norm_eps, kPositive);
+  keys.read_enum("norm_place", config.norm_place, {"pre", "post", "both"});
+  keys.read("norm_offset", config.norm_offset);
+  keys.read("parallel_residual", config.parallel_residual);
+  keys.read("bias", config.bias);
+  read_bias(keys, "qkv_bias", config.qkv_bias);
+  read_bias(keys, "out_bias", config.out_bias);
+  read_bias(keys, "mlp_bias", config.mlp_bias);
+}
+
+void read_ends(Section& keys, ModelConfig& config) {
+  keys.read("tie_embeddings", config.tie_embeddings);
+  keys.read("embedding_scale", config.embedding_scale, kPositive);
+  keys.read("embedding_norm", config.embedding_norm);
+  keys.read("head_bias", config.head_bias);
+  keys.read("logit_cap", config.logit_cap.limit, kNonNegative);
+  if (applies(keys, "logit_cap_kind", config.logit_cap.limit > 0,
+              "without a cap; remove it, or set " + keys.path_of("logit_cap"))) {
+    keys.read_enum("logit_cap_kind", config.logit_cap.kind, {"tanh", "sqrt"});
   }
-  keys.read("bias_rate", config.bias_rate, kNonNegative);
-  config.routing_bias = config.bias_rate > 0;
-  keys.read("routing_bias", config.routing_bias);
-  if (config.routing_bias) config.aux_loss = 0;
-  keys.read("aux_loss", config.aux_loss, kNonNegative);
-  keys.read_enum("aux_scope", config.aux_scope, {"sequence", "micro_batch"});
   keys.read("z_loss", config.z_loss, kNonNegative);
-  keys.finish();
-
-  if (config.top_k > config.experts) {
-    keys.reject("top_k", fmt::format("= {} is more than the {} experts; lower it, or raise {}", config.top_k,
-                                     config.experts, keys.path_of("experts")));
-  }
-  if (config.dense_layers >= model.layers) {
-    keys.reject("dense_layers", fmt::format("= {} leaves none of the {} layers for experts; lower it",
-                                            config.dense_layers, model.layers));
-  }
-  if (config.dense_layers == 0 && keys.has("dense_hidden")) {
-    keys.reject("dense_hidden",
-                "has no effect without dense layers; remove it, or set " + keys.path_of("dense_layers"));
-  }
-  if (config.bias_rate > 0 && !config.routing_bias) {
-    keys.reject("bias_rate", "has no bias to move; remove it, or remove " + keys.path_of("routing_bias"));
-  }
-  return config;
-}
-
-RopeScaling read_rope_scaling(Section& keys) {
-  RopeScaling scaling;
-  keys.read("factor", scaling.factor, {1, kInfinity, true, false});
-  keys.read("low_freq_factor", scaling.low_freq_factor, kPositive);
-  keys.read("high_freq_factor", scaling.high_freq_factor, kPositive);
-  keys.read("original_seq_len", scaling.original_seq_len, kRows);
-  keys.finish();
-  if (scaling.high_freq_factor <= scaling.low_freq_factor) {
-    keys.reject("high_freq_factor", fmt::format("= {} must be above {} = {}", scaling.high_freq_factor,
-                                                keys.path_of("low_freq_factor"), scaling.low_freq_factor));
-  }
-  return scaling;
-}
-
-void read_positions(Section& keys, ModelConfig& config) {
-  keys.read_enum("positions", config.positions, {"learned", "rotary"});
-  if (config.positions == Positions::rotary) {
-    keys.read("rope_theta", config.rope_theta, {1, kInfinity, true, false});
-    if (Section* scaling = optional_child(keys, "rope_scaling", false))
-      config.rope_scaling = read_rope_scaling(*scaling);
-    return;
-  }
-  for (const char* key : {"rope_theta", "rope_scaling"}) {
-    if (keys.has(key)) keys.reject(key, "has no effect on learned positions; remove it, or set positions: rotary");
+  if (Section* mtp = optional_child(keys, "mtp", false)) {
+    MtpConfig ahead;
+    mtp->read("layers", ahead.layers, between(0, 64));
+    mtp->read("weight", ahead.weight, kPositive);
+    mtp->finish();
+    if (ahead.layers > 0) config.mtp = ahead;
   }
 }
 
-void check_shapes(const Section& keys, const ModelConfig& config, const ModelDefaults& defaults) {
+void read_initialization(Section& keys, ModelConfig& config) {
+  keys.read_enum("init", config.init, {"normal", "fan_in"});
+  if (applies(keys, "init_std", config.init == InitKind::normal, "with init: fan_in; remove it, or set init: normal")) {
+    keys.read("init_std", config.init_std, kPositive);
+  }
+  keys.read("scale_residual_init", config.scale_residual_init);
+  keys.read("zero_init", config.zero_init);
+  keys.read("base_dim", config.base_dim, kWidth);
+  keys.read("base_layers", config.base_layers, between(1, 1 << 12));
+  if (config.latent && config.growth().width != 1) {
+    keys.reject("base_dim", "does not say how the ranks of latent attention grow; remove it");
+  }
+}
+
+void check_heads(const Section& keys, const ModelConfig& config) {
   if (!keys.has("head_dim") && config.dim % config.heads != 0) {
     keys.reject("heads",
                 fmt::format("= {} does not divide {} = {}; use {}, or set {}", config.heads, keys.path_of("dim"),
@@ -131,14 +70,9 @@ void check_shapes(const Section& keys, const ModelConfig& config, const ModelDef
     keys.reject("kv_heads", fmt::format("= {} does not divide {} = {}; use {}", config.kv_heads, keys.path_of("heads"),
                                         config.heads, list_divisors(config.heads)));
   }
-  if (config.positions == Positions::rotary && config.head_dim % 2 != 0) {
-    keys.reject("head_dim",
-                fmt::format("= {} is odd, but rotary positions turn pairs of elements; make it even", config.head_dim));
-  }
-  if (config.moe && config.moe->experts * config.hidden > int64_t{1} << 26) {
-    keys.reject("hidden",
-                fmt::format("= {} is too wide for {} experts; lower either", config.hidden, config.moe->experts));
-  }
+}
+
+void check_lengths(const Section& keys, const ModelConfig& config, const ModelDefaults& defaults) {
   if (config.max_seq_len < defaults.seq_len) {
     keys.reject("max_seq_len", fmt::format("= {} is less than train.seq_len = {}; give {}={}", config.max_seq_len,
                                            defaults.seq_len, keys.path_of("max_seq_len"), defaults.seq_len));
@@ -154,50 +88,66 @@ void check_total_size(const Section& keys, const ModelConfig& config) {
                                       config.layers, kMaxExperts));
   }
   const int64_t shared = config.moe ? config.moe->shared_experts : 0;
-  const int64_t hidden =
-      config.dense_layers() * config.dense_hidden() + config.moe_layers() * (experts + shared) * config.hidden;
-  const int64_t rows = 3 * hidden + 2 * config.layers * (config.heads + config.kv_heads) * config.head_dim;
-  if (rows > (int64_t{1} << 48) / config.dim) keys.reject("", "has more than 2^48 weights; make it smaller");
+  const int64_t hidden = (config.layers - config.moe_layers()) * config.dense_hidden() +
+                         config.moe_layers() * (experts + shared) * config.hidden;
+  const int64_t rows = 3 * hidden + 2 * config.layers * config.head_layout().width();
+  const int64_t cols =
+      config.latent ? std::max({config.dim, config.latent->query_rank, config.latent->kv_rank}) : config.dim;
+  if (rows > (int64_t{1} << 48) / cols) keys.reject("", "has more than 2^48 weights; make it smaller");
 }
 
 }  // namespace
 
 ModelConfig read_model_config(Section& keys, const ModelDefaults& defaults) {
-  Arch arch = Arch::llama;
-  keys.read_enum("arch", arch, {"gpt2", "llama", "qwen3", "mixtral", "qwen3_moe"});
-  ModelConfig config = preset(arch);
-
+  ModelConfig config = read_preset(keys);
   std::optional<int64_t> vocab_size = defaults.vocab_size;
   keys.read("vocab_size", vocab_size, kRows);
-  keys.read("layers", config.layers, between(1, 1 << 12));
-  keys.read("dim", config.dim, kWidth);
-  keys.read("heads", config.heads, kHeads);
-  config.kv_heads = config.heads;
-  keys.read("kv_heads", config.kv_heads, kHeads);
-  config.head_dim = config.dim / config.heads;
-  keys.read("head_dim", config.head_dim, kWidth);
-  keys.read_enum("activation", config.activation, {"gelu", "swiglu"});
-  if (Section* moe = optional_child(keys, "moe", config.moe.has_value())) config.moe = read_moe(*moe, config);
-  config.hidden = default_hidden(config);
-  keys.read("hidden", config.hidden, kHidden);
   config.max_seq_len = defaults.seq_len;
   keys.read("max_seq_len", config.max_seq_len, kRows);
-
-  keys.read_enum("norm", config.norm, {"layer", "rms"});
-  keys.read("norm_eps", config.norm_eps, kPositive);
-  read_positions(keys, config);
-  keys.read("bias", config.bias);
-  keys.read("qk_norm", config.qk_norm);
-  keys.read("tie_embeddings", config.tie_embeddings);
-  keys.read("init_std", config.init_std, kPositive);
-  keys.read("scale_residual_init", config.scale_residual_init);
+  check_heads(keys, config);
+  read_mlp(keys, config);
+  read_attention(keys, config);
+  read_block(keys, config);
+  read_ends(keys, config);
+  read_initialization(keys, config);
   keys.finish();
 
   if (!vocab_size) keys.reject("vocab_size", "is not implied by the data; set it");
   config.vocab_size = *vocab_size;
-  check_shapes(keys, config, defaults);
+  check_lengths(keys, config, defaults);
   check_total_size(keys, config);
   return config;
+}
+
+Section* optional_child(Section& keys, const std::string& key, bool is_in_preset) {
+  if (is_in_preset || keys.has(key)) return &keys.child(key);
+  keys.resolve(key, {});
+  return nullptr;
+}
+
+bool applies(Section& keys, const std::string& key, bool counts, const std::string& unless) {
+  if (counts) return true;
+  if (keys.has(key)) keys.reject(key, "has no effect " + unless);
+  keys.resolve(key, {});
+  return false;
+}
+
+void read_pattern(Section& keys, const std::string& key, LayerPattern& pattern) {
+  keys.read_choices(key, pattern.flags, {"0", "1"});
+  if (pattern.flags.empty()) keys.reject(key, "is empty; give a list that repeats over the layers, such as [1, 1, 0]");
+}
+
+int64_t ModelConfig::moe_layers() const {
+  int64_t count = 0;
+  for (int64_t layer = 0; layer < layers; ++layer) count += has_experts(layer) ? 1 : 0;
+  return count;
+}
+
+Growth ModelConfig::growth() const {
+  const auto ratio = [](int64_t size, std::optional<int64_t> base) {
+    return static_cast<double>(size) / static_cast<double>(base.value_or(size));
+  };
+  return {ratio(dim, base_dim), ratio(layers, base_layers)};
 }
 
 }  // namespace lathe

@@ -140,7 +140,12 @@ TEST(Moe, TheAuxiliaryLossesFollowTheirDefinitions) {
   const Tensor loss = Tensor::from_floats(cpu(), {}, std::vector{5.0f});
   MoeConfig config{.experts = 2, .top_k = 1, .aux_loss = 0.5f, .z_loss = 0.25f};
 
-  const Objective by_sequence = add_auxiliary_losses(loss, {layer, layer}, 4, config);
+  const auto objective = [&] {
+    Objective sum{loss, loss};
+    add_router_losses(sum, {layer, layer}, 4, config);
+    return sum;
+  };
+  const Objective by_sequence = objective();
   const auto reported = by_sequence.report().values;
   EXPECT_EQ(reported.at("loss").item(), 5);
   EXPECT_EQ(reported.at("balance").item(), 2 * 0.75f);
@@ -148,7 +153,7 @@ TEST(Moe, TheAuxiliaryLossesFollowTheirDefinitions) {
   EXPECT_EQ(reported.at("counts").to_floats(), std::vector(4, 4.0f));
   EXPECT_EQ(by_sequence.total.item(), 5 + 0.5f * 1.5f + 0.25f * 3);
   config.aux_scope = AuxScope::micro_batch;
-  EXPECT_EQ(add_auxiliary_losses(loss, {layer, layer}, 4, config).balance.item(), 1) << "together they are even";
+  EXPECT_EQ(objective().balance.item(), 1) << "together they are even";
 }
 
 TEST(Moe, AccumulationChangesNothingUnlessTheScopeIsTheMicroBatch) {

@@ -172,12 +172,12 @@ TEST(Transformer, TheCostOfEachLayerIsWhatItsOpsCount) {
 
 // Rotary positions are relative, so it does not matter where in the sequence a document starts.
 TEST(Transformer, PackedDocumentsGetTheLogitsThatTheyGetAlone) {
-  const SmallModel small("arch: llama");
-  const Tensor tokens = random_ids(cpu(), {1, 8}, 19, 1);
-  const Tensor starts = Tensor::from_ints(cpu(), {1, 8}, std::vector<int32_t>{0, 0, 0, 3, 3, 3, 3, 3});
+  SmallModel small("arch: llama");
+  const Tensor tokens = Tensor::from_ints(cpu(), {1, 8}, std::vector<int32_t>{5, 9, 2, 18, 7, 7, 1, 12});
   const std::vector<float> alone = small.model.logits(contiguous(tokens.sliced(1, 3, 8))).to_floats();
-  EXPECT_TRUE(is_close(small.model.logits(tokens, starts).sliced(1, 3, 8).to_floats(), alone, 1e-5));
   EXPECT_FALSE(is_close(small.model.logits(tokens).sliced(1, 3, 8).to_floats(), alone, 1e-2));
+  small.model.set_document_mask(18);
+  EXPECT_TRUE(is_close(small.model.logits(tokens).sliced(1, 3, 8).to_floats(), alone, 1e-5));
 }
 
 TEST(Sampling, DrawsFromTheTemperedAndTruncatedDistribution) {

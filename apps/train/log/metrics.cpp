@@ -37,6 +37,8 @@ LogLine step_line(const StepMetrics& metrics) {
   line["optimizer_ms"] = rounded(metrics.optimizer_ms);
   if (metrics.mfu) line["mfu"] = *metrics.mfu;
   line["peak_memory_bytes"] = metrics.peak_memory_bytes;
+  if (metrics.head_z_loss) line["head_z_loss"] = *metrics.head_z_loss;
+  if (metrics.mtp_loss) line["mtp_loss"] = *metrics.mtp_loss;
   if (metrics.routing) {
     line["aux_loss"] = metrics.routing->balance;
     line["z_loss"] = metrics.routing->z;

@@ -18,6 +18,8 @@ struct StepMetrics {
   int64_t tokens = 0;  // so far
   int64_t epoch = 0;   // of the step's last sample, from 1
   double loss = 0;
+  std::optional<double> head_z_loss;
+  std::optional<double> mtp_loss;
   std::optional<StepSummary> routing;  // of an MoE model
   double lr = 0;
   std::optional<double> fallback_lr;  // under a schedule of its own
