@@ -83,6 +83,11 @@ void read_latent(Section& model, ModelConfig& config) {
 }
 
 void read_query_growth(Section& model, ModelConfig& config) {
+  const bool lacks_rope = config.positions != Positions::rotary || std::ranges::count(config.rope_layers.flags, 0) > 0;
+  if (!applies(model, "query_growth", lacks_rope,
+               "on layers with rotary positions; remove it, or put a 0 in " + model.path_of("rope_layers"))) {
+    return config.query_growth.reset();
+  }
   Section* keys = optional_child(model, "query_growth", config.query_growth.has_value());
   if (keys == nullptr) return;
   QueryGrowth growth;

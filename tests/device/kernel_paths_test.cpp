@@ -121,7 +121,7 @@ TEST_P(KernelPaths, NormGradientsOverEnoughRowsToFillAGpu) {
             if (is_layer) args.dsum = rows(5);
             if (is_layer) args.dbias.tensor = Tensor::empty(on, {heads[1]});
             args.dx = is_layer ? args.dsum : args.dy;
-            on.norm_forward({args.kind, 1e-5f, rows(6), {}, args.stats, args.x, {}, args.weight});
+            on.norm_forward({args.kind, 1e-5f, 0, rows(6), {}, args.stats, args.x, {}, args.weight});
             on.norm_backward(args);
             return std::vector{cloned(args.dx), args.dweight.tensor, is_layer ? args.dbias.tensor : args.stats};
           },

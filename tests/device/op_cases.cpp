@@ -5,6 +5,7 @@
 #include "runtime/ops/experts.h"
 #include "runtime/ops/general.h"
 #include "runtime/ops/layers.h"
+#include "runtime/ops/tokens.h"
 #include "runtime/tape.h"
 #include "tests/support/random_tensor.h"
 
@@ -12,6 +13,12 @@ namespace lathe {
 namespace {
 
 using Cases = std::vector<OpCase>;
+
+constexpr std::pair<Activation, const char*> kActivations[] = {{Activation::gelu, "gelu"},
+                                                               {Activation::swiglu, "swiglu"},
+                                                               {Activation::gelu_exact, "gelu_exact"},
+                                                               {Activation::geglu, "geglu"},
+                                                               {Activation::relu2, "relu2"}};
 
 // Sizes come in three kinds: multiples of every vector width, odd ones, and ones that span several tiles.
 void add_linear_cases(Cases& cases) {
@@ -31,10 +38,9 @@ void add_feed_forward_cases(Cases& cases) {
   for (const Activation kind : {Activation::gelu, Activation::swiglu}) {
     for (const auto [rows, width, hidden] :
          {std::array<int64_t, 3>{1, 16, 24}, {5, 7, 3}, {16, 32, 64}, {67, 38, 133}}) {
-      const bool is_gelu = kind == Activation::gelu;
       const std::string name =
-          fmt::format("feed_forward {} {}x{}x{}", is_gelu ? "gelu" : "swiglu", rows, width, hidden);
-      const int64_t up = is_gelu ? hidden : 2 * hidden;
+          fmt::format("feed_forward {} {}x{}x{}", is_gated(kind) ? "swiglu" : "gelu", rows, width, hidden);
+      const int64_t up = is_gated(kind) ? 2 * hidden : hidden;
       const Shape tokens{1, rows, width};
       cases.push_back({name,
                        {tokens},
@@ -100,6 +106,41 @@ void add_norm_cases(Cases& cases) {
   }
 }
 
+// Gains of 1 + w, no gain, and one norm over all heads, in a projection whose value heads have a size of their own.
+void add_norm_variant_cases(Cases& cases) {
+  for (const auto [rows, width] : {std::array<int64_t, 2>{3, 13}, {270, 64}}) {
+    cases.push_back({fmt::format("norm with an offset {}x{}", rows, width),
+                     {{rows, width}},
+                     {{width}},
+                     [](const Inputs& x, const Params& p) { return norm(x[0], {.weight = p[0], .offset = 1}); }});
+  }
+  const HeadLayout layout{4, 2, 8, 5};
+  cases.push_back(
+      {"norm_queries_and_keys without gains",
+       {{2, 5, layout.width()}},
+       {},
+       [layout](const Inputs& x, const Params& /*p*/) { return norm_queries_and_keys(x[0], layout, {}, {}); }});
+  cases.push_back({"norm_queries_and_keys over all heads",
+                   {{2, 5, layout.width()}},
+                   {{32}, {16}},
+                   [layout](const Inputs& x, const Params& p) {
+                     return norm_queries_and_keys(x[0], layout, {.weight = p[0]}, {.weight = p[1]});
+                   }});
+}
+
+void add_partial_rope_cases(Cases& cases) {
+  for (const HeadLayout layout : {HeadLayout{3, 1, 7, 3}, {2, 2, 48, 32}}) {
+    cases.push_back({fmt::format("rope of a third of D={}, and attention", layout.head_dim),
+                     {{2, 9, layout.width()}},
+                     {},
+                     [layout](const Inputs& x, const Params& /*p*/) {
+                       const Tensor table =
+                           rope_table(x[0].device(), 9, rope_frequencies(layout.head_dim / 3, 100), 1.25);
+                       return causal_attention(rope(x[0], layout, table), layout);
+                     }});
+  }
+}
+
 void add_attention_cases(Cases& cases) {
   struct Size {
     int64_t batch, time;
@@ -154,13 +195,14 @@ void add_attention_cases(Cases& cases) {
 }
 
 void add_activation_cases(Cases& cases) {
-  for (const Activation kind : {Activation::gelu, Activation::swiglu}) {
+  for (const auto& [activation, name] : kActivations) {
+    const Activation kind = activation;
     for (const Shape& shape : {Shape{3, 14}, Shape{2, 9, 128}, Shape{17, 2062}}) {
       // Scaling reaches the tails, and lets the backward kernel work in place.
-      cases.push_back({fmt::format("{} {}", kind == Activation::gelu ? "gelu" : "swiglu", to_string(shape)),
-                       {shape},
-                       {},
-                       [kind](const Inputs& x, const Params& /*p*/) { return activate(x[0] * 4.0f, kind); }});
+      cases.push_back(
+          {fmt::format("{} {}", name, to_string(shape)), {shape}, {}, [kind](const Inputs& x, const Params& /*p*/) {
+             return activate(x[0] * 4.0f, kind);
+           }});
     }
   }
 }
@@ -174,6 +216,18 @@ void add_head_cases(Cases& cases) {
                        return head_loss(x[0], p[0], random_ids(x[0].device(), {1, tokens}, vocab, 2), vocab);
                      },
                      0.3f});
+    for (const LogitCap cap : {LogitCap{}, {2, LogitCap::Kind::tanh}, {2, LogitCap::Kind::sqrt}}) {
+      const auto run = [=](const Inputs& x, const Params& p) {
+        const Tensor targets = look_ahead(random_ids(x[0].device(), {1, tokens}, vocab, 2), 1, -1);
+        return head_losses(x[0], p[0], targets, vocab, {p[1], cap, 0.05f, 0.5f}).total;
+      };
+      cases.push_back(
+          {fmt::format("head_losses of {} with the cap {} of kind {}", vocab, cap.limit, static_cast<int>(cap.kind)),
+           {{1, tokens, 16}},
+           {{padded, 16}, {padded}},
+           run,
+           0.3f});
+    }
   }
 }
 
@@ -197,6 +251,16 @@ void add_expert_cases(Cases& cases) {
     cases.push_back({"dispatch_tokens " + size, {{2, s.time, s.in}}, {}, [=](const Inputs& x, const Params& /*p*/) {
                        return dispatch_tokens(x[0], routes(x));
                      }});
+    cases.push_back({"dispatch_tokens with gates " + size,
+                     {{2, s.time, s.in}, {2, s.time, s.top_k}},
+                     {},
+                     [=](const Inputs& x, const Params& /*p*/) {
+                       return dispatch_tokens(x[0], cast(x[1], DType::f32), routes(x));
+                     }});
+    cases.push_back(
+        {"combine_experts without gates " + size, {{rows, s.out}}, {}, [=](const Inputs& x, const Params& /*p*/) {
+           return combine_experts(x[0], routes(x));
+         }});
     cases.push_back({"expert_linear " + size,
                      {{rows, s.in}},
                      {{2 * s.experts, s.out, s.in}},
@@ -234,6 +298,9 @@ void add_general_cases(Cases& cases) {
   add("sum over the last", {{5, 300}}, [](const Inputs& x) { return sum(x[0], -1); });
   add("sum of all", {{4, 6}}, [](const Inputs& x) { return sum(x[0] * x[0]); });
   add("reshape a transpose", {{2, 3, 4}}, [](const Inputs& x) { return reshape(transpose(x[0], 0, 2), {6, -1}); });
+  add("concat", {{3, 2, 5}, {3, 1, 16}},
+      [](const Inputs& x) { return concat({x[0], x[1].expanded({3, 2, 16}), x[0]}); });
+  add("cap_logits", {{7, 9}}, [](const Inputs& x) { return cap_logits(x[0], {1.5f, LogitCap::Kind::sqrt}); });
   add("cast", {{7, 9}}, [](const Inputs& x) { return cast(x[0] * x[0], DType::f32); });
   cases.push_back({"use a parameter twice", {{4, 8}}, {{8}}, [](const Inputs& x, const Params& p) {
                      return x[0] * use(p[0]) + use(p[0]);
@@ -245,9 +312,9 @@ void add_general_cases(Cases& cases) {
 const std::vector<OpCase>& op_cases() {
   static const Cases all = [] {
     Cases cases;
-    for (const auto add :
-         {add_linear_cases, add_feed_forward_cases, add_embedding_cases, add_norm_cases, add_attention_cases,
-          add_activation_cases, add_head_cases, add_expert_cases, add_general_cases}) {
+    for (const auto add : {add_linear_cases, add_feed_forward_cases, add_embedding_cases, add_norm_cases,
+                           add_norm_variant_cases, add_partial_rope_cases, add_attention_cases, add_activation_cases,
+                           add_head_cases, add_expert_cases, add_general_cases}) {
       add(cases);
     }
     return cases;

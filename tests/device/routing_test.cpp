@@ -37,6 +37,15 @@ TEST_P(ExpertChoice, TiesGoToTheLowerIndex) {
 
 TEST_P(ExpertChoice, TheBiasSwaysIt) { EXPECT_EQ(choose({0.5f, 0.25f, 0.125f}, {-1, 0, 0.25f}, 2), (Ints{2, 1})); }
 
+// The first group has the best expert, but the worst sum of two. Its experts must lose even to merits below 0.
+TEST_P(ExpertChoice, KeepsToTheGroupsWithTheBestTwoExperts) {
+  const Tensor scores = Tensor::from_floats(device(), {1, 1, 9}, std::vector<float>{9, 0, 0, 5, 1, 5, 4, 7, 2});
+  const Tensor bias = Tensor::from_floats(device(), {9}, std::vector<float>(9, -20));
+  EXPECT_EQ(choose_experts(scores, bias, 3, {3, 1}).experts.to_ints(), (Ints{7, 6, 8}));
+  EXPECT_EQ(choose_experts(scores, bias, 3, {3, 2}).experts.to_ints(), (Ints{7, 3, 5}));
+  EXPECT_EQ(choose_experts(Tensor::zeros(device(), {1, 1, 9}), {}, 4, {3, 2}).experts.to_ints(), (Ints{0, 1, 2, 3}));
+}
+
 TEST_P(ExpertChoice, StaysInRangeWhateverTheScores) {
   EXPECT_EQ(choose({1, NAN, -INFINITY, NAN, INFINITY}, {}, 5), (Ints{1, 3, 4, 0, 2}));
 }

@@ -26,7 +26,9 @@ std::vector<float> flatten(const Weights& weights, const Tensor Shard::* part) {
 }
 
 ModelConfig small_config(const std::string& changes) {
-  Section keys(parse_yaml("{vocab_size: 50, layers: 2, dim: 32, hidden: 48, init_std: 0.1, " + changes + "}", "test"));
+  ConfigNode node = parse_yaml("{vocab_size: 50, layers: 2, dim: 32, hidden: 48, init_std: 0.1}", "test");
+  merge_config(node, parse_yaml("{" + changes + "}", "test"));
+  Section keys(node);
   return read_model_config(keys, {.vocab_size = {}, .seq_len = 24});
 }
 
@@ -92,10 +94,26 @@ TEST_P(Training, AMixtureOfExpertsMatchesTheReference) {
   expect_match("arch: qwen3_moe, heads: 1, moe: {experts: 3, top_k: 3, scores: sigmoid, shared_experts: 1}", kAdamW);
 }
 
+constexpr const char* kDeepSeek =
+    "arch: deepseek_v3, heads: 2, value_dim: 8, latent: {query_rank: 12}, mtp: {layers: 2}, "
+    "moe: {experts: 6, top_k: 2, groups: 3, top_groups: 2, dense_layers: 1}";
+constexpr const char* kLlama4 =
+    "arch: llama4, heads: 2, chunk: 4, rope_layers: [1, 0], local_layers: [1, 0], query_growth: {every: 3}, moe: "
+    "{experts: 3}";
+
+TEST_P(Training, TheLaterFamiliesMatchTheReference) {
+  expect_match("arch: gemma3, heads: 2, window: 5, local_layers: [1, 0], logit_cap: 3, z_loss: 0.01", kAdamW);
+  expect_match("arch: nanogpt, heads: 2, init_std: null", kAdamW);
+  expect_match(kDeepSeek, kMuon, false);
+  expect_match(kLlama4, kAdamW, false);
+}
+
 TEST_P(Training, RecomputationChangesNoBit) {
-  const std::string keys = "arch: qwen3_moe, heads: 1, moe: {experts: 4, top_k: 2, dense_layers: 1, z_loss: 0.1}";
-  const auto run = [&](bool recompute) { return train(device(), keys, kAdamW, DType::bf16, recompute); };
-  EXPECT_TRUE(same_bits(run(true).changes, run(false).changes));
+  for (const char* keys :
+       {"arch: qwen3_moe, heads: 1, moe: {experts: 4, top_k: 2, dense_layers: 1, z_loss: 0.1}", kDeepSeek}) {
+    const auto run = [&](bool recompute) { return train(device(), keys, kAdamW, DType::bf16, recompute); };
+    EXPECT_TRUE(same_bits(run(true).changes, run(false).changes)) << keys;
+  }
 }
 
 // With rows enough to fill a GPU, its norm and GELU kernels start on the biases' gradients.
@@ -125,7 +143,10 @@ TEST_P(Training, BiasesGetTheirGradientsInALargeBatchWithOrWithoutRecomputation)
 
 TEST_P(Training, TheKvCacheGivesTheLogitsOfAFullPass) {
   for (const DType type : {DType::f32, DType::bf16}) {
-    for (const char* arch : {"arch: gpt2", "arch: qwen3_moe, kv_heads: 2, moe: {experts: 2, top_k: 2}"}) {
+    for (const char* arch :
+         {"arch: gpt2", "arch: qwen3_moe, kv_heads: 2, moe: {experts: 2, top_k: 2}",
+          "arch: gemma3, window: 3, local_layers: [1, 0], value_dim: 5, attention_scale: 0.7, logit_cap: 2",
+          "arch: olmo2, latent: {}, chunk: 3, rope_layers: [1, 0], query_growth: {every: 2, scale: 1}"}) {
       Weights weights;
       const Transformer model(small_config(std::string(arch) + ", heads: 4"), weights);
       weights.allocate(device(), {.compute = type});

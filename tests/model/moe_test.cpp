@@ -236,7 +236,7 @@ TEST(Moe, BadKeysAreExplained) {
   EXPECT_TRUE(mentions(error("moe: {expert: 4}"), {"model.moe.expert", "experts"}));
   EXPECT_TRUE(mentions(error("moe: 8"), {"model.moe", "mapping"}));
   EXPECT_TRUE(mentions(error("{arch: gpt2, rope_scaling: {}}"), {"model.rope_scaling", "learned"}));
-  EXPECT_TRUE(mentions(error("rope_scaling: {low_freq_factor: 4}"), {"high_freq_factor", "above"}));
+  EXPECT_TRUE(mentions(error("rope_scaling: {low_freq_factor: 5}"), {"high_freq_factor", "not be below"}));
 }
 
 TEST(Moe, TheResolvedKeysGiveTheSameModel) {

@@ -152,8 +152,10 @@ TEST(Transformer, CountsFlopsAsThePalmPaperDoes) {
 // times the forward pass in all, since the backward pass recomputes them.
 TEST(Transformer, TheCostOfEachLayerIsWhatItsOpsCount) {
   constexpr int64_t kTime = 8;
-  for (const char* keys : {"arch: gpt2", "arch: qwen3, kv_heads: 2",
-                           "moe: {experts: 4, top_k: 2, shared_experts: 1, dense_layers: 1, dense_hidden: 40}"}) {
+  for (const char* keys :
+       {"arch: gpt2", "arch: qwen3, kv_heads: 2",
+        "moe: {experts: 4, top_k: 2, shared_experts: 1, dense_layers: 1, dense_hidden: 40}",
+        "arch: deepseek_v3, value_dim: 3, latent: {query_rank: 5}, mtp: {layers: 2}, moe: {experts: 4, top_k: 2}"}) {
     const SmallModel small(std::string("vocab_size: 64, ") + keys);
     const ModelConfig& config = small.model.config();
     const Tensor tokens = random_ids(cpu(), {1, kTime}, 64, 1);

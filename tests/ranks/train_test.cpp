@@ -45,7 +45,11 @@ INSTANTIATE_TEST_SUITE_P(
                     Words{"optimizer={name: adam_mini, partition: tensor, groups: [{roles: [norm], freeze: true}]}",
                           "model.arch=gpt2"},
                     Words{"optimizer={name: soap, precondition_frequency: 4, max_precond_dim: 100}",
-                          "model.moe={experts: 5, bias_rate: 0.01, aux_loss: 0.01}"}));
+                          "model.moe={experts: 5, bias_rate: 0.01, aux_loss: 0.01}"},
+                    Words{"optimizer.name=muon",
+                          "model={arch: deepseek_v3, latent: {query_rank: 10}, mtp: {layers: 2}}",
+                          "model.moe={experts: 6, top_k: 2, groups: 3, top_groups: 2, dense_layers: 1}"},
+                    Words{"optimizer.name=muon", "model={arch: nanogpt, window: 5, z_loss: 0.01}"}));
 
 // Without dist.reproducible, on uneven shards, and with both stops between SOAP's refreshes.
 TEST_F(Together, TheSameLayoutResumesOnItsOwnBits) {
