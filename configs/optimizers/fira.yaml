@@ -1,6 +1,8 @@
 # Fira at rank 16, and AdamW outside the blocks.
 extends: base.yaml
 
+schedule: {warmup_steps: 100}  # this learning rate needs a long one
+
 optimizer:
   name: fira
   lr: 0.032
