@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "runtime/for_each.h"
 #include "runtime/linalg.h"
@@ -12,9 +14,7 @@
 namespace lathe {
 namespace {
 
-struct Coefficients {
-  float a, b, c;
-};
+using Coefficients = NewtonSchulz::Coefficients;
 
 constexpr Coefficients kQuintic{3.4445f, -4.7750f, 2.0315f};
 
@@ -40,10 +40,47 @@ constexpr std::array<Coefficients, 10> kPolarExpress{{
     {1.8749954776f, -1.2499909551f, 0.3749954776f},
 }};
 
-Coefficients coefficients(NewtonSchulz::Table table, size_t round) {
-  if (table == NewtonSchulz::Table::quintic) return kQuintic;
-  if (table == NewtonSchulz::Table::quintic_tuned) return kQuinticTuned[round % kQuinticTuned.size()];
+Coefficients coefficients(const NewtonSchulz& settings, size_t round) {
+  if (settings.table == NewtonSchulz::Table::quintic) return settings.triple.value_or(kQuintic);
+  if (settings.table == NewtonSchulz::Table::quintic_tuned) return kQuinticTuned[round % kQuinticTuned.size()];
   return kPolarExpress[std::min(round, kPolarExpress.size() - 1)];
+}
+
+// The iteration starts from singular values in (0, 1], and must neither turn one round nor blow it up.
+bool is_stable(Coefficients triple, int64_t rounds) {
+  constexpr int kStarts = 256;
+  for (int start = 1; start <= kStarts; ++start) {
+    double s = static_cast<double>(start) / kStarts;
+    for (int64_t round = 0; round < rounds; ++round) {
+      s *= triple.a + s * s * (triple.b + s * s * triple.c);
+      if (!(s > 0 && s < 10)) return false;
+    }
+  }
+  return true;
+}
+
+Coefficients read_triple(Section& keys, const std::string& key, int64_t rounds) {
+  const std::vector<ConfigNode>& items = keys.given(key)->children;
+  const auto is_scalar = [](const ConfigNode& item) { return item.kind == ConfigNode::Kind::scalar; };
+  if (items.size() != 3 || !std::all_of(items.begin(), items.end(), is_scalar)) {
+    keys.reject(key, "must be a table's name or three numbers, as in [2, -1.5, 0.5]");
+  }
+  ConfigNode named = ConfigNode::mapping();
+  for (size_t i = 0; i < items.size(); ++i) named.set(std::string(1, "abc"[i]), items[i]);
+  Section numbers(named, keys.path_of(key));
+  Coefficients triple{};
+  numbers.read("a", triple.a, Range{});
+  numbers.read("b", triple.b, Range{});
+  numbers.read("c", triple.c, Range{});
+  if (!is_stable(triple, rounds)) {
+    keys.reject(key,
+                "drives a singular value to 0, below it or above 10 within ns_steps rounds of a s + b s^3 + c s^5; "
+                "use a triple such as [2, -1.5, 0.5]");
+  }
+  ConfigNode list = numbers.resolved();
+  list.kind = ConfigNode::Kind::list;
+  keys.resolve(key, list);
+  return triple;
 }
 
 struct Normalize {
@@ -81,6 +118,11 @@ void multiply_short_side(const Tensor& out, const Tensor& factor, const Tensor& 
 // P = a + b A + c A A = c (A + b/2c)^2 + (a - b b/4c), which saves two passes. A is overwritten.
 Tensor polynomial_of(const Tensor& gram, Coefficients coefficients) {
   const auto [a, b, c] = coefficients;
+  if (std::abs(b) >= 8 * std::abs(c)) {  // the two terms would be large and cancel, and a cubic has c = 0
+    Tensor plain = product(gram, gram, {.alpha = c, .beta = b, .addend = gram, .symmetric = true});
+    for_each(Shift{a}, diagonal(plain));
+    return plain;
+  }
   for_each(Shift{b / (2 * c)}, diagonal(gram));
   Tensor polynomial = symmetric_matmul(gram, gram, c);
   for_each(Shift{a - b * b / (4 * c)}, diagonal(polynomial));
@@ -89,12 +131,12 @@ Tensor polynomial_of(const Tensor& gram, Coefficients coefficients) {
 
 // Rounds [first, end). The next A is P A P, so X is needed only at the ends: out = P[end - 1] ... P[first] X.
 // All these matrices are polynomials in the first A, so they commute and every matmul here is symmetric.
-void iterate(const Tensor& out, const Tensor& x, NewtonSchulz::Table table, int64_t first, int64_t end) {
+void iterate(const Tensor& out, const Tensor& x, const NewtonSchulz& settings, int64_t first, int64_t end) {
   Tensor gram = gram_of(x);
   Tensor so_far;
   for (int64_t round = first; round < end; ++round) {
     const bool is_last = round + 1 == end;
-    const Tensor polynomial = polynomial_of(is_last ? gram : cloned(gram), coefficients(table, round));
+    const Tensor polynomial = polynomial_of(is_last ? gram : cloned(gram), coefficients(settings, round));
     so_far = so_far ? symmetric_matmul(polynomial, so_far) : polynomial;
     if (!is_last) gram = symmetric_matmul(polynomial, symmetric_matmul(gram, polynomial));
   }
@@ -130,7 +172,11 @@ Tensor orthogonality_error(const Tensor& x) {
 void NewtonSchulz::read_keys(Section& keys) {
   keys.read("ns_steps", steps, between(1, 100));
   keys.read("ns_eps", eps, kPositive);
-  keys.read_enum("ns_coefficients", table, {"quintic", "quintic_tuned", "polar_express"});
+  if (keys.has("ns_coefficients") && keys.given("ns_coefficients")->kind == ConfigNode::Kind::list) {
+    triple = read_triple(keys, "ns_coefficients", steps);
+  } else {
+    keys.read_enum("ns_coefficients", table, {"quintic", "quintic_tuned", "polar_express"});
+  }
   keys.read_enum("ns_precision", arithmetic, {"auto", "fp32", "bf16"});
   keys.read_enum("update_scale", update_scale, {"keller", "match_adamw", "spectral"});
 }
@@ -145,7 +191,7 @@ Tensor NewtonSchulz::operator()(const Tensor& x, const MatrixBatch& batch) const
   Tensor next = empty_like(current);
   for (int64_t round = 0; round < steps; std::swap(current, next)) {
     const int64_t end = std::min(steps, round + (in_bf16 ? 1 : rounds_from(round, batch.shape())));
-    in_bf16 ? iterate_in_bf16(next, current, coefficients(table, round)) : iterate(next, current, table, round, end);
+    in_bf16 ? iterate_in_bf16(next, current, coefficients(*this, round)) : iterate(next, current, *this, round, end);
     round = end;
   }
   if (batch.wants_metrics()) batch.report("orthogonality_error", orthogonality_error(current));

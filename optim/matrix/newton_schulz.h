@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "optim/matrix_rule.h"
 
@@ -17,12 +18,16 @@ struct NewtonSchulz {
   enum class Table : uint8_t { quintic, quintic_tuned, polar_express };
   enum class Scale : uint8_t { keller, match_adamw, spectral };
   enum class Arithmetic : uint8_t { automatic, fp32, bf16 };
+  struct Coefficients {
+    float a, b, c;
+  };
 
   Scale update_scale = Scale::keller;
   Table table = Table::quintic;
   Arithmetic arithmetic = Arithmetic::automatic;  // bf16 when training in bf16 on a GPU, else fp32
   int64_t steps = 5;
   float eps = 1e-7f;
+  std::optional<Coefficients> triple{};  // for every round, in place of the table
 
   void read_keys(Section& keys);
 
