@@ -106,6 +106,7 @@ void add_arm(const fs::path& sweep, const SweepRecord& record, const ArmRecord& 
     if (trial.arm != arm.name || trial.state == TrialState::pending) continue;
     Run& run = runs.emplace_back(read_trial(sweep, trial));
     run.arm = name;
+    if (record.is_complete) run.target = record.target;
     run.name = prefix + one_line(trial.folder);
     if (!run.optimizer.empty()) optimizer = run.optimizer;
     const auto winner = std::ranges::find(arm.winners, trial.folder, &Winner::folder);

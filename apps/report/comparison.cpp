@@ -8,6 +8,7 @@
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
 #include "apps/report/vectors.h"
+#include "apps/report/verdicts.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
 
@@ -205,6 +206,7 @@ Findings compare_runs(const Collection& all, const std::optional<std::string>& b
   findings.comparisons = compare_by_budget(all.runs);
   number_series(findings);
   if (const Run* run = find_baseline(all, findings, baseline)) estimate_speed_ups(findings, *run);
+  add_verdicts(all, findings);
   add_caveats(all, findings);
   return findings;
 }

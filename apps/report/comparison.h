@@ -25,6 +25,7 @@ struct Entry {
   double tie_margin = 0;
   std::optional<double> margin_to_best;
   Estimate<double> speed_up;
+  std::string verdict;  // against its sweep's target, if there is one: "passes (0.0052, n = 4)"
 
   // Means over the seeds. Times come from those that had the hardware to themselves, if any did.
   Curve training;

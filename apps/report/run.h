@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/sweep/record.h"
 #include "apps/train/log/curves.h"
 
 namespace lathe {
@@ -49,8 +50,9 @@ struct Run {
   std::vector<std::string> edges;     // a winner's keys that are at the end of the range tried
   std::string cause;                  // why it diverged or failed
   bool shared_hardware = false;
-  std::vector<Aspect> unusual;  // the aspects in which it differs from most runs
-  std::optional<double> loss;   // the final one, by which runs are ranked
+  std::vector<Aspect> unusual;   // the aspects in which it differs from most runs
+  std::optional<double> loss;    // the final one, by which runs are ranked
+  std::optional<Target> target;  // its sweep's, once all trials have ended
 
   bool diverged_or_failed() const { return status == "diverged" || status == "failed"; }
   bool has_logged_its_end() const;

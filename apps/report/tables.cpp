@@ -155,6 +155,7 @@ Table ranking_table(const Comparison& comparison) {
                     {"loss", entry.outcome()},
                     {"± sd", if_known(entry.spread(), format_loss)},
                     {"seeds", entry.loss ? std::to_string(entry.losses.size()) : ""},
+                    {"target", entry.verdict, kText},
                     {"vs best", entry.loss && i > 0 ? "+" + format_loss(*entry.loss - *entries[0].loss) : ""},
                     {"± 95%", if_known(entry.margin_to_best, format_loss)},
                     {"≈", format_ties(entry), kText},

@@ -42,6 +42,17 @@ Placement read_placement(Section& keys) {
   return placement;
 }
 
+std::optional<Target> read_target(Section& sweep) {
+  Section& keys = sweep.child("target");
+  Target target;
+  keys.read("loss", target.loss, kPositive);
+  keys.read("margin", target.margin, kNonNegative);
+  keys.finish();
+  if (!sweep.has("target")) return std::nullopt;
+  if (!keys.has("loss")) keys.reject("", "needs the loss to reach, as in {loss: 3.28, margin: 0.004}");
+  return target;
+}
+
 // Removes and returns the keys that belong to the sweep and not to its trials.
 ConfigNode take_own_keys(ConfigNode& layer) {
   ConfigNode own = ConfigNode::mapping();
@@ -91,6 +102,7 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   keys.read("only", only);
   config.placement = read_placement(keys);
   keys.read("keep_checkpoints", config.keep_checkpoints);
+  config.target = read_target(keys);
   keys.finish();
 
   for (const char* key : {"threshold", "extensions"}) {

@@ -26,6 +26,7 @@ struct SweepConfig {
   Placement placement;
   bool keep_checkpoints = false;
   bool carries_keys = true;  // as in SweepRecord
+  std::optional<Target> target{};
 };
 
 // Checks every arm at every listed value. Planner opens the data.

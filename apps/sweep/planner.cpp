@@ -179,6 +179,7 @@ SweepPlan Planner::replay(std::optional<double> assumed_loss) {
   record.budgets.assign(budgets.begin(), budgets.end());
   record.seeds = config_.seeds;
   record.carries_keys = config_.carries_keys;
+  record.target = config_.target;
 
   std::set<std::string> listed;
   for (const Trial* trial : plan.trials) {

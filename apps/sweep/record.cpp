@@ -47,6 +47,10 @@ std::vector<int64_t> counts_from(const Json& list) {
   return counts;
 }
 
+std::optional<Target> target_from(const Json& target) {
+  return target.is_null() ? std::nullopt : std::optional(Target{target.at("loss"), target.at("margin")});
+}
+
 double to_milliseconds(double seconds) { return std::round(seconds * 1e3) / 1e3; }
 
 }  // namespace
@@ -132,7 +136,8 @@ SweepRecord read_sweep_record(const fs::path& out) {
             .trials = json.at("trials"),
             .is_complete = json.at("complete"),
             .retired = json.at("retired"),
-            .carries_keys = json.value("carries_keys", false)};
+            .carries_keys = json.value("carries_keys", false),
+            .target = target_from(json.value("target", Json()))};
   } catch (const InputError&) {
     throw;
   } catch (const std::exception& error) {
@@ -142,10 +147,10 @@ SweepRecord read_sweep_record(const fs::path& out) {
 }
 
 void write_sweep_record(const fs::path& out, const SweepRecord& record) {
-  const Json json = {
-      {"lathe_sweep", kVersion},   {"complete", record.is_complete}, {"carries_keys", record.carries_keys},
-      {"budgets", record.budgets}, {"seeds", record.seeds},          {"arms", record.arms},
-      {"trials", record.trials},   {"retired", record.retired}};
+  Json json = {{"lathe_sweep", kVersion},   {"complete", record.is_complete}, {"carries_keys", record.carries_keys},
+               {"budgets", record.budgets}, {"seeds", record.seeds},          {"arms", record.arms},
+               {"trials", record.trials},   {"retired", record.retired}};
+  if (record.target) json["target"] = {{"loss", record.target->loss}, {"margin", record.target->margin}};
   write_file_atomically(out / kRecord, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 

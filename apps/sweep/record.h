@@ -57,6 +57,12 @@ struct ArmRecord {
   std::vector<Winner> winners;  // none for a budget whose search is under way, or in which no trial finished
 };
 
+// n runs pass if (loss - their mean) sqrt(n) >= margin: a one-sided z-test, for seed noise of a known size.
+struct Target {
+  double loss = 0;
+  double margin = 0;
+};
+
 struct SweepRecord {
   std::vector<ArmRecord> arms;      // in the sweep file's order
   std::vector<int64_t> budgets;     // tokens, ascending; an arm may run at only some of them
@@ -67,6 +73,7 @@ struct SweepRecord {
   // Trials that an earlier version of the sweep file asked for. Reports leave them out.
   std::vector<TrialRecord> retired;
   bool carries_keys = true;  // false if it began in release 0.1.0: see drop_carried_keys
+  std::optional<Target> target{};
 };
 
 // The values without their keys' first part, for people: "lr=0.02 fallback.lr=0.003".

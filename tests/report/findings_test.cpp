@@ -91,6 +91,60 @@ TEST_F(Report, TwoSeedsAreWithinNoiseOnlyBesideTheirInterval) {
   EXPECT_TRUE(mentions(final_loss_figure(findings.comparisons[0], "loss"), {"within seed noise (up to ±0.6085"}));
 }
 
+class Scored : public Report {
+ protected:
+  void add_seeds(const std::string& arm, int64_t steps, const std::vector<double>& losses) {
+    sweep.add_winner(arm, {.loss = losses[0], .steps = steps});
+    for (int64_t i = 1; i < std::ssize(losses); ++i) sweep.add(arm, {.loss = losses[i], .seed = i + 1, .steps = steps});
+  }
+  void score() {
+    sweep.record.target = Target{3.28, 0.004};
+    sweep.save();
+    compare();
+  }
+};
+
+// One run must be 0.004 below the target, and four only 0.002.
+TEST_F(Scored, AnArmScoresItsFewestStepsThatPass) {
+  add_seeds("four", 40, {3.2790, 3.2780, 3.2790, 3.2780});
+  add_seeds("four", 50, {3.2765, 3.2785, 3.2775, 3.2775});
+  add_seeds("four", 60, {3.2700, 3.2700, 3.2700, 3.2700});
+  add_seeds("one", 40, {3.2900});
+  add_seeds("one", 50, {3.2770});
+  score();
+  EXPECT_EQ(column("target", 0), "fails (0.0030, n = 1)|passes (0.0050, n = 4)");
+  EXPECT_EQ(column("target", 1), "fails (0.0030, n = 4)|fails (-0.0100, n = 1)");
+  EXPECT_TRUE(mentions(notes(), {"(3.28 - mean loss) sqrt(n) >= 0.004", "score of four: 50 steps", "of one: none"}));
+}
+
+TEST_F(Scored, NoSeedIsPickedOrDropped) {
+  add_seeds("tuned", 40, {3.0, 3.279});
+  sweep.add("tuned", {.loss = 3.5, .lr = 0.1});
+  add_seeds("unrepeated", 40, {3.15});
+  sweep.add("unrepeated", {.loss = 3.5, .lr = 0.1});
+  add_seeds("unstable", 40, {3.16});
+  sweep.add("unstable", {.seed = 2, .steps_done = 7, .status = "diverged"});
+  add_seeds("crashed", 40, {3.17});
+  sweep.add("crashed", {.seed = 2, .status = "failed"});
+  score();
+  EXPECT_EQ(column("target"),
+            "fails (0.0010, n = 1)|unknown (needs a second seed)|fails (diverged)|unknown (a seed has no loss)");
+}
+
+TEST_F(Scored, OnlyACompleteSweepIsJudgedAndOnlyByValidation) {
+  add_seeds("early", 40, {2.0});
+  sweep.record.is_complete = false;
+  score();
+  EXPECT_EQ(column("target"), "no such column");
+
+  sweep.record.is_complete = true;
+  sweep.save();
+  write_run(dir / "plain", {.validates = false});
+  all = collect_runs({dir.path(), dir / "plain"});
+  findings = compare_runs(all, std::nullopt);
+  EXPECT_EQ(column("target"), "no such column");
+}
+
 // The lines of a made-up run begin with {"step":N,"tokens":N000, and every fourth of its 40 has a validation.
 class DamagedLog : public Report {
  protected:

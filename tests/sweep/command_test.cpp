@@ -64,6 +64,20 @@ TEST_F(Sweep, TunesEachArmAndRepeatsItsWinner) {
   EXPECT_EQ(column("loss", folder(3)), column("loss"));
 }
 
+// Untrained, the model has a loss of ln 256 = 5.5.
+TEST_F(Sweep, ScoresItsArmsByATargetThatMayComeLater) {
+  write("seeds: [1, 2], tokens: [64, 2048], arms: {learns: {}, idles: {optimizer.lr: 0}}");
+  ASSERT_TRUE(succeeds(sweep()));
+  const Outcome outcome = sweep({"sweep.target={loss: 4.5, margin: 0.1}"});
+  ASSERT_TRUE(succeeds(outcome));
+  EXPECT_EQ(starts(0), 1);
+  for (const std::string& report : {outcome.out, read("out/report.html"), lathe({"report", "out"}).out}) {
+    EXPECT_TRUE(mentions(report, {"passes (", "n = 2)", "score of learns: 32 steps", "score of idles: none"}));
+  }
+  EXPECT_TRUE(fails(2, sweep({"sweep.target.margin=0.1"}), {"sweep.target needs the loss"}));
+  EXPECT_TRUE(fails(2, sweep({"sweep.target={loss: 3, margin: -1}"}), {"sweep.target.margin"}));
+}
+
 TEST_F(Sweep, RecordsTrialsThatDivergeOrCrashAndRetriesOnRequest) {
   write_launcher(R"sh(test -e mended || case "$3" in
     */killed/*) kill -KILL $$ ;;

@@ -29,6 +29,7 @@ TEST(SweepRecord, ReadsTheFirstFormatAndLosesNothingInWriting) {
   write_sweep_record(dir.path(), read_sweep_record(dir.path()));
   const SweepRecord record = read_sweep_record(dir.path());
   EXPECT_TRUE(record.is_complete);
+  EXPECT_FALSE(record.target);
   EXPECT_EQ(record.seeds, (std::vector<int64_t>{3, 4}));
   EXPECT_EQ(record.arms.at(0).winners.at(0).edges, std::vector<std::string>{"optimizer.lr"});
   const TrialRecord& trial = record.trials.at(0);
