@@ -1,3 +1,4 @@
+#include <cmath>
 #include <map>
 #include <sstream>
 
@@ -93,6 +94,27 @@ TEST_F(Plan, BalancesMuonOn64GpusWithNeitherGpuNorData) {
   EXPECT_LE(muon["imbalance.state_bytes"], 1.1);
   EXPECT_EQ(muon["largest_piece.elements"], 4096 * 14336);
   EXPECT_EQ(muon["comm_bytes_per_step"], plan(llama, 64, {"optimizer.name=adamw"})["comm_bytes_per_step"]);
+}
+
+// The totals are those of the published checkpoints. The active counts were published as 37B and 17B, rounded down.
+TEST_F(Plan, CountsTheFullSizeModelsUnderEachKindOfRule) {
+  struct Model {
+    const char* file;
+    int ranks;
+    double parameters;
+    double active_billions;
+  };
+  for (const Model& model :
+       {Model{"deepseek-v3.yaml", 2048, 671'026'404'352, 37}, Model{"qwen3-32b.yaml", 256, 32'762'123'264, 32},
+        Model{"llama4-17bx16e.yaml", 512, 107'769'861'120, 17}}) {
+    for (const std::string rule : {"adamw", "muon", "soap"}) {
+      const Record planned = plan(source_dir() / "configs" / model.file, model.ranks, {"optimizer.name=" + rule});
+      EXPECT_EQ(planned["parameters"], model.parameters) << model.file;
+      EXPECT_EQ(std::floor(planned["active_parameters"] / 1e9), model.active_billions) << model.file;
+      if (rule != "adamw") continue;
+      EXPECT_EQ(total(planned, "state_bytes"), 8 * model.parameters) << model.file;
+    }
+  }
 }
 
 TEST_F(Plan, ListsASmallWorldAndSummarisesALargeOne) {
