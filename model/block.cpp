@@ -1,5 +1,7 @@
 #include "model/block.h"
 
+#include <algorithm>
+
 namespace lathe {
 
 // Pre-norm: each branch reads a normalized copy of the residual stream, and adds to the stream.
@@ -28,9 +30,12 @@ Tensor Block::run_variant(const Tensor& x, const ForwardContext& context) const 
 }
 
 Cost Block::cost(const ModelConfig& config, int64_t layer) {
-  return (config.norm_place == NormPlace::both ? 4 : 2) * Norm::cost(config.dim) + Attention::cost(config, layer) +
-         (config.has_experts(layer) ? MixtureOfExperts::cost(config) : Mlp::cost(config, config.dense_hidden())) +
-         config.dim * Cost{.gradients = 3};  // of the stream, and of a branch's two ends
+  const Cost attention = Attention::cost(config, layer);
+  const Cost mlp =
+      config.has_experts(layer) ? MixtureOfExperts::cost(config) : Mlp::cost(config, config.dense_hidden());
+  Cost cost = (config.norm_place == NormPlace::both ? 4 : 2) * Norm::cost(config.dim) + attention + mlp;
+  cost.gradients = std::max(attention.gradients, mlp.gradients);  // one branch at a time
+  return cost + config.dim * Cost{.gradients = 3};                // of the stream, and of a branch's two ends
 }
 
 namespace {
