@@ -6,6 +6,7 @@
 #include "runtime/base/integer.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
+#include "runtime/cuda/attention/cudnn_shape.h"
 #include "runtime/workspace.h"
 
 namespace lathe {
@@ -108,9 +109,13 @@ int64_t rank_activation_bytes(const RunConfig& config, DeviceKind device, DType 
 
 int64_t attention_workspace_bytes(const RunConfig& config, DType type, int64_t micro_batch_size) {
   const TrainConfig& train = config.train;
-  const HeadLayout layout = config.model.head_layout();
-  if (!suits_cudnn(train.seq_len, layout, type)) return 0;
-  return attention_workspace_bytes(micro_batch_size, train.seq_len, layout, train.deterministic_attention);
+  int64_t most = 0;
+  for (int64_t layer = 0; layer < config.model.layers; ++layer) {
+    const auto shape =
+        cuda::cudnn_shape(micro_batch_size, train.seq_len, config.model.head_layout(), type, config.model.mask(layer));
+    if (shape) most = std::max(most, shape->workspace_bytes(train.deterministic_attention));
+  }
+  return most;
 }
 
 std::string check_memory(const RunConfig& config, const std::vector<RankCost>& costs, const std::vector<int>& ranks,

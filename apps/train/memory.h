@@ -12,7 +12,7 @@ namespace lathe {
 int64_t rank_activation_bytes(const RunConfig& config, DeviceKind device, DType type, int world_size,
                               int64_t micro_batch_size, bool recompute);
 
-// What cuDNN's attention adds to that on a GPU: 0 if it does not take this model.
+// What cuDNN's attention adds to that on a GPU: the most that a layer needs, or 0 if it takes none.
 int64_t attention_workspace_bytes(const RunConfig& config, DType type, int64_t micro_batch_size);
 
 // Estimates what training will allocate on `ranks`, which share this device's memory, and returns the breakdown as a

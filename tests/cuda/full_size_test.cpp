@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/fast_paths/fast_paths.h"
 #include "runtime/tensor_math.h"
+#include "tests/device/attention_case.h"
 #include "tests/support/compare.h"
 #include "tests/support/devices.h"
 #include "tests/support/random_tensor.h"
@@ -44,6 +45,16 @@ TEST_P(FullSize, AttentionMatchesTheCpuInEverySequenceOfABatch) {
       EXPECT_TRUE(is_close(first, expected[i].to_floats(), 8e-3)) << "result " << i;
       for (int64_t b = 1; b < 32; ++b) EXPECT_TRUE(same_bits(got[i].at(b).to_floats(), first)) << "sequence " << b;
     }
+  }
+}
+
+TEST_P(FullSize, MaskedAndWideAttentionMatchesTheCpuWithAndWithoutCudnn) {
+  for (const AttentionCase& test : {AttentionCase{.time = 2000, .layout = {8, 4, 256}, .window = 512, .batch = 2},
+                                    {.time = 2048, .layout = {10, 2, 128}, .chunk = 512, .batch = 2},
+                                    {.time = 1024, .layout = {12, 12, 64}, .document = 100, .batch = 4},
+                                    {.time = 1024, .layout = {16, 16, 192, 128}, .batch = 2}}) {
+    test.expect_matches(device(), cpu());
+    cuda::without_fast_paths({"cudnn_attention"}, [&] { test.expect_matches(device(), cpu()); });
   }
 }
 

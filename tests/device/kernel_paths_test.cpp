@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "runtime/tensor_math.h"
+#include "tests/device/attention_case.h"
 #include "tests/support/compare.h"
 #include "tests/support/devices.h"
 #include "tests/support/random_tensor.h"
@@ -73,6 +74,24 @@ TEST_P(KernelPaths, AttentionOverSeveralTilesWithSharpScoresOrOddAddresses) {
           return std::vector{args.out, args.lse, dqkv};
         },
         8e-3);
+  }
+}
+
+// The masks' edges fall inside tiles and on their borders, and some rows see nothing of a tile that others see.
+TEST_P(KernelPaths, AttentionWithEachMaskAndHeadSizeGivesItsLargestLogits) {
+  for (const AttentionCase& test : {AttentionCase{.time = 261, .layout = {2, 1, 32}, .window = 65},
+                                    {.time = 200, .layout = {1, 1, 32}, .window = 2},
+                                    {.time = 200, .layout = {1, 1, 32}, .chunk = 64},
+                                    {.time = 150, .layout = {2, 2, 32}, .chunk = 50, .batch = 2},
+                                    {.time = 203, .layout = {1, 1, 64}, .document = 45, .batch = 2},
+                                    {.time = 131, .layout = {1, 1, 96}, .chunk = 70},
+                                    {.time = 141, .layout = {1, 1, 128}, .window = 30, .chunk = 90, .document = 47},
+                                    {.time = 70, .layout = {2, 2, 192, 128}, .batch = 2},
+                                    {.time = 135, .layout = {2, 1, 192, 128}, .document = 66},
+                                    {.time = 70, .layout = {2, 2, 256}},
+                                    {.time = 135, .layout = {2, 1, 256}, .window = 33},
+                                    {.time = 41, .layout = {2, 1, 12, 20}, .window = 35, .type = DType::f32}}) {
+    test.expect_matches(device(), reference());
   }
 }
 

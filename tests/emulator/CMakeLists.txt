@@ -29,8 +29,8 @@ target_link_options(lathe_emulator PUBLIC ${sanitizers} LINKER:--wrap=dlopen)
 target_link_libraries(lathe_emulator PUBLIC lathe::dist nlohmann_json::nlohmann_json ${LATHE_BOOST_CONTEXT}
                       PkgConfig::lapacke PkgConfig::openblas)
 
-add_executable(lathe_emulated_tests emulated_devices.cpp back_end_test.cpp batch_invariance_test.cpp choices_test.cpp
-               fast_paths_test.cpp faults_test.cpp probe_test.cpp waits_test.cpp vendor_paths_test.cpp)
+add_executable(lathe_emulated_tests emulated_devices.cpp attention_test.cpp back_end_test.cpp batch_invariance_test.cpp
+               choices_test.cpp fast_paths_test.cpp faults_test.cpp probe_test.cpp waits_test.cpp vendor_paths_test.cpp)
 target_link_libraries(lathe_emulated_tests PRIVATE lathe_emulator lathe_device_tests GTest::gtest_main)
 lathe_test(lathe_emulated_tests)
 

@@ -1,5 +1,6 @@
 // A stand-in for runtime/cuda/attention/cudnn_attention.cpp that uses the reference loops. It tests when cuDNN is
 // chosen and what follows if it fails, but not how we call it.
+#include <cmath>
 #include <cstring>
 
 #include "runtime/base/error.h"
@@ -26,8 +27,20 @@ Tensor on_host(const Tensor& x) {
   return copy.strided(x.shape(), x.strides());
 }
 
-AttentionArgs on_host(const AttentionArgs& args) {
-  return {on_host(args.out), on_host(args.lse), on_host(args.q), on_host(args.k), on_host(args.v), args.scale};
+// x [B, T, heads, size] as the sequences that cuDNN is told of.
+Tensor cut(const Tensor& x, const CudnnShape& shape) {
+  return x.strided(x.shape().with(0, shape.batch).with(1, shape.time), x.strides().with(0, shape.time * x.stride(1)));
+}
+
+AttentionArgs on_host(const CudnnShape& shape, const AttentionArgs& args) {
+  const auto of = [&](const Tensor& x) { return on_host(cut(x, shape)); };
+  return {.out = of(args.out),
+          .lse = on_host(args.lse.reshaped({shape.batch, shape.layout.heads, shape.time})),
+          .q = of(args.q),
+          .k = of(args.k),
+          .v = of(args.v),
+          .scale = args.scale,
+          .mask = {.window = planted().cudnn == Cudnn::ignores_the_window ? 0 : shape.window}};
 }
 
 // A row at a time, since what lies between the rows belongs to other views.
@@ -57,28 +70,40 @@ std::string cudnn_version() {
   return "0.0.0";
 }
 
-void cudnn_attention_forward(const AttentionArgs& args) {
+void cudnn_attention_forward(const CudnnShape& shape, const AttentionArgs& args) {
   count_launch();
   const emulator::DeviceAccess access;
-  const AttentionArgs host = on_host(args);
+  AttentionArgs host = on_host(shape, args);
+  host.max_logits = empty_like(host.lse);
   reference().attention_forward(host);
-  write_back(args.out, host.out);
+  if (args.max_logits) {
+    auto* const lse = host.lse.data<float>();
+    auto* const largest = host.max_logits.data<float>();
+    for (int64_t i = 0; i < host.lse.numel(); ++i) {
+      if (planted().cudnn == Cudnn::doubles_max_logits) largest[i] *= 2;
+      lse[i] = std::exp(lse[i] - largest[i]);
+    }
+    write_back(args.max_logits, host.max_logits);
+  }
+  write_back(cut(args.out, shape), host.out);
   write_back(args.lse, host.lse);
 }
 
-void cudnn_attention_backward(const AttentionArgs& args, const AttentionGradients& gradients, AttentionPass pass) {
+void cudnn_attention_backward(const CudnnShape& shape, const AttentionArgs& args, const AttentionGradients& gradients,
+                              AttentionPass pass) {
   count_launch();
   if (planted().cudnn == Cudnn::ignores_the_gradient) return;
   const emulator::DeviceAccess access;
-  const AttentionGradients host{on_host(gradients.dq), on_host(gradients.dk), on_host(gradients.dv),
-                                on_host(gradients.dout)};
-  reference().attention_backward(on_host(args), host);
+  const AttentionGradients d{cut(gradients.dq, shape), cut(gradients.dk, shape), cut(gradients.dv, shape),
+                             cut(gradients.dout, shape)};
+  const AttentionGradients host{on_host(d.dq), on_host(d.dk), on_host(d.dv), on_host(d.dout)};
+  reference().attention_backward(on_host(shape, args), host);
   if (planted().cudnn == Cudnn::fickle || pass == AttentionPass::unordered_backward) {
     host.dv.at(host.dv.size(0) - 1).data<BFloat16>()->bits ^= ++calls % 4;
   }
-  write_back(gradients.dq, host.dq);
-  write_back(gradients.dk, host.dk);
-  write_back(gradients.dv, host.dv);
+  write_back(d.dq, host.dq);
+  write_back(d.dk, host.dk);
+  write_back(d.dv, host.dv);
 }
 
 }  // namespace lathe::cuda

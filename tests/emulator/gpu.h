@@ -34,6 +34,8 @@ struct Counters {
   int64_t multiply_adds = 0;  // by cuBLASLt
   int64_t heuristic_queries = 0;
   int64_t extra_microseconds = 0;  // beyond the one that each launch and upload takes
+  int64_t mma_instructions = 0;    // by our kernels, counted by warp
+  int64_t async_copies = 0;        // of 16 bytes each
   int64_t cudnn_calls = 0;
   int64_t cutlass_calls = 0;
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tests/emulator/device_code.h"
+#include "tests/emulator/gpu.h"
 #include "tests/emulator/planted.h"
 
 namespace lathe::emulator {
@@ -67,6 +68,7 @@ void unpack(float* pair, uint32_t bits) {
 }
 
 void run_mma(void* const (&operands)[kLanes]) {
+  ++counters().mma_instructions;
   float a[16][16];  // [m][k]
   float b[8][16];   // [n][k]
   for (int lane = 0; lane < kLanes; ++lane) {
@@ -108,6 +110,7 @@ void copy_async(void* shared, const void* global, bool valid) {
   check_shared_row(shared);
   if (!is_row_aligned(global)) fault("a misaligned asynchronous copy");
   if (!is_device_memory(global, kRowBytes)) fault("an asynchronous copy from outside device memory");
+  ++counters().async_copies;
   std::memset(shared, 0xff, kRowBytes);
   async_copies().push_back({shared, valid ? global : nullptr});
 }

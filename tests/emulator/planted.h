@@ -6,7 +6,15 @@
 namespace lathe::emulator {
 
 // The stand-ins for cuDNN and CUTLASS would hide our own kernels, so most tests have their paths turned off.
-enum class Cudnn : uint8_t { turned_off, working, not_installed, ignores_the_gradient, fickle };
+enum class Cudnn : uint8_t {
+  turned_off,
+  working,
+  not_installed,
+  ignores_the_gradient,
+  fickle,
+  ignores_the_window,
+  doubles_max_logits
+};
 enum class Cutlass : uint8_t { turned_off, working, not_built, skips_single_rows };
 
 struct Planted {

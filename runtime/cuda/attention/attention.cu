@@ -8,13 +8,12 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/log.h"
+#include "runtime/cuda/attention/by_cudnn.h"
 #include "runtime/cuda/attention/cudnn_attention.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/cuda/fast_paths/fast_paths.h"
 #include "runtime/cuda/vector.cuh"
 #include "runtime/cuda/warp.cuh"
-#include "runtime/tape.h"
-#include "runtime/workspace.h"
 
 namespace lathe::cuda {
 namespace {
@@ -83,7 +82,8 @@ class RowSum {
 };
 
 template <class T, int N>
-__global__ void __launch_bounds__(kThreads) forward_kernel(T* out, float* lse, Qkv<T> in, AttentionShape shape) {
+__global__ void __launch_bounds__(kThreads)
+    forward_kernel(T* out, float* lse, float* max_logits, Qkv<T> in, AttentionShape shape) {
   const Position query(grid_warp(), shape.heads, shape.time);
   if (query.b >= shape.batch) return;
   const T* q = in.q + shape.queries(query.b, query.head) + query.t * shape.q_pitch;
@@ -105,7 +105,9 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(T* out, float* lse, Q
   }
   sum = warp_sum(sum);
   result.write(out + shape.outputs(query.b, query.head) + query.t * shape.out_pitch(), 1 / sum);
-  if (lane_index() == 0) lse[grid_warp()] = largest + logf(sum);
+  if (lane_index() != 0) return;
+  lse[grid_warp()] = largest + logf(sum);
+  if (max_logits != nullptr) max_logits[grid_warp()] = largest;
 }
 
 // Computes each query's QueryStats, padding included, with `lanes` lanes per query.
@@ -207,35 +209,23 @@ bool suits_vectors(const AttentionArgs& args, const AttentionGradients& d = {}) 
       {args.q.size(3), args.v.size(3), args.q.stride(1), args.k.stride(1), args.v.stride(1)});
 }
 
-bool suits_tensor_cores(const AttentionArgs& args) {
-  return args.q.dtype() == DType::bf16 && args.mask.is_causal_only() && args.k.size(3) == args.v.size(3) &&
-         args.k.stride(1) == args.v.stride(1);
-}
-
-// cuDNN's plans are made and self-tested for a packed projection.
-bool takes_cudnn(const AttentionArgs& args, AttentionPass pass) {
-  const AttentionShape shape(args);
-  const HeadLayout layout = layout_of(args);
-  const int64_t width = layout.width();
-  return suits_tensor_cores(args) && shape.q_pitch == width && shape.k_pitch == width && shape.v_pitch == width &&
-         suits_cudnn(shape.time, layout, DType::bf16) &&
-         may_use(FastPath::cudnn_attention,
-                 {shape.batch, shape.time, shape.heads, shape.kv_heads, shape.head_dim, static_cast<int>(pass)});
+bool suits_flash(const AttentionArgs& args) {
+  return args.q.dtype() == DType::bf16 && has_flash_kernels(args.k.size(3), args.v.size(3)) &&
+         (args.k.size(3) != args.v.size(3) || args.k.stride(1) == args.v.stride(1));
 }
 
 bool takes_flash(const AttentionArgs& args) {
-  const int64_t head_dim = args.q.size(3);
-  return suits_tensor_cores(args) && has_flash_kernels(head_dim) && may_use(FastPath::flash_attention, {head_dim});
+  return suits_flash(args) &&
+         may_use(FastPath::flash_attention, {args.k.size(3), args.v.size(3), args.mask.is_causal_only() ? 0 : 1});
 }
 
 void warn_once_if_slow(const AttentionArgs& args) {
   static bool has_warned = false;
-  const int64_t time = args.q.size(1);
-  if (time < kSlowFromTime || (suits_tensor_cores(args) && suits_cudnn(time, layout_of(args), DType::bf16))) return;
+  if (args.q.size(1) < kSlowFromTime || suits_flash(args) || cudnn_shape(args)) return;
   if (std::exchange(has_warned, true)) return;
   warn(
-      "attention runs without tensor cores, which is many times slower; they need bf16, the plain causal mask and one "
-      "head size that is a multiple of 8, up to 256");
+      "attention runs without tensor cores, which is many times slower; with any mask, they take bf16 and heads of 32, "
+      "64, 96, 128 or 256, or of 192 with values of 128");
 }
 
 }  // namespace
@@ -252,24 +242,19 @@ void CudaDevice::attention_forward(const AttentionArgs& args) {
   if (!args.is_prompt) warn_once_if_slow(args);
   const bool wide = suits_vectors(args);
   // cuDNN builds a plan for each length, which does not pay for a prompt.
-  if (wide && !args.is_prompt && takes_cudnn(args, AttentionPass::forward)) {
-    // The backward pass has its self-test now, before the activations fill the memory.
-    if (Tape::active() != nullptr) takes_cudnn(args, attention_backward_);
-    return cudnn_attention_forward(args);
-  }
+  if (wide && !args.is_prompt && forward_by_cudnn(args, attention_backward_)) return;
   if (wide && takes_flash(args)) return flash_forward(args);
   const AttentionShape shape(args);
   dispatch(args.q.dtype(), wide, [&]<class T, int N>() {
     launch("attention_forward", forward_kernel<T, N>, warp_per_row(shape, shape.heads), kThreads,
-           row_sum_bytes(shape.value_dim), args.out.data<T>(), args.lse.data<float>(), Qkv<T>(args), shape);
+           row_sum_bytes(shape.value_dim), args.out.data<T>(), args.lse.data<float>(), args.max_logits.data<float>(),
+           Qkv<T>(args), shape);
   });
 }
 
 void CudaDevice::attention_backward(const AttentionArgs& args, const AttentionGradients& gradients) {
   const bool wide = suits_vectors(args, gradients);
-  if (wide && takes_cudnn(args, attention_backward_)) {
-    return cudnn_attention_backward(args, gradients, attention_backward_);
-  }
+  if (wide && backward_by_cudnn(args, gradients, attention_backward_)) return;
   const AttentionShape shape(args);
   const int64_t padded_queries = shape.batch * shape.heads * shape.padded_time();
   const Tensor stats_memory = Tensor::empty(*this, {padded_queries, 2});

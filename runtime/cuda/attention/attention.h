@@ -71,9 +71,11 @@ struct Qkv {
   T* v;
 };
 
-// The tensor-core kernels, for bf16 arrays aligned to 16 bytes. They take only the causal mask, and a v that
-// has the shape and strides of k.
-inline bool has_flash_kernels(int64_t head_dim) { return head_dim % 32 == 0 && head_dim <= 128; }
+// The tensor-core kernels, for bf16 arrays aligned to 16 bytes. A v with the shape of k must have its strides too.
+inline bool has_flash_kernels(int64_t head_dim, int64_t value_dim) {
+  if (head_dim != value_dim) return head_dim == 192 && value_dim == 128;
+  return head_dim == 256 || (head_dim % 32 == 0 && head_dim <= 128);
+}
 void flash_forward(const AttentionArgs& args);
 void flash_backward(const AttentionArgs& args, const AttentionGradients& gradients, const QueryStats* stats);
 

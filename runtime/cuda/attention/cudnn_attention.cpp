@@ -14,6 +14,7 @@
 #include <memory>
 #include <stdexcept>
 #include <unordered_map>
+#include <vector>
 
 #include "runtime/base/error.h"
 #include "runtime/cuda/driver/context.h"
@@ -88,12 +89,35 @@ cudnnHandle_t cudnn_handle() {
 }
 
 // The operands' numbers in a graph.
-enum Id : int64_t { q = 1, k, v, o, stats, dq, dk, dv, d_o };
+enum Id : int64_t { q = 1, k, v, o, stats, dq, dk, dv, d_o, max_logits };
 
-// cuDNN's dimensions are always [B, heads, T, D], and the strides map them to our layout. If `card` is null, the graph
-// is for the GPU in use.
-std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& layout, float scale, AttentionPass pass,
-                                const DescribedCard* card) {
+// cuDNN's dimensions are always [B, heads, T, D], and the strides map them to our layout.
+fe::graph::Tensor_attributes& lay_out(fe::graph::Tensor_attributes& operand, Id id, const CudnnShape& shape) {
+  const auto& [batch, time, layout, window] = shape;
+  operand.set_uid(id);
+  if (id == stats || id == max_logits) {
+    operand.set_dim({batch, layout.heads, time, 1}).set_stride({layout.heads * time, time, 1, 1});
+    return operand.set_data_type(fe::DataType_t::FLOAT);
+  }
+  const bool is_value = id == v || id == dv;
+  const bool is_output = id == o || id == d_o;
+  const int64_t heads = is_value || id == k || id == dk ? layout.kv_heads : layout.heads;
+  const int64_t size = is_value || is_output ? layout.value_dim : layout.head_dim;
+  const int64_t row = is_output ? heads * size : layout.width();
+  return operand.set_dim({batch, heads, time, size}).set_stride({time * row, size, row, 1});
+}
+
+// cuDNN's left bound counts the query's own position, as our window does.
+template <class Attributes>
+Attributes masked_attention(const CudnnShape& shape, float scale) {
+  Attributes attributes;
+  attributes.set_causal_mask(true).set_attn_scale(scale);
+  if (shape.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(shape.window));
+  return attributes;
+}
+
+// If `card` is null, the graph is for the GPU in use.
+std::unique_ptr<Graph> graph_of(const CudnnShape& shape, float scale, AttentionPass pass, const DescribedCard* card) {
   auto graph = std::make_unique<Graph>();
   if (card != nullptr) {
     const auto properties = std::make_shared<fe::DeviceProperties>();
@@ -103,45 +127,37 @@ std::unique_ptr<Graph> graph_of(int64_t batch, int64_t time, const HeadLayout& l
   graph->set_io_data_type(fe::DataType_t::BFLOAT16)
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
-  const auto lay_out = [&](fe::graph::Tensor_attributes& operand, Id id) -> fe::graph::Tensor_attributes& {
-    const bool is_lse = id == stats;
-    const int64_t heads = id == k || id == v || id == dk || id == dv ? layout.kv_heads : layout.heads;
-    const int64_t row = id == o || id == d_o ? layout.key_offset() : layout.width();
-    operand.set_uid(id).set_dim({batch, heads, time, is_lse ? 1 : layout.head_dim});
-    if (is_lse) return operand.set_stride({heads * time, time, 1, 1}).set_data_type(fe::DataType_t::FLOAT);
-    return operand.set_stride({time * row, layout.head_dim, row, 1});
-  };
-  const auto input = [&](Id id) {
+  const auto given = [&](Id id) {
     fe::graph::Tensor_attributes operand;
-    return graph->tensor(lay_out(operand, id));
+    return graph->tensor(lay_out(operand, id, shape));
   };
-  const auto output = [&](const Operand& operand, Id id) { lay_out(*operand, id).set_output(true); };
+  const auto output = [&](const Operand& operand, Id id) { lay_out(*operand, id, shape).set_output(true); };
 
-  const std::array qkv{input(q), input(k), input(v)};
-  if (pass != AttentionPass::forward) {
-    const std::array saved{input(o), input(d_o), input(stats)};
-    const auto gradients = graph->sdpa_backward(
-        qkv[0], qkv[1], qkv[2], saved[0], saved[1], saved[2],
-        fe::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale).set_deterministic_algorithm(
-            pass == AttentionPass::backward));
+  const std::array qkv{given(q), given(k), given(v)};
+  if (!is_forward(pass)) {
+    const std::array saved{given(o), given(d_o), given(stats)};
+    const auto gradients = graph->sdpa_backward(qkv[0], qkv[1], qkv[2], saved[0], saved[1], saved[2],
+                                                masked_attention<fe::graph::SDPA_backward_attributes>(shape, scale)
+                                                    .set_deterministic_algorithm(pass == AttentionPass::backward));
     output(gradients[0], dq);
     output(gradients[1], dk);
     output(gradients[2], dv);
   } else {
-    const auto results =
-        graph->sdpa(qkv[0], qkv[1], qkv[2],
-                    fe::graph::SDPA_attributes().set_generate_stats(true).set_causal_mask(true).set_attn_scale(scale));
+    const bool gives_lse = pass == AttentionPass::forward;
+    auto attributes = masked_attention<fe::graph::SDPA_attributes>(shape, scale).set_generate_stats(gives_lse);
+    if (!gives_lse) attributes.set_logit_max(given(max_logits)).set_score_sum_exp(given(stats));
+    const auto results = graph->sdpa(qkv[0], qkv[1], qkv[2], attributes);
     output(results[0], o);
-    output(results[1], stats);
+    if (gives_lse) output(results[1], stats);
   }
   return graph;
 }
 
 // Takes the heuristic's first choice that runs.
-std::unique_ptr<Graph> built_graph(int64_t batch, int64_t time, const HeadLayout& layout, float scale,
-                                   AttentionPass pass, const DescribedCard* card = nullptr) {
+std::unique_ptr<Graph> built_graph(const CudnnShape& shape, float scale, AttentionPass pass,
+                                   const DescribedCard* card = nullptr) {
   load_libraries();
-  std::unique_ptr<Graph> graph = graph_of(batch, time, layout, scale, pass, card);
+  std::unique_ptr<Graph> graph = graph_of(shape, scale, pass, card);
   check(graph->validate(), "describing attention");
   check(graph->build_operation_graph(card != nullptr ? nullptr : cudnn_handle()), "describing attention");
   check(graph->create_execution_plans({fe::HeurMode_t::A}), "choosing attention's kernels");
@@ -150,15 +166,12 @@ std::unique_ptr<Graph> built_graph(int64_t batch, int64_t time, const HeadLayout
   return graph;
 }
 
-Graph& prepared_graph(const AttentionArgs& args, AttentionPass pass) {
-  using Key = std::array<int64_t, 7>;
-  static auto* const graphs = new std::map<Key, std::unique_ptr<Graph>>;  // live as long as the device
-  const int64_t batch = args.q.size(0);
-  const int64_t time = args.q.size(1);
-  const HeadLayout layout = layout_of(args);
-  std::unique_ptr<Graph>& known = (*graphs)[{batch, time, layout.heads, layout.kv_heads, layout.head_dim,
-                                             std::bit_cast<int32_t>(args.scale), static_cast<int>(pass)}];
-  if (!known) known = built_graph(batch, time, layout, args.scale, pass);
+Graph& prepared_graph(const CudnnShape& shape, float scale, AttentionPass pass) {
+  static auto* const graphs = new std::map<std::vector<int64_t>, std::unique_ptr<Graph>>;  // live as long as the device
+  std::vector<int64_t> key = shape.key(pass);
+  key.push_back(std::bit_cast<int32_t>(scale));
+  std::unique_ptr<Graph>& known = (*graphs)[key];
+  if (!known) known = built_graph(shape, scale, pass);
   return *known;
 }
 
@@ -168,9 +181,10 @@ int64_t workspace_bytes(const Graph& graph) {
   return bytes;
 }
 
-// `addresses` holds the gradients' addresses, for a backward pass.
-void execute(const AttentionArgs& args, AttentionPass pass, std::unordered_map<int64_t, void*> addresses = {}) {
-  Graph& graph = prepared_graph(args, pass);
+// `addresses` holds those that not every pass has.
+void execute(const CudnnShape& shape, const AttentionArgs& args, AttentionPass pass,
+             std::unordered_map<int64_t, void*> addresses = {}) {
+  Graph& graph = prepared_graph(shape, args.scale, pass);
   Tensor workspace;
   try {
     workspace = Tensor::empty(args.q.device(), {std::max<int64_t>(workspace_bytes(graph), 1)}, DType::u8);
@@ -198,16 +212,19 @@ std::string cudnn_version() {
   return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
-void cudnn_attention_forward(const AttentionArgs& args) { execute(args, AttentionPass::forward); }
+void cudnn_attention_forward(const CudnnShape& shape, const AttentionArgs& args) {
+  if (!args.max_logits) return execute(shape, args, AttentionPass::forward);
+  execute(shape, args, AttentionPass::forward_with_max_logits, {{max_logits, args.max_logits.raw()}});
+}
 
-void cudnn_attention_backward(const AttentionArgs& args, const AttentionGradients& gradients, AttentionPass pass) {
-  execute(args, pass,
+void cudnn_attention_backward(const CudnnShape& shape, const AttentionArgs& args, const AttentionGradients& gradients,
+                              AttentionPass pass) {
+  execute(shape, args, pass,
           {{dq, gradients.dq.raw()}, {dk, gradients.dk.raw()}, {dv, gradients.dv.raw()}, {d_o, gradients.dout.raw()}});
 }
 
-int64_t build_cudnn_plan(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
-                         const DescribedCard& card) {
-  return workspace_bytes(*built_graph(batch, time, layout, default_attention_scale(layout.head_dim), pass, &card));
+int64_t build_cudnn_plan(const CudnnShape& shape, AttentionPass pass, const DescribedCard& card) {
+  return workspace_bytes(*built_graph(shape, default_attention_scale(shape.layout.head_dim), pass, &card));
 }
 
 }  // namespace lathe::cuda

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "runtime/kernels.h"
+#include "runtime/cuda/attention/cudnn_shape.h"
 
 namespace lathe::cuda {
 
@@ -14,16 +14,14 @@ std::string cudnn_front_end_version();
 std::string cudnn_version();
 std::string nvrtc_version();
 
-// unordered_backward needs less memory, but adds with atomics, so its last bits vary.
-enum class AttentionPass : uint8_t { forward, backward, unordered_backward };
-
-inline HeadLayout layout_of(const AttentionArgs& args) { return {args.q.size(2), args.k.size(2), args.q.size(3)}; }
-
-// Kernels::attention_forward and attention_backward, for the causal mask only. q, k and v must be views of one packed
-// bf16 projection that is aligned to 16 bytes. The first call for a shape builds a plan, which takes a second or two,
-// and throws if cuDNN has no kernel for it.
-void cudnn_attention_forward(const AttentionArgs& args);
-void cudnn_attention_backward(const AttentionArgs& args, const AttentionGradients& gradients, AttentionPass pass);
+// The two passes over a packed bf16 projection that is aligned to 16 bytes. `shape` gives the sizes and the mask, and
+// lse and max_logits are [shape.batch, H, shape.time]. The first call for a shape builds a plan, which takes a second
+// or two, and throws if cuDNN has no kernel for it.
+//
+// With max_logits, lse receives the sum of exp(logit - max logit): before 9.21, cuDNN cannot give the log-sum too.
+void cudnn_attention_forward(const CudnnShape& shape, const AttentionArgs& args);
+void cudnn_attention_backward(const CudnnShape& shape, const AttentionArgs& args, const AttentionGradients& gradients,
+                              AttentionPass pass);
 
 // Describes a card that this machine need not have.
 struct DescribedCard {
@@ -31,9 +29,8 @@ struct DescribedCard {
   std::string properties;  // in cuDNN's JSON
 };
 
-// Builds the same plan for qkv [B, T, width] on that card, and returns its workspace in bytes. The library hands the
-// compiled kernels to whatever libcuda.so.1 it finds.
-int64_t build_cudnn_plan(int64_t batch, int64_t time, const HeadLayout& layout, AttentionPass pass,
-                         const DescribedCard& card);
+// Builds the same plan on that card, and returns its workspace in bytes. The library hands the compiled kernels to
+// whatever libcuda.so.1 it finds.
+int64_t build_cudnn_plan(const CudnnShape& shape, AttentionPass pass, const DescribedCard& card);
 
 }  // namespace lathe::cuda

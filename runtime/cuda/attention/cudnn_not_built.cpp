@@ -14,8 +14,10 @@ namespace {
 std::string cudnn_front_end_version() { not_built(); }
 std::string cudnn_version() { not_built(); }
 std::string nvrtc_version() { not_built(); }
-void cudnn_attention_forward(const AttentionArgs&) { not_built(); }
-void cudnn_attention_backward(const AttentionArgs&, const AttentionGradients&, AttentionPass) { not_built(); }
-int64_t build_cudnn_plan(int64_t, int64_t, const HeadLayout&, AttentionPass, const DescribedCard&) { not_built(); }
+void cudnn_attention_forward(const CudnnShape&, const AttentionArgs&) { not_built(); }
+void cudnn_attention_backward(const CudnnShape&, const AttentionArgs&, const AttentionGradients&, AttentionPass) {
+  not_built();
+}
+int64_t build_cudnn_plan(const CudnnShape&, AttentionPass, const DescribedCard&) { not_built(); }
 
 }  // namespace lathe::cuda

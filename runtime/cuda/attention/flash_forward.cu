@@ -1,26 +1,31 @@
 // Attention's forward pass on the tensor cores, with an online softmax: each row keeps its largest score so far, and
 // scales its sums down whenever that score grows.
+#include <cfloat>
+
 #include "runtime/cuda/attention/flash.cuh"
 
 namespace lathe::cuda {
 namespace {
 
-template <int D, int M>
+template <class F, int M>
 __global__ void __launch_bounds__(kFlashThreads)
-    flash_forward_kernel(BFloat16* out, float* lse, Qkv<BFloat16> in, AttentionShape shape) {
+    flash_forward_kernel(BFloat16* out, float* lse, float* max_logits, Qkv<BFloat16> in, AttentionShape shape) {
+  constexpr int kKeys = F::kTileRows;
   const OwnRows<M> own(shape, shape.heads, true);
-  const Factor<M, D> q(in.q + shape.queries(own.b, own.head), shape.q_pitch, own.first, shape.time);
+  const SeenKeys<F, M> seen(shape, own);
+  const auto q = own_factor<F, KeyStage<F>>(in.q + shape.queries(own.b, own.head), shape.q_pitch, own, shape.time);
   const float to_log2 = shape.scale * kLog2E;
 
-  Sums<M, D> result;
+  Sums<M, F::kDv> result;
   Floats<2 * M> largest;  // of the scores times to_log2
   Floats<2 * M> sum{};    // this lane's part of the sum of 2^(score to_log2 - largest)
+  // A row may see nothing of its first tile. Starting from -infinity, it would then subtract that from itself.
   LATHE_UNROLL
-  for (int lane_row = 0; lane_row < 2 * M; ++lane_row) largest[lane_row] = -INFINITY;
+  for (int lane_row = 0; lane_row < 2 * M; ++lane_row) largest[lane_row] = -FLT_MAX;
 
-  stream_keys<D, kTileRows>(in, shape, own, [&](const SharedRow<D>* k, const SharedRow<D>* v, int first_key) {
-    Sums<M, kTileRows> scores = matmul_transposed<kTileRows>(q, k);
-    hide_future_keys(scores, own.first, first_key);
+  stream_keys<kKeys>(in, shape, own, seen, [&](const SharedRow<F::kD>* k, const SharedRow<F::kDv>* v, int first_key) {
+    Sums<M, kKeys> scores = matmul_transposed<kKeys>(q, k);
+    seen.hide_others(scores, first_key);
 
     // A NaN slips past fmaxf, but reaches the sums.
     Floats<2 * M> tile_largest;
@@ -41,7 +46,7 @@ __global__ void __launch_bounds__(kFlashThreads)
       score = fast_exp2(fmaf(score, to_log2, -largest[lane_row]));
       sum[lane_row] += score;
     });
-    add_matmul(result, Factor<M, kTileRows>(scores), v);
+    add_matmul(result, Factor<M, kKeys>(scores), v);
   });
 
   Floats<2 * M> inverse;
@@ -51,7 +56,10 @@ __global__ void __launch_bounds__(kFlashThreads)
     inverse[lane_row] = 1 / row_sum;
     const int query = own.first + fragment_row(lane_row);
     if (query < shape.time && first_own_col() == 0) {
-      lse[(own.b * shape.heads + own.head) * shape.time + query] = largest[lane_row] / kLog2E + logf(row_sum);
+      const int64_t at = (own.b * shape.heads + own.head) * shape.time + query;
+      const float max_logit = largest[lane_row] / kLog2E;
+      lse[at] = max_logit + logf(row_sum);
+      if (max_logits != nullptr) max_logits[at] = max_logit;
     }
   }
   result.for_each([&](float& x, int lane_row, int) { x *= inverse[lane_row]; });
@@ -62,10 +70,11 @@ __global__ void __launch_bounds__(kFlashThreads)
 
 void flash_forward(const AttentionArgs& args) {
   const AttentionShape shape(args);
-  dispatch_head_size(shape.head_dim, [&]<int D>() {
-    constexpr int kM = D <= 64 ? 2 : 1;  // as many rows per warp as fit in registers, to read shared memory less
-    launch("flash_forward", flash_forward_kernel<D, kM>, OwnRows<kM>::grid(shape, shape.heads), kFlashThreads,
-           2 * sizeof(KeyStage<D>), args.out.data<BFloat16>(), args.lse.data<float>(), Qkv<BFloat16>(args), shape);
+  dispatch_flavor(args, [&]<class F>() {
+    constexpr int kM = F::kD <= 64 ? 2 : 1;  // as many rows per warp as fit in registers, to read shared memory less
+    launch("flash_forward", flash_forward_kernel<F, kM>, OwnRows<kM>::grid(shape, shape.heads), kFlashThreads,
+           shared_bytes<F, KeyStage<F>>(), args.out.data<BFloat16>(), args.lse.data<float>(),
+           args.max_logits.data<float>(), Qkv<BFloat16>(args), shape);
   });
 }
 

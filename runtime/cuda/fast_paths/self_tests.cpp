@@ -6,7 +6,7 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "runtime/cuda/attention/cudnn_attention.h"
+#include "runtime/cuda/attention/cudnn_shape.h"
 #include "runtime/cuda/driver/imports.h"
 #include "runtime/cuda/fast_paths/thresholds.h"
 #include "runtime/random.h"
@@ -46,34 +46,49 @@ class Noise {
 
 DType type_of(int64_t element_bytes) { return element_bytes == 2 ? DType::bf16 : DType::f32; }
 
-AttentionPass pass_of(const Variant& variant) { return static_cast<AttentionPass>(variant[5]); }
-
-// {B, T, H, Hkv, D, the AttentionPass}. cuDNN chooses its kernels by the whole shape, so the sample has that shape. The
-// device must already be set to the backward pass that the variant names.
-Tensors attention(Device& gpu, const Variant& variant) {
-  const int64_t batch = variant[0];
-  const int64_t time = variant[1];
-  const HeadLayout layout{variant[2], variant[3], variant[4]};
+// A forward pass, and the backward pass if `pass` is one. The device must already be set to that kind.
+Tensors attention(Device& gpu, int64_t batch, int64_t time, const HeadLayout& layout, const AttentionMask& mask,
+                  AttentionPass pass, bool wants_max_logits) {
   Noise noise(gpu);
+  Noise floats(gpu, DType::f32);
   const Tensor qkv = noise({batch, time, layout.width()});
   AttentionArgs args = packed_attention_args(qkv, layout);
+  args.mask = mask;
   args.out = noise(args.out.shape());
-  args.lse = Noise(gpu, DType::f32)(args.lse.shape());
+  args.lse = floats(args.lse.shape());
+  if (wants_max_logits) args.max_logits = floats(args.lse.shape());
   gpu.attention_forward(args);
   Tensors results{args.out.at(batch - 1), args.lse.at(batch - 1)};
-  if (pass_of(variant) == AttentionPass::forward) return results;
+  if (wants_max_logits) results.push_back(args.max_logits.at(batch - 1));
+  if (is_forward(pass)) return results;
   const Tensor dqkv = noise(qkv.shape());
   gpu.attention_backward(args, packed_attention_gradients(dqkv, layout, noise(args.out.shape())));
   results.push_back(dqkv.at(batch - 1));
   return results;
 }
 
-// {D}. The sample has three tiles of keys, so the third reuses the first's buffer. cuDNN is turned off, or it would
-// compute the sample.
+AttentionPass pass_of(const Variant& variant) { return static_cast<AttentionPass>(variant.back()); }
+
+// CudnnShape::key. cuDNN chooses its kernels by the whole shape, so the sample has that shape.
+Tensors cudnn_attention(Device& gpu, const Variant& key) {
+  const AttentionPass pass = pass_of(key);
+  return attention(gpu, key[0], key[1], {key[2], key[3], key[4], key[5]}, {.window = key[6]}, pass,
+                   pass == AttentionPass::forward_with_max_logits);
+}
+
+// {D, Dv, whether there is a mask}. The sample has at least three tiles of keys, so the third reuses the first's
+// buffer. Its mask hides whole tiles in both passes. cuDNN is turned off, or it would compute the sample.
 Tensors flash_attention(Device& gpu, const Variant& variant) {
+  constexpr int kTime = 133;
+  AttentionMask mask;
+  if (variant[2] != 0) {
+    std::vector<int32_t> starts(kTime);
+    std::fill(starts.begin() + 100, starts.end(), 100);
+    mask = {.window = 50, .chunk = 120, .document_starts = Tensor::from_ints(gpu, {1, kTime}, starts)};
+  }
   Tensors results;
   without_fast_paths({"cudnn_attention"}, [&] {
-    results = attention(gpu, {1, 133, 2, 1, variant[0], static_cast<int>(AttentionPass::backward)});
+    results = attention(gpu, 1, kTime, {2, 1, variant[0], variant[1]}, mask, AttentionPass::backward, true);
   });
   return results;
 }
@@ -218,10 +233,11 @@ std::vector<SelfTest> self_tests() {
   const auto is_unordered = [](const Variant& variant) {
     return pass_of(variant) == AttentionPass::unordered_backward;
   };
-  const Variant usual_attention{2, 256, 2, 1, 64, static_cast<int>(AttentionPass::backward)};
+  const std::vector<Variant> usual_flash{{32, 32, 0}, {64, 64, 0}, {96, 96, 0}, {128, 128, 0}, {64, 64, 1}};
+  const Variant usual_cudnn = CudnnShape{2, 256, {2, 1, 64}}.key(AttentionPass::backward);
   return {
-      {FastPath::flash_attention, "flash_attention", flash_attention, {{32}, {64}, {96}, {128}}, kBf16},
-      {FastPath::cudnn_attention, "cudnn_attention", attention, {usual_attention}, kBf16, "", is_unordered},
+      {FastPath::flash_attention, "flash_attention", flash_attention, usual_flash, kBf16},
+      {FastPath::cudnn_attention, "cudnn_attention", cudnn_attention, {usual_cudnn}, kBf16, "", is_unordered},
       {FastPath::grouped_products, "grouped_products", grouped_products, {{}}, kBf16},
       {FastPath::cutlass_products, "cutlass_products", cutlass_products, {{}}, kBf16},
       {FastPath::bias_epilogue, "bias_epilogue", bias_epilogue, {{2, 2}, {4, 4}}, kBf16},
