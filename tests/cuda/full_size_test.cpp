@@ -118,18 +118,18 @@ TEST_P(FullSize, TheHeadMatchesTheCpuOverSeveralChunks) {
     const Tensor x = repeated(random_tensor(on, {64, 768}, 1, DType::bf16), copies);
     std::vector<int32_t> targets(x.size(0));
     for (size_t i = 0; i < targets.size(); ++i) targets[i] = static_cast<int32_t>(kVocab - 1 - i % 64 * 700);
-    HeadLoss args{.losses = Tensor::empty(on, {x.size(0)}),
+    HeadLoss args{.loss = {.losses = Tensor::empty(on, {x.size(0)}),
+                           .targets = Tensor::from_ints(on, {x.size(0)}, targets),
+                           .vocab = kVocab,
+                           .grad_scale = 1},
                   .dx = empty_like(x),
                   .x = x,
-                  .weight = random_tensor(on, {kPaddedVocab, 768}, 2, DType::bf16, 0.02f),
-                  .targets = Tensor::from_ints(on, {x.size(0)}, targets),
-                  .vocab = kVocab,
-                  .grad_scale = 1};
+                  .weight = random_tensor(on, {kPaddedVocab, 768}, 2, DType::bf16, 0.02f)};
     args.dweight.tensor = Tensor::empty(on, args.weight.shape());
     on.head_loss(args);
     scale_into(args.dweight.tensor, args.dweight.tensor, 1.0f / static_cast<float>(copies));
     const auto last_copy = [&](const Tensor& t) { return t.sliced(0, t.size(0) - 64, t.size(0)).to_floats(); };
-    return std::vector{last_copy(args.losses), last_copy(args.dx), args.dweight.tensor.to_floats()};
+    return std::vector{last_copy(args.loss.losses), last_copy(args.dx), args.dweight.tensor.to_floats()};
   };
   const auto expected = run(cpu(), 1);
   const auto got = run(device(), 512);
