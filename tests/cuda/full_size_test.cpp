@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/fast_paths/fast_paths.h"
 #include "runtime/tensor_math.h"
+#include "tests/device/attention_case.h"
 #include "tests/support/compare.h"
 #include "tests/support/devices.h"
 #include "tests/support/random_tensor.h"
@@ -44,6 +45,16 @@ TEST_P(FullSize, AttentionMatchesTheCpuInEverySequenceOfABatch) {
       EXPECT_TRUE(is_close(first, expected[i].to_floats(), 8e-3)) << "result " << i;
       for (int64_t b = 1; b < 32; ++b) EXPECT_TRUE(same_bits(got[i].at(b).to_floats(), first)) << "sequence " << b;
     }
+  }
+}
+
+TEST_P(FullSize, MaskedAndWideAttentionMatchesTheCpuWithAndWithoutCudnn) {
+  for (const AttentionCase& test : {AttentionCase{.time = 2000, .layout = {8, 4, 256}, .window = 512, .batch = 2},
+                                    {.time = 2048, .layout = {10, 2, 128}, .chunk = 512, .batch = 2},
+                                    {.time = 1024, .layout = {12, 12, 64}, .document = 100, .batch = 4},
+                                    {.time = 1024, .layout = {16, 16, 192, 128}, .batch = 2}}) {
+    test.expect_matches(device(), cpu());
+    cuda::without_fast_paths({"cudnn_attention"}, [&] { test.expect_matches(device(), cpu()); });
   }
 }
 
@@ -107,18 +118,18 @@ TEST_P(FullSize, TheHeadMatchesTheCpuOverSeveralChunks) {
     const Tensor x = repeated(random_tensor(on, {64, 768}, 1, DType::bf16), copies);
     std::vector<int32_t> targets(x.size(0));
     for (size_t i = 0; i < targets.size(); ++i) targets[i] = static_cast<int32_t>(kVocab - 1 - i % 64 * 700);
-    HeadLoss args{.losses = Tensor::empty(on, {x.size(0)}),
+    HeadLoss args{.loss = {.losses = Tensor::empty(on, {x.size(0)}),
+                           .targets = Tensor::from_ints(on, {x.size(0)}, targets),
+                           .vocab = kVocab,
+                           .grad_scale = 1},
                   .dx = empty_like(x),
                   .x = x,
-                  .weight = random_tensor(on, {kPaddedVocab, 768}, 2, DType::bf16, 0.02f),
-                  .targets = Tensor::from_ints(on, {x.size(0)}, targets),
-                  .vocab = kVocab,
-                  .grad_scale = 1};
+                  .weight = random_tensor(on, {kPaddedVocab, 768}, 2, DType::bf16, 0.02f)};
     args.dweight.tensor = Tensor::empty(on, args.weight.shape());
     on.head_loss(args);
     scale_into(args.dweight.tensor, args.dweight.tensor, 1.0f / static_cast<float>(copies));
     const auto last_copy = [&](const Tensor& t) { return t.sliced(0, t.size(0) - 64, t.size(0)).to_floats(); };
-    return std::vector{last_copy(args.losses), last_copy(args.dx), args.dweight.tensor.to_floats()};
+    return std::vector{last_copy(args.loss.losses), last_copy(args.dx), args.dweight.tensor.to_floats()};
   };
   const auto expected = run(cpu(), 1);
   const auto got = run(device(), 512);
