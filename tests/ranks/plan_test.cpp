@@ -64,6 +64,13 @@ TEST_F(Plan, CountsCudnnsWorkspaceOnAGpu) {
   // Each of 64 x 12 x 1024 queries has 1024 scores in bf16, or a gradient of 64 in fp32.
   EXPECT_NEAR(ordered["attention_workspace_bytes"], 64 * 12 * 1024 * 2048.0, 1e7);
   EXPECT_EQ(total(ordered, "activation_bytes") - total(unordered, "activation_bytes"), 64 * 12 * 1024 * (2048.0 - 256));
+  // A chunk is a sequence of its own to cuDNN, if it divides the length. One layer without chunks needs it all.
+  const auto workspace = [&](const std::string& chunk, const std::string& layers) -> double {
+    return gpt2({"device=cuda", "model.chunk=" + chunk, "model.local_layers=" + layers})["attention_workspace_bytes"];
+  };
+  EXPECT_NEAR(workspace("256", "[1]"), 64 * 12 * 1024 * 512.0, 1e7);
+  EXPECT_EQ(workspace("300", "[1]"), 0);
+  EXPECT_EQ(workspace("256", "[1,0]"), ordered["attention_workspace_bytes"]);
   EXPECT_EQ(gpt2({"device=cpu"})["attention_workspace_bytes"], 0);
   EXPECT_EQ(gpt2({"device=cuda", "train.precision=fp32"})["attention_workspace_bytes"], 0);
   EXPECT_TRUE(fails(2, lathe({"plan", "tiny.yaml", "train.deterministic_attention=false", "dist.reproducible=true"}),
