@@ -213,7 +213,7 @@ class Kernels {
   // They may wait for the device. Callers scale the input into [-1, 1]: see linalg.h.
   // Columns of q = eigenvectors of symmetric s, largest eigenvalue first.
   virtual std::vector<Factorized> eigenvectors(const Tensor& q, const Tensor& s) = 0;
-  // q = the orthogonal factor of a's Householder QR decomposition, without pivoting.
+  // q = the orthogonal factor of a's Householder QR decomposition, without pivoting. Both may also be tall.
   virtual std::vector<Factorized> orthogonal_factor(const Tensor& q, const Tensor& a) = 0;
   // In place on fp32 x [n, r, c], with upper-triangular u. left: x = inverse(u') x. right: x = x inverse(u).
   virtual void solve_triangular(const Tensor& x, const Tensor& u, Side side) = 0;
