@@ -8,9 +8,8 @@
 #include <vector>
 
 #include "data/shards/token_file.h"
+#include "data/text/json_lines.h"
 #include "runtime/base/require.h"
-#include "runtime/base/text.h"
-#include "runtime/io/json.h"
 
 namespace lathe {
 namespace {
@@ -58,31 +57,12 @@ void for_each_plain_part(const Passage& passage, FunctionRef<void(const Document
   visit({text.substr(begin), begin > 0 || passage.starts_input});
 }
 
-[[noreturn]] void reject_missing_field(const Json& record, const std::string& field, const std::string& where) {
-  constexpr size_t kNamed = 12;
-  std::vector<std::string> fields;
-  for (auto entry = record.begin(); entry != record.end() && fields.size() < kNamed; ++entry) {
-    fields.push_back('"' + entry.key().substr(0, 40) + '"');
-  }
-  reject("{}: has no field \"{}\"{}; name the one with the text in `lathe data prepare --field`", where, field,
-         fields.empty() ? "" : ", but " + join_words(fields, "and"));
-}
-
-std::string document_in(std::string_view line, const std::string& field, const std::string& name, int64_t number) {
-  constexpr const char* kFix =
-      "JSON Lines has one object a line, as `jq -c '.[]'` makes of an array; for plain text, give `lathe data prepare` "
-      "--format text";
-  Json record;
-  try {
-    record = parse_json(line);
-  } catch (const InputError& error) {
-    reject("{}:{}: is {}; {}", name, number, error.what(), kFix);
-  }
-  // The parser takes a NUL for the end of its input.
-  if (line.find('\0') != std::string_view::npos) reject("{}:{}: has a NUL byte; repair the line", name, number);
-  if (!record.is_object()) reject("{}:{}: is a JSON {}, not an object; {}", name, number, record.type_name(), kFix);
+std::string document_in(Json& record, const std::string& field, const std::string& name, int64_t number) {
   const auto text = record.find(field);
-  if (text == record.end()) reject_missing_field(record, field, fmt::format("{}:{}", name, number));
+  if (text == record.end()) {
+    reject("{}:{}: has no field \"{}\"{}; name the one with the text in `lathe data prepare --field`", name, number,
+           field, other_fields(record));
+  }
   if (!text->is_string()) {
     reject("{}:{}: the field \"{}\" is of type {}, not a string; repair or remove the line", name, number, field,
            text->type_name());
@@ -185,12 +165,9 @@ std::optional<Passage> PassageReader::next() {
 void for_each_part(const Passage& passage, const TextOptions& options, FunctionRef<void(const DocumentPart&)> visit) {
   if (!passage.is_json) return for_each_plain_part(passage, visit);
   const std::string field = options.field_name();
-  std::string_view rest = passage.text;
-  for (int64_t number = passage.first_line; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (!skip_blanks(line).empty()) visit({document_in(line, field, passage.input->name, number), true, number});
-  }
+  for_each_record(passage, "for plain text, give `lathe data prepare` --format text", [&](Json& record, int64_t line) {
+    visit({document_in(record, field, passage.input->name, line), true, line});
+  });
 }
 
 }  // namespace lathe
