@@ -68,6 +68,7 @@ ConfigNode without_training_settings(ConfigNode tree) {
   tree.erase("dist");
   ConfigNode& train = *tree.find("train");
   train.erase("batch_ramp");
+  train.erase("eval_choices");
   if (const ConfigNode* size = train.find("micro_batch_size")) train.set("batch_size", *size);
   const ConfigNode* precision = train.find("precision");
   if (precision == nullptr || precision->text != name_of(DType::bf16)) train.erase("master_weights");
@@ -92,6 +93,9 @@ RunConfig config_of_checkpoint(const Checkpoint& checkpoint, const ConfigNode& l
   anchor_paths(data, run);
   if (const std::optional<fs::path> kept = run.kept_tokenizer()) data.set("tokenizer", ConfigNode::scalar(*kept));
   const ConfigNode own = flatten_config(data)["tokenizer"];
+  bool keeps_mask = true;
+  Section(layer).child("train").read("document_mask", keeps_mask);
+  if (!keeps_mask) tree.find("train")->erase("end_of_text");
   apply_layer(tree, layer);
   // A null means "not given", as it does for a Hugging Face folder.
   if (flatten_config(tree)["data.tokenizer"].kind == ConfigNode::Kind::null) tree.find("data")->set("tokenizer", own);

@@ -89,9 +89,11 @@ void add_training_commands(CLI::App& app) {
 }
 
 void add_saved_model_commands(CLI::App& app) {
-  CLI::App& eval = *app.add_subcommand("eval", "Measure a run's validation loss");
+  CLI::App& eval = *app.add_subcommand("eval", "Measure a run's validation loss, or its accuracy on a benchmark");
   EvalOptions& e = runs(eval, eval_command);
   add_saved_model(eval, e, "As in data.val=other.txt, train.eval_tokens=1e7 or device=cpu");
+  add_text(eval, "--choices", e.choices, "Score these multiple-choice examples instead: JSON Lines, as HellaSwag's");
+  add_text(eval, "--to", e.to, "With --choices, write each example's log-likelihoods to this file");
   eval.add_flag("--json", e.json, "Print one JSON object");
 
   CLI::App& sample = *app.add_subcommand("sample", "Generate text from a run");

@@ -48,9 +48,12 @@ struct SavedOptions {
 };
 
 struct EvalOptions : SavedOptions {
+  std::optional<std::string> choices;
+  std::optional<std::string> to;
   bool json = false;
 };
 void eval_command(const EvalOptions& options);
+void eval_choices(const EvalOptions& options);  // eval_command with --choices
 
 struct SampleOptions : SavedOptions {
   std::optional<std::string> prompt;

@@ -6,6 +6,7 @@
 #include "apps/commands/commands.h"
 #include "apps/saved_model.h"
 #include "apps/terminal.h"
+#include "apps/train/document_mask.h"
 #include "apps/train/start/tokenizer_match.h"
 #include "apps/train/validation.h"
 #include "runtime/base/require.h"
@@ -13,9 +14,12 @@
 namespace lathe {
 
 void eval_command(const EvalOptions& options) {
+  if (options.choices) return eval_choices(options);
+  if (options.to) reject("--to writes the scores of --choices; add that, or leave it out");
   SavedModel saved(options.run, options.step, options.overrides,
                    {"data.val", "train.eval_tokens", "train.micro_batch_size", "train.seq_len", "model.max_seq_len",
-                    "data.tokenizer", "data.headerless", "device", "train.precision", "train.threads"});
+                    "train.document_mask", "train.end_of_text", "data.tokenizer", "data.headerless", "device",
+                    "train.precision", "train.threads"});
   const RunConfig& config = saved.config();
   if (config.data.val.empty()) reject("{} has no validation set; name one, as in data.val=held_out.txt", options.run);
   const std::vector<ValidationSet> sets =
@@ -23,7 +27,10 @@ void eval_command(const EvalOptions& options) {
   if (std::ranges::any_of(options.overrides, [](const std::string& word) { return word.starts_with("data"); })) {
     require_own_tokenizer(saved.folder(), config, config.data.val);
   }
-  const ValidationLosses losses = validate(saved.load(), sets).value();
+  const std::optional<int32_t> end_of_text = find_end_of_text(config, sets.front().info);
+  Session& session = saved.load();
+  session.model.set_document_mask(end_of_text);
+  const ValidationLosses losses = validate(session, sets).value();
 
   int64_t tokens = 0;
   for (const ValidationSet& set : sets) tokens += std::ssize(set.samples.inputs);

@@ -95,6 +95,8 @@ TrainConfig read_train_config(Section& keys, bool is_stored) {
   keys.read("micro_batch_size", config.micro_batch_size, kBatchSide);
   keys.read("grad_clip", config.grad_clip, kNonNegative);
   keys.read("max_skipped_steps", config.max_skipped_steps, kInterval);
+  keys.read("document_mask", config.document_mask);
+  keys.read("end_of_text", config.end_of_text, kNonNegative);
 
   keys.read_enum("precision", config.precision, {"auto", "fp32", "bf16"});
   keys.read("master_weights", config.master_weights);
@@ -104,6 +106,7 @@ TrainConfig read_train_config(Section& keys, bool is_stored) {
 
   keys.read("eval_every", config.eval_every, kInterval);
   keys.read("eval_tokens", config.eval_tokens, kPositive);
+  keys.read("eval_choices", config.eval_choices);
   keys.read("checkpoint_every", config.checkpoint_every, kInterval);
   keys.read("keep_last", config.keep_last, kStep);
   keys.read("keep_every", config.keep_every, kInterval);
@@ -113,6 +116,9 @@ TrainConfig read_train_config(Section& keys, bool is_stored) {
   keys.finish();
 
   check_batch(keys, config);
+  if (config.end_of_text && !config.document_mask) {
+    keys.reject("end_of_text", "has no effect without train.document_mask; set that to true, or this to null");
+  }
   if (config.resume_from == "") keys.reject("resume_from", "is empty; name a run or a checkpoint, or set it to null");
   if (config.tokens && !keys.has("steps")) {
     config.steps = steps_for_tokens(keys, *config.tokens, config);
@@ -194,11 +200,18 @@ RunConfig read_complete_config(const ConfigNode& tree, ConfigOf kind) {
     train.reject("eval_tokens", fmt::format("= {} is less than one sample of train.seq_len = {}; raise it",
                                             config.train.eval_tokens, config.train.seq_len));
   }
+  if (config.train.eval_choices && config.data.val.empty()) {
+    train.reject("eval_choices",
+                 "is scored at each validation, but there is no data.val; name one, or set this to null");
+  }
 
   model.read("init_from", config.init_from);
   ModelDefaults defaults{.vocab_size = std::nullopt, .seq_len = config.train.seq_len};
   if (!model.has("vocab_size")) defaults.vocab_size = default_vocab_size(config.data);
   config.model = read_model_config(model, defaults);
+  if (config.train.end_of_text >= config.model.vocab_size) {
+    train.reject("end_of_text", fmt::format("is outside the vocabulary; give an id below {}", config.model.vocab_size));
+  }
   config.resolved = keys.resolved();
   return config;
 }

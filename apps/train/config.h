@@ -33,6 +33,8 @@ struct TrainConfig {
   bool micro_batch_size_is_given = false;
   double grad_clip = 1;
   int64_t max_skipped_steps = 0;
+  bool document_mask = false;
+  std::optional<int64_t> end_of_text;  // only with the mask; if it is not given, opening the data sets it
 
   PrecisionChoice precision = PrecisionChoice::automatic;
   bool master_weights = true;
@@ -42,6 +44,7 @@ struct TrainConfig {
 
   int64_t eval_every = 100;
   int64_t eval_tokens = 1 << 20;
+  std::optional<std::string> eval_choices;
   int64_t checkpoint_every = 100;
   int64_t keep_last = 2;
   int64_t keep_every = 0;

@@ -133,7 +133,7 @@ class Trainer {
     const Span span("validation");
     progress_.show_activity("evaluating");
     std::optional<ValidationLosses> losses =
-        validate(session_, data_.validation, [this] { return stop_.is_signalled(); });
+        validate(session_, data_.validation, data_.choices, [this] { return stop_.is_signalled(); });
     validation_was_cut_short_ = !losses;
     // A finite loss proves nothing, since it may be that of averaged weights.
     if (losses && !std::isfinite(losses->front().second)) loss_is_finite_ = false;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "apps/train/document_mask.h"
 #include "data/shards/overlap.h"
 #include "runtime/base/require.h"
 
@@ -14,6 +15,15 @@ void require_headerless_used(const RunConfig& config, const RunData& data) {
     if (info.format == config.data.headerless->name) return;
   }
   reject("{} is for .bin files without a header, and the data has none; remove it", config.where("data.headerless"));
+}
+
+std::optional<ChoiceSet> open_choices(const RunConfig& config) {
+  if (!config.train.eval_choices) return std::nullopt;
+  try {
+    return read_choices(*config.train.eval_choices, config.data, {config.model.vocab_size, config.model.max_seq_len});
+  } catch (const InputError& error) {
+    reject("{}: {}", config.where("train.eval_choices"), error.what());
+  }
 }
 
 }  // namespace
@@ -44,6 +54,8 @@ RunData open_run_data(RunConfig& config) {
   if (config.data.tokenizer && !names_tokenizer) {
     config.resolved.find("data")->set("tokenizer", ConfigNode::scalar(*config.data.tokenizer));
   }
+  settle_end_of_text(config, data.training);
+  data.choices = open_choices(config);
   return data;
 }
 

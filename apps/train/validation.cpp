@@ -4,6 +4,7 @@
 #include <numbers>
 #include <span>
 
+#include "apps/train/choices.h"
 #include "apps/train/session.h"
 #include "runtime/base/integer.h"
 
@@ -61,9 +62,16 @@ std::optional<ValidationLosses> losses_of_sets(Session& session, const std::vect
 }  // namespace
 
 std::optional<ValidationLosses> validate(Session& session, const std::vector<ValidationSet>& sets,
+                                         const std::optional<ChoiceSet>& choices,
                                          const std::function<bool()>& cancelled) {
   std::optional<ValidationLosses> losses;
-  const auto run = [&] { losses = losses_of_sets(session, sets, cancelled); };
+  const auto run = [&] {
+    losses = losses_of_sets(session, sets, cancelled);
+    if (!losses || !choices) return;
+    const auto scores = score_choices(session, *choices, [&](int64_t /*done*/) { return cancelled && cancelled(); });
+    if (!scores) return losses.reset();
+    for (const auto& [name, share] : accuracies(*choices, *scores)) losses->emplace_back("val_" + name, share);
+  };
   session.optimizer ? session.optimizer->with_evaluation_weights(run) : run();
   return losses;
 }

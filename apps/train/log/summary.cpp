@@ -53,6 +53,8 @@ std::string describe_data(const RunConfig& config, const RunData& data, const Ru
     text += fmt::format("\n{}: the first {} of {}", set.files.name.empty() ? "val" : "val." + set.files.name,
                         format_count(std::ssize(set.samples.inputs)), describe_source(set.info));
   }
+  if (data.choices) text += "\nchoices: " + describe_choices(*data.choices);
+  if (config.train.end_of_text) text += fmt::format("\ndocument mask: from each token {}", *config.train.end_of_text);
   if (config.data.tokenizer.value_or(kByteTokenizer) != kByteTokenizer)
     text += "\ntokenizer: " + *config.data.tokenizer;
   return text;

@@ -44,9 +44,9 @@ bool may_change(const std::string& key, const EarlierRun& earlier, const RunConf
     return now.model.moe->aux_scope == AuxScope::sequence || now.model.moe->aux_loss == 0;
   }
   return is_under(key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads",
-                        "train.deterministic_attention", "train.eval_every", "train.checkpoint_every",
-                        "train.keep_last", "train.param_metrics_every", "train.peak_flops", "train.stop_after",
-                        "train.max_minutes", "train.max_skipped_steps"});
+                        "train.deterministic_attention", "train.eval_every", "train.eval_choices",
+                        "train.checkpoint_every", "train.keep_last", "train.param_metrics_every", "train.peak_flops",
+                        "train.stop_after", "train.max_minutes", "train.max_skipped_steps"});
 }
 
 // By key: "old -> new".

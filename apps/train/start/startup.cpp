@@ -58,7 +58,9 @@ void Startup::open_data() {
     use_kept_tokenizer(config, restarts_);
     data = open_run_data(config);
   });
-  require_same(ranks.world(), data.checksums(), "those are checksums, so give all ranks the same data");
+  std::map<std::string, std::string> checksums = data.checksums();
+  if (data.choices) checksums["train.eval_choices"] = data.choices->checksum();
+  require_same(ranks.world(), checksums, "those are checksums, so give all ranks the same data");
 }
 
 void Startup::find_starting_point() {
@@ -94,6 +96,7 @@ void Startup::load_model() {
   std::string memory;
   agree(world, [&] {
     session.emplace(config, world);
+    session->model.set_document_mask(config.train.end_of_text);
     from->check_weights(session->weights.registry());
     memory = session->require_memory(*device_, precision_, ranks.sharing_memory());
   });
