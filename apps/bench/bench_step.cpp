@@ -34,6 +34,7 @@ int64_t page_faults() {
 void step_on_random_tokens(Session& session) {
   const RunConfig& config = session.config;
   const TrainConfig& train = config.train;
+  if (train.document_mask) session.model.set_document_mask(0);  // among random tokens, any id serves
   const int64_t number = session.optimizer->steps_taken() + 1;
   SyntheticTokens tokens(train.tokens_per_step() + 1, config.model.vocab_size,
                          static_cast<uint64_t>(config.seed) + number);

@@ -28,8 +28,8 @@ std::string quoted_for_shell(const std::string& word) {
 
 }  // namespace
 
-ProgressBar::ProgressBar()
-    : warnings_([this](const std::string& message) {
+ProgressBar::ProgressBar(std::string (*format)(int64_t))
+    : format_(format), warnings_([this](const std::string& message) {
         const std::lock_guard lock(drawing_);
         erase();
         warnings_.pass_on(message);
@@ -63,11 +63,11 @@ void ProgressBar::show(const std::string& activity, int64_t done, std::optional<
   const int64_t whole = std::max<int64_t>({total.value_or(0), done, 1});
   std::string line = activity + "  ";
   if (total && columns > 0) line += fmt::format("[{:<{}}] ", std::string(kWidth * done / whole, '='), kWidth);
-  line += total ? fmt::format("{}% of {}", 100 * done / whole, format_bytes(whole)) : format_bytes(done);
+  line += total ? fmt::format("{}% of {}", 100 * done / whole, format_(whole)) : format_(done);
   if (done > done_at_start_) {
-    const double bytes_per_s = static_cast<double>(done - done_at_start_) / seconds_since(started_);
-    line += fmt::format("  {}/s", format_bytes(std::llround(bytes_per_s)));
-    if (total) line += fmt::format("  {} left", format_duration(static_cast<double>(whole - done) / bytes_per_s));
+    const double per_second = static_cast<double>(done - done_at_start_) / seconds_since(started_);
+    line += fmt::format("  {}/s", format_(std::llround(per_second)));
+    if (total) line += fmt::format("  {} left", format_duration(static_cast<double>(whole - done) / per_second));
   }
   if (columns == 0) return print_line(line);
   print_raw(kEraseLine + SafeText().feed(line.substr(0, columns - 1)));  // a wrapped line cannot be redrawn

@@ -10,13 +10,15 @@
 #include "apps/terminal.h"
 #include "data/prepare/progress.h"
 #include "data/shards/manifest.h"
+#include "runtime/base/text.h"
 
 namespace lathe {
 
 // A bar on a terminal, and a line every ten seconds elsewhere. While it lives, Ctrl-C makes its callback throw.
 class ProgressBar {
  public:
-  ProgressBar();
+  // `format` writes an amount with its unit.
+  explicit ProgressBar(std::string (*format)(int64_t) = format_bytes);
   ~ProgressBar() { erase(); }
 
   DataProgress callback();
@@ -27,6 +29,7 @@ class ProgressBar {
   void show(const std::string& activity, int64_t done, std::optional<int64_t> total);
   void erase();
 
+  std::string (*format_)(int64_t);
   std::mutex drawing_;  // a warning may come from any thread
   std::string activity_;
   int64_t done_at_start_ = 0;

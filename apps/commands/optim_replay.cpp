@@ -1,10 +1,9 @@
 // lathe optim replay: feeds recorded gradients through the optimizer, and checks or saves the weights that result.
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "apps/commands/commands.h"
+#include "apps/commands/destination.h"
 #include "apps/ranks.h"
 #include "apps/terminal.h"
 #include "apps/train/config.h"
@@ -26,29 +25,6 @@ RunConfig replay_config(const ReplayCase& recorded, const std::vector<std::strin
   tree.set("optimizer", recorded.optimizer());
   apply_layer(tree, parse_overrides(overrides, {"optimizer", "device", "seed", "train.threads", "dist"}));
   return read_run_config(tree);
-}
-
-void check_destination(const fs::path& to, const fs::path& case_path) {
-  std::error_code unreachable;
-  if (fs::equivalent(to, case_path, unreachable)) reject("--to {} is the case itself; name another file", to.string());
-  if (!to.has_filename() || (fs::exists(to, unreachable) && !fs::is_regular_file(to, unreachable))) {
-    reject("--to '{}' does not name a file; give a name such as result.safetensors", to.string());
-  }
-  if (to.has_parent_path() && !fs::is_directory(to.parent_path(), unreachable)) {
-    reject("--to {}: there is no folder {}; make it first", to.string(), to.parent_path().string());
-  }
-}
-
-void write_atomically(const fs::path& to, const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
-  const fs::path temporary = fmt::format("{}.{}.tmp", to.string(), getpid());
-  try {
-    write_safetensors(temporary, tensors, metadata);
-    publish(temporary, to);
-  } catch (...) {
-    std::error_code never_made;
-    fs::remove(temporary, never_made);
-    throw;
-  }
 }
 
 std::string describe_check(const ReplayCheck& check) {
@@ -75,7 +51,7 @@ void replay(const OptimReplayOptions& options, Ranks& ranks) {
   Device& device = ranks.join(config, ".", {{"CASE", options.path}});
   on_first_rank(ranks.world(), [&] {
     if (options.to) {
-      check_destination(*options.to, options.path);
+      check_destination(*options.to, options.path, "the case", "result.safetensors");
     } else if (!recorded.has_expected_values()) {
       reject("{} holds no expected values to check; add --to FILE to save the results", options.path);
     }
@@ -96,9 +72,9 @@ void replay(const OptimReplayOptions& options, Ranks& ranks) {
                          size > 1 ? fmt::format(", {} ranks at ZeRO stage {}", size, config.dist.zero_stage) : ""));
   on_first_rank(ranks.world(), [&] {
     if (options.to) {
-      write_atomically(
-          *options.to, results,
-          {{"optimizer", to_yaml(*config.resolved.find("optimizer"))}, {"steps", std::to_string(recorded.steps())}});
+      const Metadata metadata = {{"optimizer", to_yaml(*config.resolved.find("optimizer"))},
+                                 {"steps", std::to_string(recorded.steps())}};
+      write_destination(*options.to, [&](const fs::path& file) { write_safetensors(file, results, metadata); });
       print_line("wrote " + *options.to);
     }
     if (!checks.empty()) report(options.path, checks, recorded.tolerance());

@@ -111,7 +111,10 @@ void Planner::take_over_record(bool retry_failed) {
 const std::string& Planner::data_checksums(const Arm& arm, const Point& point, int64_t tokens) {
   RunConfig config = arm.config_at(point, tokens);
   const std::optional<std::string> start = config.train.resume_from ? config.train.resume_from : config.init_from;
-  const auto [entry, is_new] = data_.try_emplace(to_yaml(*config.resolved.find("data"), true) + start.value_or(""));
+  const TrainConfig& train = config.train;
+  const auto [entry, is_new] = data_.try_emplace(
+      fmt::format("{} {} {} {} {}", to_yaml(*config.resolved.find("data"), true), start.value_or(""),
+                  train.document_mask, train.end_of_text.value_or(-1), train.eval_choices.value_or("")));
   if (!is_new) return entry->second;
   try {
     if (start) entry->second = weights_checksum(*start);

@@ -1,4 +1,4 @@
-# The fixtures are recorded by record.py. check_exports.py and check_pretrained.py need transformers, and run outside CI.
+# The fixtures are recorded by record.py. The check_*.py scripts need transformers, and run outside CI.
 add_executable(lathe_hugging_face_tests commands_test.cpp fixture.cpp own_tokenizer_test.cpp parity_test.cpp
                refusals_test.cpp)
 target_link_libraries(lathe_hugging_face_tests PRIVATE lathe_cluster_support GTest::gtest_main)
