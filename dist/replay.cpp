@@ -5,9 +5,13 @@
 #include <set>
 
 #include "dist/data_parallel.h"
+#include "optim/groups.h"
 #include "optim/optimizer.h"
+#include "optim/rule.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
+#include "runtime/device.h"
+#include "runtime/tensor_math.h"
 
 namespace lathe {
 namespace {
@@ -20,6 +24,19 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
   double squares = 0;
   for (size_t i = 0; i < a.size(); ++i) squares += std::pow(static_cast<double>(a[i]) - b[i], 2);
   return std::sqrt(squares);
+}
+
+// One micro-batch, whose backward pass meets the parameters last to first.
+void give_gradients(DataParallel& parallel, const std::vector<Param>& handles,
+                    FunctionRef<void(size_t param, const Tensor& gradient)> write) {
+  ParamStore& store = handles[0].weights().store();
+  parallel.backward(1, [&](int64_t /*micro_batch*/) {
+    for (size_t i = handles.size(); i-- > 0;) {
+      write(i, handles[i].gradient().tensor);
+      store.gradient_ready(handles[i].buffer());
+    }
+    return Tensor::zeros(store.device(), {});
+  });
 }
 
 }  // namespace
@@ -94,21 +111,23 @@ void ReplayCase::read_params() {
 
 void ReplayCase::check_tensors() {
   std::set<std::string> known;
-  const auto check = [&](const std::string& name, const ParamInfo& param, bool required) {
+  const auto check = [&](const std::string& name, const Shape& shape, bool required) {
     if (!required && !file_.entries().contains(name)) return false;
     const SafetensorsFile::Entry& entry = file_.entry(name);
-    if (entry.dtype != DType::f32 || entry.shape != param.shape) {
+    if (entry.dtype != DType::f32 || entry.shape != shape) {
       reject("{}: tensor {} is {} {}; it must be fp32 {}", path_, name, name_of(entry.dtype), to_string(entry.shape),
-             to_string(param.shape));
+             to_string(shape));
     }
     return known.insert(name).second;
   };
   for (const ParamInfo& param : params_) {
-    check("init/" + param.name, param, true);
+    check("init/" + param.name, param.shape, true);
     for (int64_t step = 1; step <= steps_; ++step) {
-      check(tensor_name("grad", step, param), param, true);
-      has_noise_ |= check(tensor_name("noise", step, param), param, false);
-      has_expected_values_ |= check(tensor_name("param", step, param), param, false);
+      check(tensor_name("grad", step, param), param.shape, true);
+      has_noise_ |= check(tensor_name("noise", step, param), param.shape, false);
+      has_expected_values_ |= check(tensor_name("param", step, param), param.shape, false);
+      check(tensor_name("hessian", step, param), param.shape, false);
+      if (param.role == Role::query) check(tensor_name("max_logit", step, param), {param.heads}, false);
     }
   }
   for (const auto& [name, entry] : file_.entries()) {
@@ -116,6 +135,46 @@ void ReplayCase::check_tensors() {
       reject("{}: tensor {} belongs to none of the listed parameters and {} steps; correct the metadata or remove it",
              path_, name, steps_);
     }
+  }
+}
+
+// The values of a tensor that only some optimizers need.
+std::vector<float> ReplayCase::needed(const char* kind, int64_t step, const ParamInfo& param) const {
+  const std::string name = tensor_name(kind, step, param);
+  if (!file_.entries().contains(name)) {
+    reject("{}: there is no tensor {}, which this optimizer needs; record it, or change the optimizer", path_, name);
+  }
+  std::vector<float> values = file_.read(name, open_device(DeviceKind::cpu)).to_floats();
+  if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) {
+    reject("{}: tensor {} is not finite; no optimizer is given such values", path_, name);
+  }
+  return values;
+}
+
+MaxLogits ReplayCase::max_logits(int64_t step) const {
+  MaxLogits logits;
+  for (const ParamInfo& param : params_) {
+    if (param.role == Role::query) logits.push_back(needed("max_logit", step, param));
+  }
+  return logits;
+}
+
+// The case has the estimate E. For a batch of one token, the Hessian pass that gives it has the gradient sqrt(E).
+void ReplayCase::replay_hessian(int64_t step, Optimizer& optimizer, DataParallel& parallel,
+                                const std::vector<Param>& handles) const {
+  Weights& weights = handles[0].weights();
+  const std::vector<ParamSettings> settings = param_settings(optimizer.config(), weights.registry());
+  std::vector<Tensor> roots;
+  roots.reserve(params_.size());
+  for (size_t i = 0; i < params_.size(); ++i) {
+    const bool is_due = settings[i].part != nullptr && settings[i].part->wants_hessian(step);
+    std::vector<float> values = is_due ? needed("hessian", step, params_[i]) : std::vector<float>(params_[i].numel());
+    for (float& value : values) value = std::sqrt(value);
+    roots.push_back(Tensor::from_floats(weights.store().device(), params_[i].shape, values));
+  }
+  give_gradients(parallel, handles, [&](size_t i, const Tensor& gradient) { copy_into(gradient, roots[i]); });
+  if (!optimizer.update_hessian(1)) {
+    reject("{}: hessian/{}/ has a negative value, or a sum that overflows fp32; an estimate is a square", path_, step);
   }
 }
 
@@ -140,16 +199,12 @@ std::vector<ReplayCheck> ReplayCase::run(const OptimizerConfig& config, Device& 
 
   std::vector<ReplayCheck> checks;
   for (int64_t step = 1; step <= steps_; ++step) {
-    // One micro-batch, whose backward pass meets the parameters last to first.
-    parallel.backward(1, [&](int64_t /*micro_batch*/) {
-      for (size_t i = params_.size(); i-- > 0;) {
-        file_.read_into(handles[i].gradient().tensor, tensor_name("grad", step, params_[i]));
-        store.gradient_ready(handles[i].buffer());
-      }
-      return Tensor::zeros(device, {});
+    give_gradients(parallel, handles, [&](size_t i, const Tensor& gradient) {
+      file_.read_into(gradient, tensor_name("grad", step, params_[i]));
     });
-    const double lr_factor = lr_factors_.empty() ? 1 : lr_factors_[step - 1];
-    if (const StepResult result = optimizer.step({.lr_factor = lr_factor}); result.skipped) {
+    StepOptions recorded{.lr_factor = lr_factors_.empty() ? 1 : lr_factors_[step - 1]};
+    if (config.qk_clip > 0) recorded.max_logits = max_logits(step);
+    if (const StepResult result = optimizer.step(recorded); result.skipped) {
       reject("{}: grad/{}/{} is not finite, or its squared norm overflows fp32; no optimizer is given such a gradient",
              path_, step, result.non_finite_param);
     }
@@ -170,6 +225,7 @@ std::vector<ReplayCheck> ReplayCase::run(const OptimizerConfig& config, Device& 
       }
     };
     shows_evaluation_weights_ ? optimizer.with_evaluation_weights(check_all) : check_all();
+    if (optimizer.wants_hessian()) replay_hessian(step, optimizer, parallel, handles);
   }
   return checks;
 }

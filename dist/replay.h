@@ -12,11 +12,15 @@
 #include "dist/comm/communicator.h"
 #include "dist/config.h"
 #include "optim/config.h"
+#include "optim/step.h"
 #include "runtime/config/node.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/weights.h"
 
 namespace lathe {
+
+class DataParallel;
+class Optimizer;
 
 struct ReplayCheck {
   int64_t step = 0;
@@ -54,6 +58,10 @@ class ReplayCase {
   void read_lr_factors();
   void read_params();
   void check_tensors();
+  std::vector<float> needed(const char* kind, int64_t step, const ParamInfo& param) const;
+  MaxLogits max_logits(int64_t step) const;
+  void replay_hessian(int64_t step, Optimizer& optimizer, DataParallel& parallel,
+                      const std::vector<Param>& handles) const;
 
   std::string path_;
   SafetensorsFile file_;

@@ -23,6 +23,7 @@ static std::vector<RuleInfo>& catalog() {  // NOLINT(misc-use-anonymous-namespac
       LATHE_RULE(signum),    LATHE_RULE(ademamix),   LATHE_RULE(adamuon),       LATHE_RULE(dion),
       LATHE_RULE(apollo),    LATHE_RULE(adafactor),  LATHE_RULE(schedule_free), LATHE_RULE(prodigy),
       LATHE_RULE(shampoo),   LATHE_RULE(kl_shampoo), LATHE_RULE(kl_soap),       LATHE_RULE(splus),
+      LATHE_RULE(sophia),
   };
   return rules;
 }

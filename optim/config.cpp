@@ -106,6 +106,10 @@ RuleConfig read_graft(Section& keys, int64_t run_steps) {
     keys.reject("name", fmt::format("= {} must take its own steps, so it cannot be a graft; use a rule such as adamw",
                                     info.name));
   }
+  if (config.rule->hessian_interval() > 0) {
+    keys.reject("name", fmt::format("= {} needs a Hessian pass, which a graft does not get; use a rule such as adamw",
+                                    info.name));
+  }
   keys.finish(fmt::format("for {} as a graft", info.name));
   return config;
 }
@@ -143,8 +147,16 @@ void read_modifiers(Section& keys, RuleConfig& rule, int64_t run_steps) {
   }
 }
 
+void read_qk_clip(Section& keys, OptimizerConfig& config) {
+  keys.read("qk_clip", config.qk_clip, kFitsFp32);
+  keys.read("qk_clip_alpha", config.qk_clip_alpha, between(0, 1));
+  if (config.qk_clip > 0) return;
+  if (keys.has("qk_clip_alpha")) keys.reject("qk_clip_alpha", "has no effect without qk_clip; remove it, or set that");
+  for (const char* key : {"qk_clip", "qk_clip_alpha"}) keys.resolve(key, {});
+}
+
 void read_weight_ema(Section& keys, OptimizerConfig& config) {
-  double decay = 0;
+  double& decay = config.weight_ema_decay;
   keys.read("weight_ema", decay, kDecayRate);
   if (decay == 0) return keys.resolve("weight_ema", {});
   for (const RuleConfig* rule : {&config.main, config.fallback ? &*config.fallback : nullptr}) {
@@ -229,6 +241,7 @@ OptimizerConfig read_optimizer_config(Section& keys, int64_t run_steps) {
   for (Section* group : keys.children("groups")) config.groups.push_back(read_group(*group));
   read_modifiers(keys, config.main, run_steps);
   config.hyperball_roles = read_roles(keys, "hyperball_roles", {});
+  read_qk_clip(keys, config);
   read_weight_ema(keys, config);
   keys.finish("for " + info.name);
 

@@ -58,6 +58,9 @@ struct OptimizerConfig {
   StateTypes state_types;
   std::vector<Role> hyperball_roles;
   std::shared_ptr<const Rule> weight_ema;  // null if it is off
+  double weight_ema_decay = 0;
+  double qk_clip = 0;  // 0: off
+  double qk_clip_alpha = 0.5;
 
   // Moves both rules to step t.
   void set_step(int64_t t);

@@ -69,6 +69,12 @@ class Rule {
   virtual Tensor update_as_graft(const RuleState& /*state*/, const Step& /*step*/) const {
     throw std::logic_error("only an ElementRule can be a graft");
   }
+
+  // For a rule that averages estimates of the Hessian's diagonal: the steps between two, or 0 for none. In
+  // update_hessian() the gradient is h, and the estimate is tokens h^2. See Optimizer::update_hessian.
+  virtual int64_t hessian_interval() const { return 0; }
+  virtual void update_hessian(const RuleState& /*state*/, const Step& /*step*/, float /*tokens*/) const {}
+  bool wants_hessian(int64_t t) const { return hessian_interval() > 0 && t % hessian_interval() == 0; }
 };
 
 // A rule's entry in the catalog, with the defaults of the common keys.

@@ -21,6 +21,18 @@ struct UnitTargets {
   const float* radii = nullptr;
 };
 
+// Of weight_ema, for the segments of the state that is being updated.
+struct WeightAverage {
+  float* values = nullptr;  // on the device, laid out like a slot; null if the pass is to keep no average
+  float share = 1;          // of the newest weights
+
+  LATHE_HOST_DEVICE float blend(float average, float p) const { return average + share * (p - average); }
+};
+
+// For qk_clip: each head's largest attention logit in a step, for each query parameter in the registry's order. An
+// empty entry leaves that layer alone.
+using MaxLogits = std::vector<std::vector<float>>;
+
 // Supplies recorded probe noise, shaped like the parameter.
 using ProbeSource = std::function<Tensor(const ParamInfo& param, int64_t step)>;
 
@@ -40,6 +52,7 @@ struct Step {
   std::vector<RuleMetric>* metrics = nullptr;
   ProbeSource recorded_probes;
   UnitTargets targets{};
+  WeightAverage average{};  // for element rules only
 
   // The noise that rounds a slot, or "weights", in this step.
   RandomStream rounding(std::string_view what) const {

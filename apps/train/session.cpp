@@ -2,16 +2,42 @@
 
 #include "apps/train/memory.h"
 #include "dist/zero/scratch.h"
+#include "optim/rule.h"
+#include "runtime/base/require.h"
 #include "runtime/host/parallel.h"
 
 namespace lathe {
+namespace {
+
+// What the optimizer cannot tell from the parameters.
+void check_optimizer_fits_model(const RunConfig& config) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  for (const RuleConfig* rule : {&optimizer.main, optimizer.fallback ? &*optimizer.fallback : nullptr}) {
+    if (rule == nullptr || rule->rule->hessian_interval() == 0 || !config.model.mtp) continue;
+    reject(
+        "{} = {} takes its Hessian from the next token's loss, which does not reach the layers of model.mtp; use "
+        "another rule, or set model.mtp=null",
+        config.where(rule->path + ".name"), rule->name);
+  }
+  bool all_normed = true;
+  for (int64_t layer = 0; layer < config.model.layers; ++layer)
+    all_normed = all_normed && config.model.has_qk_norm(layer);
+  if (optimizer.qk_clip > 0 && all_normed) {
+    reject("{} would be undone by model.qk_norm in every layer; remove one of the two",
+           config.where("optimizer.qk_clip"));
+  }
+}
+
+}  // namespace
 
 Session::Session(const RunConfig& run_config, Communicator& ranks)
     : config(run_config),
       world(ranks),
       model(config.model, weights),
       plan(plan_shards(weights.registry(), config.optimizer, config.dist, world.size())) {
+  check_optimizer_fits_model(config);
   model.set_recompute(config.train.recompute);
+  model.set_reports_max_logits(config.optimizer.qk_clip > 0);
 }
 
 std::string Session::require_memory(const Device& device, Precision precision, const std::vector<int>& ranks) const {

@@ -1,14 +1,23 @@
 #include "apps/train/step.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "apps/train/log/progress.h"
+#include "runtime/base/log.h"
 #include "runtime/profile.h"
 #include "runtime/tape.h"
 
 namespace lathe {
+namespace {
 
-StepOutcome step(Session& session, const Batch& batch, int64_t micro_batches, const StepOptions& options,
+MaxLogits logits_to_clip(const StepSummary& statistics, const ModelConfig& model);
+void run_hessian_pass(Session& session, const Tensor& tokens, int64_t micro_batches);
+
+}  // namespace
+
+StepOutcome step(Session& session, const Batch& batch, int64_t micro_batches, StepOptions options,
                  const std::function<void()>& before_update) {
   const Span span("step");
   const TrainConfig& train = session.config.train;
@@ -34,10 +43,47 @@ StepOutcome step(Session& session, const Batch& batch, int64_t micro_batches, co
 
   // 3. The optimizer clips the gradients and moves the weights. It skips a gradient that is not finite.
   const Stopwatch optimizer_time;
+  options.max_logits = logits_to_clip(statistics, session.config.model);
   const StepResult update = session.optimizer->step(options);
   if (!update.skipped) session.model.rebalance(statistics);
   session.device().synchronize();
-  return {statistics, update, optimizer_time.seconds()};
+  const double optimizer_seconds = optimizer_time.seconds();
+  if (session.optimizer->wants_hessian()) run_hessian_pass(session, tokens, micro_batches);
+  return {statistics, update, optimizer_seconds};
 }
+
+// Only some optimizers need the rest.
+namespace {
+
+// For qk_clip. It leaves out the layers whose qk_norm would undo it. Multi-token blocks are like the last layer.
+MaxLogits logits_to_clip(const StepSummary& statistics, const ModelConfig& model) {
+  MaxLogits logits = statistics.max_logits;
+  for (int64_t i = 0; i < std::ssize(logits); ++i) {
+    if (model.has_qk_norm(std::min(i, model.layers - 1))) logits[i].clear();
+  }
+  return logits;
+}
+
+// For Sophia: the step's tokens again, through the updated model, with labels drawn from its own softmax.
+void run_hessian_pass(Session& session, const Tensor& tokens, int64_t micro_batches) {
+  Optimizer& optimizer = *session.optimizer;
+  const std::vector<int64_t> mine = session.parallel->share_of(micro_batches);
+  const Shape shape{tokens.size(1), tokens.size(2)};
+  session.parallel->backward(micro_batches, [&](int64_t micro_batch) {
+    const int64_t i = std::ranges::lower_bound(mine, micro_batch) - mine.begin();
+    Tape tape(1.0f / static_cast<float>(micro_batches));
+    tape.promise_backward();
+    Tensor loss = session.model.loss(tokens.at(i), optimizer.label_draws(shape, micro_batch * shape.numel()));
+    tape.backward(loss);
+    return loss;
+  });
+  if (!optimizer.update_hessian(micro_batches * shape.numel())) {
+    warn(
+        fmt::format("the Hessian's estimate after update {} is not finite, and was left out", optimizer.steps_taken()));
+  }
+  session.device().synchronize();
+}
+
+}  // namespace
 
 }  // namespace lathe

@@ -16,7 +16,7 @@ struct StepOutcome {
 
 // All ranks call it together. `batch` holds this rank's share of the step's `micro_batches`, which
 // DataParallel::share_of() lists. `before_update` may read or change the gradients.
-StepOutcome step(Session& session, const Batch& batch, int64_t micro_batches, const StepOptions& options,
+StepOutcome step(Session& session, const Batch& batch, int64_t micro_batches, StepOptions options,
                  const std::function<void()>& before_update = {});
 
 }  // namespace lathe

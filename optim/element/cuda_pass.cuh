@@ -99,6 +99,14 @@ __device__ inline void store_slot(const SlotView& slot, const Segment& segment, 
               [&](int i) { return encode_byte(slot.encoding, quad.values[i], scale, noise(i)); });
 }
 
+// Reads back the weights that this thread has stored, and perhaps rounded.
+__device__ inline void add_to_average(const WeightAverage& average, const Segment& segment, const QuadPlace& place) {
+  float* values = average.values + segment.first_element;
+  const Quad<float> p = load_weights(segment, place);
+  const Quad<float> before = place.load(values);
+  place.store(values, [&](int i) { return average.blend(before.values[i], p.values[i]); });
+}
+
 // One warp sums one chunk of a group.
 template <class Math, size_t... I>
 __global__ void __launch_bounds__(kBlockThreads) measure_kernel(const Math math, const ElementPass pass) {
@@ -160,6 +168,7 @@ __global__ void __launch_bounds__(kBlockThreads) apply_kernel(const Math math, c
       place.store(segment.rounded, [&](int i) { return segment.round_weight(after.values[i], place.at + i, noise); });
     }
     if (pass.record_change) place.store(segment.grad, [&](int i) { return after.values[i] - before.values[i]; });
+    if (pass.average.values != nullptr) add_to_average(pass.average, segment, place);
   }
 }
 

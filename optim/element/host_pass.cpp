@@ -97,6 +97,14 @@ class StagedTile {
     simd_loop(chunk_.count, [rounded, weights = tile_.weights](int64_t i) { rounded[i] = to_bf16(weights[i]); });
   }
 
+  // After store(), which may have rounded the weights.
+  void add_to_average() const {
+    const Segment& segment = *chunk_.segment;
+    if (segment.master == nullptr) widen(tile_.weights, segment.rounded + chunk_.begin, chunk_.count);
+    simd_loop(chunk_.count, [now = pass_.average, average = pass_.average.values + offset(),
+                             p = tile_.weights](int64_t i) { average[i] = now.blend(average[i], p[i]); });
+  }
+
  private:
   int64_t offset() const { return chunk_.segment->first_element + chunk_.begin; }
 
@@ -161,6 +169,7 @@ void apply_tiles(const ElementPass& pass, int slots, FunctionRef<void(const Tile
       for (int i = 0; pass.record_change && i < count; ++i)
         segment.grad[begin + i] = staged.tile().weights[i] - before[i];
       staged.store();
+      if (pass.average.values != nullptr) staged.add_to_average();
     });
   });
 }

@@ -60,6 +60,7 @@ struct ElementPass {
   Modifiers modifiers;
   UnitTargets targets;
   const UnitScales* scales;  // per segment, once they are known
+  WeightAverage average;     // takes in the new weights, as they are stored
 
   // The fields that all elements of a segment share. It must be the table's own entry, and not a copy.
   LATHE_HOST_DEVICE Element element_of(const Segment& segment) const {

@@ -33,6 +33,7 @@ ElementPass make_pass(const RuleState& state, const Step& step, size_t element_s
   pass.record_change = step.metrics != nullptr;
   pass.modifiers = state.modifiers;
   pass.targets = step.targets;
+  pass.average = step.average;
   return pass;
 }
 

@@ -5,11 +5,14 @@
 
 #include <memory>
 
-#include "optim/rule.h"
+#include "optim/state/rule_state.h"
 
 namespace lathe {
 
-// It is a rule that moves no weight, and runs on all trained parameters after their own rules.
+// It is a rule that moves no weight, and runs on the trained parameters after their own rules.
 std::unique_ptr<Rule> make_weight_ema(double decay);
+
+// An element rule saves that pass if it gets this as Step::average. `state` is weight_ema's, for the rule's segments.
+WeightAverage average_of(const RuleState& state, double decay, int64_t t);
 
 }  // namespace lathe

@@ -25,7 +25,7 @@ TEST_P(Golden, EveryRecordedCasePassesAndEveryRuleHasOne) {
     }
     covered.insert(config.main.name);
   }
-  EXPECT_EQ(covered.size(), 28);
+  EXPECT_EQ(covered.size(), 29);
 }
 
 LATHE_ON_EVERY_DEVICE(Golden);

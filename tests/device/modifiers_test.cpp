@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "optim/matrix_rule.h"
 #include "runtime/tensor_math.h"
@@ -108,6 +109,57 @@ TEST_P(ModifiedStep, ShowsTheEvaluationWeightsAndLeavesTrainingItsBits) {
     EXPECT_TRUE(
         same_bits(rig.weights.store().value(0).to_floats(), without.run(2).weights.store().value(0).to_floats()));
     EXPECT_TRUE(same_bits(rig.run(1).values(), without.run(1).values()));
+  }
+}
+
+// Heads of more than a chunk. The query's have a rotary row, as under latent attention.
+const std::vector<ParamInfo> kAttention{
+    {.name = "q.weight", .shape = {12, 2501}, .role = Role::query, .init = {.std = 1}, .heads = 4},
+    {.name = "k.weight", .shape = {4, 7}, .role = Role::key, .init = {.std = 1}, .heads = 2},
+    {.name = "q.bias", .shape = {12}, .role = Role::bias, .init = {.std = 1}},
+    {.name = "k.bias", .shape = {4}, .role = Role::bias, .init = {.std = 1}}};
+
+// The second key head's f is 1/16, so every factor is exact, in bf16 too. Its bias is frozen.
+TEST_P(ModifiedStep, ClipsHeadsBeforeTheAverageSeesThem) {
+  const Floats query_rows{1, 1, 1, 1, 1, 1, 0.0625f, 0.5f, 0.5f, 0.0625f, 0.5f, 0.5f};
+  const std::vector<Floats> factors{query_rows, {1, 1, 0.125f, 0.125f}, query_rows, {1, 1, 1, 1}};
+  for (const Precision precision : {Precision{}, Precision{DType::bf16, true}, Precision{DType::bf16, false}}) {
+    OptimizerRig rig(
+        device(), "{lr: 0, qk_clip: 2, qk_clip_alpha: 0.25, weight_ema: 0.9, groups: [{match: k.bias, freeze: true}]}",
+        kAttention, precision);
+    const auto scaled = [&](Floats values, size_t param) {
+      for (size_t i = 0; i < values.size(); ++i) values[i] *= factors[param][i / kAttention[param].cols()];
+      return values;
+    };
+    const Floats query = rig.values("q.weight");
+    const Floats computed_with = rig.weights.store().value(0).to_floats();
+    std::vector<Floats> expected(kAttention.size());
+    for (size_t i = 0; i < expected.size(); ++i) expected[i] = scaled(rig.values(kAttention[i].name), i);
+
+    const StepResult result = rig.step(random_gradients(), {.param_metrics = true, .max_logits = {{2, -5, 1, 32}}});
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_TRUE(same_bits(rig.values(kAttention[i].name), expected[i])) << i;
+    EXPECT_TRUE(same_bits(rig.weights.store().value(0).to_floats(), scaled(computed_with, 0)));
+    EXPECT_TRUE(same_bits(rig.slot("q.weight", "average"), expected[0]));
+    EXPECT_NEAR(result.params.at(0).values.at("update_norm") / norm_of(difference(expected[0], query)), 1, 1e-5);
+  }
+}
+
+// A clip that never acts keeps the average out of the update's pass.
+TEST_P(ModifiedStep, AveragesWithinTheUpdateAsInAPassOfItsOwn) {
+  for (const char* rule : {"adamw", "adam_mini, graft: {name: sgd}, cautious_mask: true", "muon, ns_steps: 1"}) {
+    for (const Precision precision : {Precision{}, Precision{DType::bf16, false}}) {
+      const auto average = [&](int qk_clip) {
+        OptimizerRig rig(device(), fmt::format("{{name: {}, lr: 0.1, weight_ema: 0.9, qk_clip: {}}}", rule, qk_clip),
+                         kAttention, precision);
+        for (int step = 0; step < 2; ++step) rig.step(random_gradients(), {.max_logits = MaxLogits(1)});
+        Floats all;
+        for (const ParamInfo& param : kAttention)
+          std::ranges::copy(rig.slot(param.name, "average"), std::back_inserter(all));
+        return all;
+      };
+      EXPECT_TRUE(same_bits(average(0), average(1))) << rule;
+    }
   }
 }
 

@@ -34,11 +34,13 @@ const std::vector<ParamInfo> kLongParams{
     {.name = "bias", .shape = {4101}, .role = Role::bias, .init = {.std = 1}}};
 
 TEST_P(OptimizerPasses, MatchTheReferenceForEveryRuleAndStateType) {
-  // Eigenbases are not unique, so these rules get only sides whose eigenvalues are distinct.
+  // Eigenbases are not unique, so these rules get only sides whose eigenvalues are distinct. Sophia
+  // must meet its Hessian in three steps.
   const std::map<std::string, std::string> limits{
-      {"soap", ", max_precond_dim: 3"},  {"splus", ", max_precond_dim: 3"},
-      {"kron", ", max_precond_dim: 9"},  {"shampoo", ", max_precond_dim: 6, precondition_frequency: 2"},
-      {"kl_shampoo", ", block_size: 2"}, {"kl_soap", ", block_size: 2"}};
+      {"soap", ", max_precond_dim: 3"},   {"splus", ", max_precond_dim: 3"},
+      {"kron", ", max_precond_dim: 9"},   {"shampoo", ", max_precond_dim: 6, precondition_frequency: 2"},
+      {"kl_shampoo", ", block_size: 2"},  {"kl_soap", ", block_size: 2"},
+      {"sophia", ", hessian_interval: 1"}};
   for (const RuleInfo& rule : rule_catalog()) {
     for (const std::string type : {"fp32", "bf16", "int8"}) {
       const std::string limit = limits.contains(rule.name) ? limits.at(rule.name) : "";

@@ -46,6 +46,7 @@ std::vector<std::string> every_rule() {
                                                         {"kl_shampoo", ", precondition_frequency: 2, block_size: 24"},
                                                         {"kl_soap", ", precondition_frequency: 2"},
                                                         {"splus", ", precondition_frequency: 2, max_precond_dim: 64"},
+                                                        {"sophia", ", hessian_interval: 2"},
                                                         {"fira", ", rank: 5, update_proj_gap: 2"},
                                                         {"galore", ", rank: 5, update_proj_gap: 2"}};
   std::vector<std::string> rules;
@@ -60,6 +61,7 @@ std::vector<std::string> every_rule() {
         "name: muon, ns_coefficients: polar_express, update_scale: match_adamw, fallback: {name: lamb}",
         "name: muon, ns_coefficients: quintic_tuned", "name: lamb, beta1: {from: 0.5, to: 0.9, steps: 4}",
         "name: muon, groups: [{roles: [embedding, key], freeze: true}]",
+        "name: muon, fallback: {name: sophia, hessian_interval: 1}",
         "name: soap, variant: levanter, block_size: 24, precondition_frequency: 2, max_precond_dim: 64",
         "name: kron, block_size: 24, normalize_grads: true, max_precond_dim: 64"}) {
     rules.emplace_back(variant);
@@ -170,6 +172,33 @@ TEST(Reproducible, EveryRuleResumesOnOtherRanksAtAnotherStage) {
   on_worlds({3}, [&](Communicator& world) { continue_all(world, 3, 2); });
   on_worlds({5}, [&](Communicator& world) { continue_all(world, 1, 3); });
   on_worlds({2}, [&](Communicator& world) { continue_all(world, 2, 5); });
+}
+
+// qk_norm would undo the clip, so it needs models of its own. In both, shards cut through heads of 3,072 elements.
+TEST(Reproducible, QkClipGivesTheBitsOfOneProcessAcrossAResume) {
+  const TempDir dir;
+  std::string folder;
+  on_worlds({7}, [&](Communicator& world) { folder = from_first_rank(world, dir.path()); });
+  const std::string sizes = "{vocab_size: 11, layers: 1, dim: 64, heads: 4, head_dim: 48, hidden: 8, init_std: 0.3, ";
+  const std::string grouped = sizes + "kv_heads: 2, bias: true}";
+  const std::vector<ShardedRun> runs{
+      {.model = grouped, .optimizer = "{qk_clip: 1, weight_ema: 0.9}", .precision = {DType::bf16, false}},
+      {.model = grouped, .optimizer = "{name: muon, qk_clip: 1, state_dtype: int8}", .precision = {DType::bf16}},
+      {.model = sizes + "latent: {kv_rank: 40}}", .optimizer = "{qk_clip: 1}", .recompute = true}};
+  for (size_t i = 0; i < runs.size(); ++i) {
+    on_worlds({2, 5}, [&](Communicator& world) {
+      EXPECT_EQ(first_difference(runs[i], world, kEveryStage), "") << i;
+      ShardedRun run = runs[i];
+      run.dist = layout(world.size() == 2 ? 3 : 1, true);
+      run.steps = world.size();
+      run.checkpoints = fmt::format("{}/{}", folder, i);
+      const ShardedResult resumed = train_sharded(run, world, cpu());
+      if (world.size() == 2 || world.rank() > 0) return;
+      run.checkpoints.clear();
+      EXPECT_EQ(resumed.grad_norms.size(), 3) << "it started over";
+      EXPECT_TRUE(resumed.bytes == train_sharded(run, single_process(), cpu()).bytes) << i;
+    });
+  }
 }
 
 // Claims to be element-wise, but divides by the gradient's norm.

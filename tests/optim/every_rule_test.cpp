@@ -50,6 +50,7 @@ class EveryRule : public testing::TestWithParam<std::string> {
     const ConfigNode known = defaults();
     for (const auto& [key, value] : std::map<std::string, std::string>{{"precondition_frequency", "3"},
                                                                        {"update_proj_gap", "4"},
+                                                                       {"hessian_interval", "3"},
                                                                        {"rank", "4"},
                                                                        {"d0", "0.01"},
                                                                        {"nonstandard_scale", "0.1"},
@@ -59,6 +60,8 @@ class EveryRule : public testing::TestWithParam<std::string> {
     merge_config(node, parse_yaml("{" + keys + "}", "test"));
     return to_yaml(node, true);
   }
+
+  static double distance_left(const std::vector<ParamInfo>& params, int idle_steps);
 };
 
 // The gradient of |p - target|^2 / 2.
@@ -66,7 +69,8 @@ std::vector<float> towards_target(const ParamInfo& param, int64_t /*step*/, cons
   return difference(weights, random_floats(param.numel(), hash_name(param.name), 0.5f));
 }
 
-TEST_P(EveryRule, FindsTheMinimumOfAQuadraticAtSomeLearningRate) {
+// The share of the way to the target that is left at the best learning rate. The first gradients are zero.
+double EveryRule::distance_left(const std::vector<ParamInfo>& params, int idle_steps) {
   const auto distance = [](const OptimizerRig& rig) {
     double total = 0;
     for (const ParamInfo& param : rig.weights.registry().params()) {
@@ -79,12 +83,23 @@ TEST_P(EveryRule, FindsTheMinimumOfAQuadraticAtSomeLearningRate) {
   for (const double lr : {3e-4, 3e-3, 3e-2, 0.3}) {
     const std::string fallback =
         defaults().find("fallback")->kind == ConfigNode::Kind::null ? "" : ", fallback: {lr: 0.05}";
-    OptimizerRig rig(cpu(), config(fmt::format("lr: {}, weight_decay: 0{}", scale * lr, fallback)));
-    const double start = distance(rig);
+    OptimizerRig rig(cpu(), config(fmt::format("lr: {}, weight_decay: 0{}", scale * lr, fallback)), params);
+    const double start = distance(rig.run(idle_steps, random_gradients(0)));
     for (int step = 0; step < 200; ++step) rig.step(towards_target, {.lr_factor = 1 - step / 200.0});
     best = std::min(best, distance(rig) / start);
   }
-  EXPECT_LT(best, 0.05);
+  return best;
+}
+
+TEST_P(EveryRule, FindsTheMinimumOfAQuadraticAtSomeLearningRate) {
+  EXPECT_LT(distance_left(assorted_params(), 0), 0.05);
+}
+
+// Under model.zero_init some weights start at zero, and the others get no gradient until those have moved.
+TEST_P(EveryRule, FindsItFromZeroWeightsAndAfterZeroGradients) {
+  std::vector<ParamInfo> params = assorted_params();
+  for (const int index : {0, 3, 4}) params[index].init = {};
+  EXPECT_LT(distance_left(params, 2), 0.05);
 }
 
 TEST_P(EveryRule, TreatsAStackOfExpertsAsSeparateMatrices) {

@@ -2,13 +2,17 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <map>
 
 #include "optim/groups.h"
 #include "runtime/device.h"
 #include "runtime/host/parallel.h"
+#include "runtime/tensor_math.h"
+#include "tests/model/small_model.h"
 #include "tests/support/compare.h"
 #include "tests/support/optimizer_rig.h"
+#include "tests/support/random_tensor.h"
 
 namespace lathe {
 namespace {
@@ -28,6 +32,9 @@ TEST(Modifiers, AreRefusedWhereTheyHaveNoMeaning) {
            {"graft: {cautious_mask: true}", "as a graft"},
            {"graft: {name: muon}", "not element-wise"},
            {"graft: {name: schedule_free}", "cannot be a graft"},
+           {"graft: {name: sophia}", "needs a Hessian pass"},
+           {"qk_clip_alpha: 0.5", "without qk_clip"},
+           {"qk_clip: 1", "needs a key for query"},
            {"graft: {name: sgd, momentum: {from: 0, to: 0.9, steps: 5}}", "changes which state"},
            {"name: muon, graft: {}, hyperball_roles: [query, mlp]", "no parameter outside"},
            {"name: prodigy, graft: {name: adamw}", "own account"},
@@ -71,6 +78,46 @@ TEST(Modifiers, GiveEachBatchOfAMatrixRuleItsOwnLengths) {
   };
   EXPECT_TRUE(same_bits(train(1), train(2)));
   set_thread_count(before);
+}
+
+TEST(QkClip, IsRefusedWhereItCannotActOrWouldBeUndone) {
+  model_test::SmallModel small("layers: 1");
+  const auto make = [&](const std::string& keys) {
+    return Optimizer(parse_optimizer_config("{qk_clip: 1, " + keys + "}"), small.weights, 1);
+  };
+  for (const auto& [keys, reason] : std::vector<std::pair<std::string, std::string>>{
+           {"hyperball_roles: key", "would undo"},
+           {"name: schedule_free", "own account"},
+           {"name: muon, fallback_roles: query, fallback: {name: prodigy}", "own account"},
+           {"groups: [{roles: key, freeze: true}]", "key.weight, which is frozen"},
+           {"groups: [{roles: key, freeze: true}], qk_clip_alpha: 1", "no error"},
+           {"groups: [{roles: [query, key], freeze: true}]", "has no effect"}}) {
+    EXPECT_TRUE(mentions(input_error_of([&] { make(keys); }), {reason})) << keys;
+  }
+  EXPECT_THROW(make("lr: 0").step(), std::invalid_argument) << "without the logits";
+}
+
+TEST(QkClip, BringsAModelsLargestLogitsDownToTheThreshold) {
+  for (const char* keys : {"kv_heads: 2, bias: true", "head_dim: 8, latent: {query_rank: 6, kv_rank: 4}, bias: true"}) {
+    model_test::SmallModel small(std::string("layers: 1, ") + keys);
+    for (const Shard& shard : small.weights.store().shards()) {
+      copy_into(shard.master, random_tensor(cpu(), {shard.size()}, shard.param));  // the biases too
+    }
+    small.model.set_reports_max_logits(true);
+    const Tensor tokens = random_ids(cpu(), {2, 8}, 19, 1);
+    const auto logits = [&] { return small.model.objective(tokens, tokens).max_logits.to_floats(); };
+    const std::vector<float> before = logits();
+    const float threshold = 0.9f * std::ranges::max(before);
+    const size_t sharing = 4 / small.model.config().kv_heads;
+    std::vector<float> expected = before;
+    for (size_t head = 0; head < 4; ++head) {
+      const auto group = std::span(before).subspan(head / sharing * sharing, sharing);
+      expected[head] *= threshold / std::max(threshold, std::ranges::max(group));
+    }
+    const std::string config = fmt::format("{{lr: 0, qk_clip: {}, qk_clip_alpha: 0.3}}", threshold);
+    Optimizer(parse_optimizer_config(config), small.weights, 1).step({.max_logits = {before}});
+    EXPECT_TRUE(is_close(logits(), expected, 1e-5)) << keys;
+  }
 }
 
 TEST(Graft, FollowsASchedule) {

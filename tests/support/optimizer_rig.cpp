@@ -62,13 +62,22 @@ OptimizerRig::OptimizerRig(Device& device, const std::string& optimizer_yaml, co
 }
 
 StepResult OptimizerRig::step(const GradientFunction& gradient, const StepOptions& options) {
-  for (const Shard& shard : weights.store().shards()) {
-    const ParamInfo& param = weights.registry().params()[shard.param];
-    const std::vector<float> values = gradient(param, optimizer->steps_taken() + 1, shard.value().to_floats());
-    const Tensor target = weights.store().gradient(param.buffer).tensor;
-    target.device().upload(target.raw(), values.data(), target.bytes());
+  const int64_t t = optimizer->steps_taken() + 1;
+  const auto write_gradients = [&] {
+    for (const Shard& shard : weights.store().shards()) {
+      const ParamInfo& param = weights.registry().params()[shard.param];
+      const std::vector<float> values = gradient(param, t, shard.value().to_floats());
+      const Tensor target = weights.store().gradient(param.buffer).tensor;
+      target.device().upload(target.raw(), values.data(), target.bytes());
+    }
+  };
+  write_gradients();
+  StepResult result = optimizer->step(options);
+  if (optimizer->wants_hessian()) {
+    write_gradients();
+    optimizer->update_hessian(1024);
   }
-  return optimizer->step(options);
+  return result;
 }
 
 OptimizerRig& OptimizerRig::run(int64_t steps, const GradientFunction& gradient) {

@@ -28,6 +28,7 @@ class OptimizerRig {
   OptimizerRig(Device& device, const std::string& optimizer_yaml,
                const std::vector<ParamInfo>& params = assorted_params(), Precision precision = {}, uint64_t seed = 1);
 
+  // Where a rule wants a Hessian pass, the same gradient stands for that of 1024 tokens.
   StepResult step(const GradientFunction& gradient, const StepOptions& options = {});
   OptimizerRig& run(int64_t steps, const GradientFunction& gradient = random_gradients());
 

@@ -65,6 +65,7 @@ ShardedResult train_sharded(const ShardedRun& run, Communicator& world, Device& 
   Transformer model(read_model_config(keys, {.vocab_size = {}, .seq_len = kLength}), weights);
   model.set_recompute(run.recompute);
   const OptimizerConfig config = parse_optimizer_config(run.optimizer);
+  model.set_reports_max_logits(config.qk_clip > 0);
 
   ShardedResult result;
   const int64_t before = device.allocator().stats().bytes_in_use;
@@ -79,8 +80,8 @@ ShardedResult train_sharded(const ShardedRun& run, Communicator& world, Device& 
     saved->restore(optimizer, weights.registry());
   }
 
+  const auto ids = [&](int64_t seed) { return random_ids(device, {1, kLength}, model.config().vocab_size, seed); };
   const auto objective_of = [&](int64_t step, int64_t j) {
-    const auto ids = [&](int64_t seed) { return random_ids(device, {1, kLength}, model.config().vocab_size, seed); };
     return model.objective(ids(1000 * step + j), ids(1000 * step + 500 + j));
   };
   const auto keep = [&](const std::vector<float>& losses) {
@@ -94,9 +95,19 @@ ShardedResult train_sharded(const ShardedRun& run, Communicator& world, Device& 
       return objective.report();
     });
     for (const auto& [name, values] : statistics) keep(values);
-    const StepResult update = optimizer.step({.grad_clip = 1, .param_metrics = step == run.steps});
     const StepSummary summary = summarize_step(statistics, model.config());
+    const StepResult update =
+        optimizer.step({.grad_clip = 1, .param_metrics = step == run.steps, .max_logits = summary.max_logits});
     model.rebalance(summary);
+    if (optimizer.wants_hessian()) {
+      parallel.backward(run.micro_batches, [&](int64_t j) {
+        Tape tape(1 / static_cast<float>(run.micro_batches));
+        Tensor loss = model.loss(ids(1000 * step + j), optimizer.label_draws({1, kLength}, j * kLength));
+        tape.backward(loss);
+        return loss;
+      });
+      optimizer.update_hessian(run.micro_batches * kLength);
+    }
     for (const auto& layer : summary.load) result.idle_experts += std::ranges::count(layer, 0);
     result.grad_norms.push_back(update.grad_norm);
     for (const ParamMetrics& param : update.params) {
