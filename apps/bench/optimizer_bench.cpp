@@ -32,6 +32,16 @@ Tensor uniform_noise(Device& device, int64_t size, RandomStream random) {
   return Tensor::from_floats(device, {size}, values);
 }
 
+// Under qk_clip every head is just above the threshold, which is its costliest case.
+StepOptions options_for(const OptimizerConfig& config, const Registry& registry) {
+  StepOptions options{.grad_clip = 1};
+  for (const ParamInfo& param : registry.params()) {
+    if (param.role == Role::query)
+      options.max_logits.emplace_back(param.heads, static_cast<float>(1.01 * config.qk_clip));
+  }
+  return options;
+}
+
 }  // namespace
 
 OptimizerBench::OptimizerBench(Device& device, Precision precision, uint64_t seed, int64_t elements)
@@ -94,11 +104,11 @@ std::vector<StepCost> OptimizerBench::measure(const OptimizerConfig& config, con
   for (Weights* weights : models) {
     const Cycle cycle = costs.emplace_back(predict(config, weights->registry())).cycle;
     Optimizer* optimizer = &optimizers.emplace_back(config, *weights, seed_);
-    const auto take_step = [this, weights, optimizer](int64_t t) {
+    const auto take_step = [this, weights, optimizer, options = options_for(config, weights->registry())](int64_t t) {
       draw_gradients(*weights);
       optimizer->set_steps_taken(t - 1);
       return seconds_of(device_, [&] {
-        if (optimizer->step({.grad_clip = 1}).skipped) throw std::logic_error("a random gradient was not finite");
+        if (optimizer->step(options).skipped) throw std::logic_error("a random gradient was not finite");
       });
     };
     take_step(1);  // sets up preconditioners and faults pages in

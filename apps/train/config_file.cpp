@@ -63,7 +63,8 @@ void discard_keys_of_other_rule(ConfigNode& base, const ConfigNode& layer) {
 
   std::vector<std::string> dropped;
   std::erase_if(inherited->children, [&](const ConfigNode& entry) {
-    const bool stays = is_under(entry.key, {"name", "groups", "state_dtype", "no_decay_roles", "weight_ema"}) ||
+    const bool stays = is_under(entry.key, {"name", "groups", "state_dtype", "no_decay_roles", "qk_clip",
+                                            "qk_clip_alpha", "weight_ema"}) ||
                        (entry.key == "fallback" && rule->has_fallback());
     if (!stays && entry.kind != Kind::null) dropped.push_back(entry.key);
     return !stays;

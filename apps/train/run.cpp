@@ -109,6 +109,9 @@ class Trainer {
     metrics.loss = outcome.statistics.cross_entropy;
     metrics.head_z_loss = outcome.statistics.head_z;
     metrics.mtp_loss = outcome.statistics.mtp;
+    for (const std::vector<float>& layer : outcome.statistics.max_logits) {
+      metrics.max_logit = std::max<double>(metrics.max_logit.value_or(-INFINITY), std::ranges::max(layer));
+    }
     if (config_.model.moe) metrics.routing = outcome.statistics;
     metrics.lr = options.lr_factor * config_.optimizer.main.lr;
     if (options.fallback_lr_factor) metrics.fallback_lr = *options.fallback_lr_factor * config_.optimizer.fallback->lr;

@@ -10,7 +10,7 @@
 #   So compare the gaps between optimizers, and not the losses. The best values may have moved too.
 # - Initial weights and the rotary base are lathe's defaults. docs/migrating.md lists where the rules differ.
 #
-# Rows that it omits: Sophia, which lathe lacks; the budgets of 2x, 4x and 8x, which have their own tuned values; and
+# Rows that it omits: Sophia; the budgets of 2x, 4x and 8x, which have their own tuned values; and
 # the models of 300M, 520M and 1.2B. Each arm's comment gives the best loss that the study saw, on its own data.
 out: runs/fantastic-130m
 

@@ -43,6 +43,7 @@ TEST(Rules, HaveThePublishedDefaults) {
       {"adamw", "0.0006, weight_decay: 0.1, beta1: 0.9, beta2: 0.95, eps: 1.0e-08, nesterov: false,"},
       {"lion", "0.0001, weight_decay: 0.1, beta1: 0.9, beta2: 0.99,"},
       {"signum", "0.0001, weight_decay: 0.1, momentum: 0.9, nesterov: false,"},
+      {"sophia", "0.0001, weight_decay: 0.1, beta1: 0.965, beta2: 0.99, rho: 0.04, hessian_interval: 10,"},
       {"ademamix",
        "0.001, weight_decay: 0.1, beta1: 0.9, beta2: 0.999, eps: 1.0e-08, beta3: 0.9999, alpha: 2, alpha_warmup: 0, "
        "beta3_warmup: 0,"},

@@ -65,10 +65,16 @@ TEST_F(Together, TheSameLayoutResumesOnItsOwnBits) {
   }
 }
 
+class BatchRamp : public Cluster, public testing::WithParamInterface<const char*> {};
+
 // The steps have 1 to 4 micro-batches, so the ranks that are idle change within each leg.
-TEST_F(Together, ABatchRampGivesOneProcesssBitsOnAnyRanks) {
-  const Words settings = {"dist.reproducible=true", "train.tokens=768", "train.batch_size=8",
-                          "train.micro_batch_size=2", "train.batch_ramp={from: 2, tokens: 512}"};
+TEST_P(BatchRamp, GivesOneProcesssBitsOnAnyRanks) {
+  const Words settings = {"dist.reproducible=true",
+                          "train.tokens=768",
+                          "train.batch_size=8",
+                          "train.micro_batch_size=2",
+                          "train.batch_ramp={from: 2, tokens: 512}",
+                          GetParam()};
   ASSERT_TRUE(succeeds(train(settings + Words{"out=alone"})));
   for (const std::string stage : {"0", "1", "2", "3"}) {
     const Words moved = settings + Words{"out=run" + stage, "dist.zero_stage=" + stage};
@@ -77,6 +83,10 @@ TEST_F(Together, ABatchRampGivesOneProcesssBitsOnAnyRanks) {
     expect_same_bits("run" + stage, "alone");
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(, BatchRamp,
+                         testing::Values("optimizer.name=adamw",
+                                         "optimizer={name: sophia, hessian_interval: 2, qk_clip: 0.02}"));
 
 TEST_F(Together, RanksWithoutAMicroBatchStillTakePart) {
   const Words settings = {"dist.reproducible=true", "train.micro_batch_size=4", "dist.zero_stage=0"};

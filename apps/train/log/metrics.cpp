@@ -39,6 +39,7 @@ LogLine step_line(const StepMetrics& metrics) {
   line["peak_memory_bytes"] = metrics.peak_memory_bytes;
   if (metrics.head_z_loss) line["head_z_loss"] = *metrics.head_z_loss;
   if (metrics.mtp_loss) line["mtp_loss"] = *metrics.mtp_loss;
+  if (metrics.max_logit) line["max_logit"] = *metrics.max_logit;
   if (metrics.routing) {
     line["aux_loss"] = metrics.routing->balance;
     line["z_loss"] = metrics.routing->z;
