@@ -109,6 +109,7 @@ int64_t rank_activation_bytes(const RunConfig& config, DeviceKind device, DType 
 
 int64_t attention_workspace_bytes(const RunConfig& config, DType type, int64_t micro_batch_size) {
   const TrainConfig& train = config.train;
+  if (train.document_mask) return 0;  // which cuDNN does not take
   int64_t most = 0;
   for (int64_t layer = 0; layer < config.model.layers; ++layer) {
     const auto shape =
