@@ -9,6 +9,7 @@
 #include "apps/terminal.h"
 #include "apps/train/run_folder.h"
 #include "apps/train/signals.h"
+#include "apps/train/start/init_from.h"
 #include "data/dataset.h"
 #include "data/prepare/staging_folder.h"
 #include "runtime/base/log.h"
@@ -46,17 +47,38 @@ HfFamily family_to_export(const SavedModel& saved) {
   }
 }
 
+// The routing biases. A checkpoint stores them beside the parameters.
+std::vector<NamedTensor> layer_state_of(const SavedModel& saved) {
+  const std::optional<MoeConfig>& moe = saved.config().model.moe;
+  if (!moe || !moe->has_routing_bias()) return {};
+  if (!holds_checkpoint(saved.folder())) return open_initial_weights(saved.config(), saved.registry()).layer_state();
+  const Checkpoint checkpoint(saved.folder());
+  std::vector<NamedTensor> state;
+  for (const auto& [name, param] : checkpoint.manifest().params) {
+    if (!name.ends_with(".routing_bias")) continue;
+    state.push_back({name, Tensor::empty(open_device(DeviceKind::cpu), {moe->experts})});
+    checkpoint.read_elements(state.back().tensor, param.weights, 0);
+  }
+  return state;
+}
+
 void write_folder(const SavedModel& saved, HfFamily family, DType type, const Tokenizer* tokenizer,
                   const fs::path& to) {
   fs::create_directory(to);
-  write_hf_weights(to / kHfWeightsFile, family, saved.registry(), type,
-                   [&](int param, int64_t first, std::span<float> values) { saved.read(param, first, values); });
+  write_hf_weights(
+      to / kHfWeightsFile, family, saved.registry(), type,
+      [&](int param, int64_t first, std::span<float> values) { saved.read(param, first, values); },
+      layer_state_of(saved));
   if (tokenizer == nullptr) {
     warn("this run has no tokenizer, and so neither has the export; give data.tokenizer=PATH to add one");
   } else if (!save_tokenizer(*tokenizer, to)) {
     warn(
         "llm.c's tokenizer files lack the merges, so the export has no tokenizer; give data.tokenizer=PATH of a "
         "tokenizer.json to add one");
+  } else if (family == HfFamily::qwen2) {
+    warn(
+        "in a qwen2 folder, transformers 5's AutoTokenizer splits text by Qwen's rules, whatever tokenizer.json says; "
+        "load any other tokenizer with PreTrainedTokenizerFast");
   }
   std::optional<int32_t> end_of_text;
   std::optional<int32_t> stop_token;
@@ -101,6 +123,7 @@ void export_command(const ExportOptions& options) {
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(saved.config().data);
   const std::optional<MoeConfig>& moe = saved.config().model.moe;
   if (moe && moe->z_loss > 0) warn("transformers has no model.moe.z_loss; the logits are the same without");
+  if (saved.config().model.z_loss > 0) warn("transformers has no model.z_loss; the logits are the same without");
 
   survive_failed_writes();
   const StagingFolder staging(to, "--to", StagingFolder::Use::add);

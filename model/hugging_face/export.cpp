@@ -1,12 +1,7 @@
 #include "model/hugging_face/export.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <nlohmann/json.hpp>
-#include <numeric>
 #include <vector>
 
 #include "model/hugging_face/tensor_names.h"
@@ -16,12 +11,7 @@
 namespace lathe {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr int64_t kChunk = 1 << 20;
-// In the order of HfFamily.
-constexpr std::array kClasses = {"GPT2LMHeadModel", "LlamaForCausalLM", "Qwen3ForCausalLM", "MixtralForCausalLM",
-                                 "Qwen3MoeForCausalLM"};
 
 // The largest fp32 values round to infinity in bf16, so it is what is written that is checked.
 void write_values(OutputFile& file, const HfTensor& tensor, std::span<const float> values, DType type) {
@@ -38,115 +28,80 @@ void write_values(OutputFile& file, const HfTensor& tensor, std::span<const floa
   file.write(rounded.data(), std::ssize(rounded) * size_of(type));
 }
 
-void write_in_order(OutputFile& file, const HfTensor& tensor, DType type, ParamReader read) {
-  std::vector<float> values;
-  for (const auto& [param, first, count] : tensor.ranges) {
-    for (int64_t done = 0; done < count; done += kChunk) {
-      values.resize(std::min(kChunk, count - done));
-      read(param, first + done, values);
-      write_values(file, tensor, values, type);
+// The part's elements from `first` on, as they are stored. If its rows move, they must be a whole head.
+std::vector<float> stored_values(const HfPart& part, int64_t first, int64_t count, ParamReader read) {
+  std::vector<float> values(count);
+  read(part.param, part.first + first, values);
+  if (part.scale != 1) {
+    for (float& value : values) value = (value + part.offset) * part.scale - part.offset;
+  }
+  if (part.order.rotary == 0) return values;
+  std::vector<float> moved(count);
+  const int64_t cols = count / part.order.rows;
+  for (int64_t row = 0; row < part.order.rows; ++row) {
+    std::copy_n(values.begin() + row * cols, cols, moved.begin() + part.order.place_of(row) * cols);
+  }
+  return moved;
+}
+
+void for_each_piece(const HfTensor& tensor, int64_t group, ParamReader read,
+                    FunctionRef<void(const std::vector<float>&)> visit) {
+  for (const HfPart& part : tensor.parts) {
+    const int64_t size = part.count / tensor.groups;
+    const int64_t step = part.order.rotary > 0 ? size : kChunk;
+    for (int64_t done = 0; done < size; done += step) {
+      visit(stored_values(part, group * size + done, std::min(step, size - done), read));
     }
   }
 }
 
-void write_transposed(OutputFile& file, const HfTensor& tensor, DType type, ParamReader read) {
-  std::vector<float> matrix(tensor.shape.numel());
-  int64_t offset = 0;
-  for (const auto& [param, first, count] : tensor.ranges) {
-    read(param, first, std::span(matrix).subspan(offset, count));
-    offset += count;
+void write_group(OutputFile& file, const HfTensor& tensor, int64_t group, DType type, ParamReader read) {
+  if (!tensor.is_transposed) {
+    return for_each_piece(tensor, group, read,
+                          [&](const std::vector<float>& piece) { write_values(file, tensor, piece, type); });
   }
-  const int64_t in = tensor.shape[1];
-  std::vector<float> column(tensor.shape[0]);
+  const int64_t in = tensor.shape[-1];
+  std::vector<float> column(tensor.shape[-2]);
+  std::vector<float> matrix;
+  matrix.reserve(column.size() * in);
+  for_each_piece(tensor, group, read,
+                 [&](const std::vector<float>& piece) { matrix.insert(matrix.end(), piece.begin(), piece.end()); });
   for (int64_t i = 0; i < in; ++i) {
     for (int64_t row = 0; row < std::ssize(column); ++row) column[row] = matrix[row * in + i];
     write_values(file, tensor, column, type);
   }
 }
 
-// 1e-05, where widening would give 9.999999747378752e-06.
-double as_written(float value) { return std::stod(fmt::format("{}", value)); }
-
-// transformers' GPT-2 has dropout unless told otherwise.
-Json gpt2_keys(const ModelConfig& config) {
-  return {{"n_layer", config.layers},
-          {"n_embd", config.dim},
-          {"n_head", config.heads},
-          {"n_inner", config.hidden},
-          {"n_positions", config.max_seq_len},
-          {"layer_norm_epsilon", as_written(config.norm_eps)},
-          {"activation_function", "gelu_new"},
-          {"attn_pdrop", 0.0},
-          {"embd_pdrop", 0.0},
-          {"resid_pdrop", 0.0}};
+// A model without a routing bias routes as one whose bias is zero.
+std::vector<float> state_values(const HfTensor& tensor, const std::optional<std::vector<NamedTensor>>& layer_state) {
+  LATHE_REQUIRE(layer_state.has_value(), "write_hf_weights: {} needs the layer state", tensor.name);
+  const auto found = std::ranges::find(*layer_state, tensor.state, &NamedTensor::name);
+  return found == layer_state->end() ? std::vector<float>(tensor.shape.numel()) : found->tensor.to_floats();
 }
 
-Json llama_like_keys(const ModelConfig& config, HfFamily family) {
-  Json json = {{"num_hidden_layers", config.layers},
-               {"hidden_size", config.dim},
-               {"num_attention_heads", config.heads},
-               {"num_key_value_heads", config.kv_heads},
-               {"head_dim", config.head_dim},
-               {"intermediate_size", config.hidden},
-               {"max_position_embeddings", config.max_seq_len},
-               {"rms_norm_eps", as_written(config.norm_eps)},
-               {"rope_theta", config.rope_theta},
-               {"hidden_act", "silu"}};
-  if (family == HfFamily::llama) json["attention_bias"] = json["mlp_bias"] = config.bias;
-  if (const auto& scaling = config.rope_scaling) {
-    json["rope_scaling"] = {{"rope_type", "llama3"},
-                            {"factor", scaling->factor},
-                            {"low_freq_factor", scaling->low_freq_factor},
-                            {"high_freq_factor", scaling->high_freq_factor},
-                            {"original_max_position_embeddings", scaling->original_seq_len}};
-  }
-  if (!config.moe) return json;
-
-  const MoeConfig& moe = *config.moe;
-  json[family == HfFamily::mixtral ? "num_local_experts" : "num_experts"] = moe.experts;
-  json["num_experts_per_tok"] = moe.top_k;
-  json["router_aux_loss_coef"] = as_written(moe.aux_loss);
-  if (family == HfFamily::mixtral) return json;
-  std::vector<int64_t> dense_layers(moe.dense_layers);
-  std::iota(dense_layers.begin(), dense_layers.end(), 0);
-  json["mlp_only_layers"] = dense_layers;
-  json["moe_intermediate_size"] = config.hidden;
-  if (moe.dense_layers > 0) json["intermediate_size"] = moe.dense_hidden;
-  json["norm_topk_prob"] = moe.renormalize;
-  return json;
+// bf16 would change which experts a bias chooses, and cannot hold a small gain as its distance from 1.
+bool needs_fp32(const HfTensor& tensor) {
+  return !tensor.state.empty() ||
+         std::ranges::any_of(tensor.parts, [](const HfPart& part) { return part.scale != 1 && part.offset != 0; });
 }
 
 }  // namespace
 
 void write_hf_weights(const std::filesystem::path& path, HfFamily family, const Registry& registry, DType type,
-                      ParamReader read) {
+                      ParamReader read, const std::optional<std::vector<NamedTensor>>& layer_state) {
   std::vector<HfTensor> tensors;
+  for_each_hf_tensor(registry, HfNaming(family), [&](const HfTensor& tensor) { tensors.push_back(tensor); });
+  std::ranges::stable_partition(tensors, needs_fp32);  // so that each is aligned
   std::vector<TensorHeading> headings;
-  for_each_hf_tensor(registry, {.family = family}, [&](const HfTensor& tensor) {
-    tensors.push_back(tensor);
-    headings.push_back({tensor.name, type, tensor.stored_shape()});
-  });
-  stream_safetensors(path, headings, {{"format", "pt"}}, [&](size_t i, OutputFile& file) {
-    (tensors[i].is_transposed ? write_transposed : write_in_order)(file, tensors[i], type, read);
-  });
-}
-
-std::string hf_config_json(const ModelConfig& config, DType type, std::optional<int32_t> end_of_text,
-                           std::optional<int32_t> stop_token) {
-  const HfFamily family = hf_family_of(config);
-  Json json = family == HfFamily::gpt2 ? gpt2_keys(config) : llama_like_keys(config, family);
-  json["architectures"] = Json::array({kClasses.at(static_cast<size_t>(family))});
-  json["model_type"] = name_of(family);
-  json["vocab_size"] = config.vocab_size;
-  json["tie_word_embeddings"] = config.tie_embeddings;
-  json["torch_dtype"] = type == DType::f32 ? "float32" : "bfloat16";
-  // Null rather than absent, since the defaults are ids of other vocabularies.
-  json["bos_token_id"] = end_of_text && *end_of_text < config.vocab_size ? Json(*end_of_text) : Json();
-  json["eos_token_id"] = json["bos_token_id"];
-  if (end_of_text && stop_token && stop_token != end_of_text && std::max(stop_token, end_of_text) < config.vocab_size) {
-    json["eos_token_id"] = Json::array({*stop_token, *end_of_text});
+  headings.reserve(tensors.size());
+  for (const HfTensor& tensor : tensors) {
+    headings.push_back({tensor.name, needs_fp32(tensor) ? DType::f32 : type, tensor.stored_shape()});
   }
-  return json.dump(2) + "\n";
+  stream_safetensors(path, headings, {{"format", "pt"}}, [&](size_t i, OutputFile& file) {
+    const HfTensor& tensor = tensors[i];
+    if (!tensor.state.empty()) return write_values(file, tensor, state_values(tensor, layer_state), DType::f32);
+    for (int64_t group = 0; group < tensor.groups; ++group) write_group(file, tensor, group, headings[i].dtype, read);
+  });
 }
 
 }  // namespace lathe

@@ -1,18 +1,31 @@
 #include "model/hugging_face/weight_files.h"
 
-#include <set>
-
 #include "model/hugging_face/family.h"
 #include "model/hugging_face/json_file.h"
 #include "runtime/base/require.h"
 #include "runtime/io/confine.h"
 
 namespace lathe {
+namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+// Each entry's key is a tensor, and its text a file.
+std::vector<ConfigNode> read_index(const fs::path& index) {
+  ConfigNode json = read_json_object(index);
+  ConfigNode* map = json.find("weight_map");
+  if (map == nullptr || map->kind != ConfigNode::Kind::mapping) {
+    reject("{}: has no weight_map of tensors to files; copy it again", index.string());
+  }
+  return std::move(map->children);
+}
+
+}  // namespace
+
 HfWeightFiles::HfWeightFiles(const fs::path& folder) {
-  const std::string index = std::string(kHfWeightsFile) + ".index.json";
+  const std::string index = kIndexFile;
   std::error_code unreachable;
   const auto has = [&](const std::string& name) { return fs::exists(folder / name, unreachable); };
   if (has(kHfWeightsFile)) {
@@ -45,13 +58,8 @@ void HfWeightFiles::open(const fs::path& path) {
 }
 
 void HfWeightFiles::open_indexed(const fs::path& index) {
-  const ConfigNode json = read_json_object(index);
-  const ConfigNode* map = json.find("weight_map");
-  if (map == nullptr || map->kind != ConfigNode::Kind::mapping) {
-    reject("{}: has no weight_map of tensors to files; copy it again", index.string());
-  }
   std::set<std::string> opened;
-  for (const ConfigNode& entry : map->children) {
+  for (const ConfigNode& entry : read_index(index)) {
     const std::string& file = entry.text;
     if (!file.ends_with(".safetensors") || !is_file_name(file)) {
       reject("{}: {} is said to be in \"{}\"; name a .safetensors file in the same folder", index.string(), entry.key,
@@ -63,6 +71,18 @@ void HfWeightFiles::open_indexed(const fs::path& index) {
       reject("{}: {} is said to be in {}, which lacks it; copy the folder again", index.string(), entry.key, file);
     }
   }
+}
+
+std::set<std::string> hf_tensor_names(const fs::path& folder) {
+  std::set<std::string> names;
+  std::error_code unreachable;
+  if (fs::exists(folder / kHfWeightsFile, unreachable)) {
+    const SafetensorsReader file(folder / kHfWeightsFile);
+    for (const auto& [name, entry] : file.entries()) names.insert(name);
+  } else if (fs::exists(folder / kIndexFile, unreachable)) {
+    for (const ConfigNode& entry : read_index(folder / kIndexFile)) names.insert(entry.key);
+  }
+  return names;
 }
 
 }  // namespace lathe

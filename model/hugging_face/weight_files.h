@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,5 +33,8 @@ class HfWeightFiles {
   std::vector<std::unique_ptr<SafetensorsReader>> files_;
   std::map<std::string, Stored> tensors_;
 };
+
+// Their names alone, for which an index is enough. None if the folder has no weights.
+std::set<std::string> hf_tensor_names(const std::filesystem::path& folder);
 
 }  // namespace lathe

@@ -145,7 +145,8 @@ class HfRanks : public HfWorkspace {
 
 // Muon's owners hold whole matrices or experts, and AdamW's may hold any range.
 TEST_F(HfRanks, ImportAndExportGiveTheSameBitsAtEveryStage) {
-  for (const auto& [name, rule] : {std::pair{"v4_gpt2", "adamw"}, std::pair{"qwen3_moe_fused", "muon"}}) {
+  for (const auto& [name, rule] :
+       {std::pair{"v4_gpt2", "adamw"}, std::pair{"qwen3_moe_fused", "muon"}, std::pair{"deepseek_v3_fp8", "adamw"}}) {
     use_fixture(name);
     const auto exported = [&](const std::string& out, const Words& words, const Launch& launch) {
       const Words common = {"out=" + out,

@@ -28,11 +28,17 @@ def require(holds: bool, claim: str) -> None:
         sys.exit(1)
 
 
+def is_after_layers(key: str, config: Any) -> bool:  # noqa: ANN401
+    return key.startswith("model.layers.") and int(key.split(".")[2]) >= config.num_hidden_layers
+
+
 def load(folder: Path) -> Any:  # noqa: ANN401
     """In fp32. Every tensor must have its place, and every place its tensor."""
     model, info = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
+    # transformers loads multi-token layers only to generate with them.
+    info["unexpected_keys"] = [key for key in info["unexpected_keys"] if not is_after_layers(key, model.config)]
     if any(info.values()):
         sys.exit(f"{folder} does not load cleanly: {info}")
     return model.eval()

@@ -55,6 +55,19 @@ ImportedModel::ImportedModel(const fs::path& folder)
   stored.fill_shards(weights);
 }
 
+void expect_any_range_reads_alike(const fs::path& folder) {
+  const ImportedModel imported(folder);
+  const HfWeights stored(folder, imported.config, imported.weights.registry());
+  constexpr int64_t kPiece = 37;
+  for (const Shard& shard : imported.weights.store().shards()) {
+    std::vector<float> pieces(shard.size());
+    for (int64_t first = 0; first < shard.size(); first += kPiece) {
+      stored.read(shard.param, first, std::span(pieces).subspan(first, std::min(kPiece, shard.size() - first)));
+    }
+    EXPECT_TRUE(same_bits(pieces, shard.value().to_floats()));
+  }
+}
+
 Tensor first_batch(const std::string& name, int shift) {
   return expected(name, "tokens").sliced(0, shift, shift + kBatch * kSeqLen).reshaped({kBatch, kSeqLen});
 }

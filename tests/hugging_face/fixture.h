@@ -1,4 +1,4 @@
-// The models that record.py saved with transformers, and what transformers computed from them.
+// The models that record.py and record_families.py saved with transformers, and what it computed from them.
 #pragma once
 
 #include <filesystem>
@@ -26,6 +26,9 @@ struct ImportedModel {
   Weights weights;
   Transformer model;
 };
+
+// Shards begin and end anywhere, even within a row of a matrix that is stored transposed or in fp8.
+void expect_any_range_reads_alike(const std::filesystem::path& folder);
 
 // The first batch of a case's tokens, or with a `shift` of 1 its targets.
 Tensor first_batch(const std::string& name, int shift = 0);

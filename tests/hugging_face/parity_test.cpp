@@ -71,19 +71,7 @@ TEST_P(EveryFamily, TakesPyTorchsTenStepsAndExportsTheTensorsThatTransformersSav
   }
 }
 
-// Shards begin and end anywhere, even within a row of a matrix that is stored transposed.
-TEST_P(EveryFolder, ReadsAnyRangeOfAParameter) {
-  const ImportedModel imported(fixture(GetParam()));
-  const HfWeights stored(fixture(GetParam()), imported.config, imported.weights.registry());
-  constexpr int64_t kPiece = 37;
-  for (const Shard& shard : imported.weights.store().shards()) {
-    std::vector<float> pieces(shard.size());
-    for (int64_t first = 0; first < shard.size(); first += kPiece) {
-      stored.read(shard.param, first, std::span(pieces).subspan(first, std::min(kPiece, shard.size() - first)));
-    }
-    EXPECT_TRUE(same_bits(pieces, shard.value().to_floats()));
-  }
-}
+TEST_P(EveryFolder, ReadsAnyRangeOfAParameter) { expect_any_range_reads_alike(fixture(GetParam())); }
 
 }  // namespace
 }  // namespace lathe

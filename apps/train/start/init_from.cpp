@@ -45,6 +45,9 @@ Inherited from_folder(const fs::path& folder, bool wants_tokenizer) {
     warn(fmt::format("{}: lathe has no use for {}, and goes on without", (folder / kHfConfigFile).string(),
                      join_words(config.unused, "or")));
   }
+  if (config.is_multimodal) {
+    warn(fmt::format("{}: lathe reads only the language model, and skips the vision tensors", folder.string()));
+  }
   return {config.model_keys, wants_tokenizer && has_usable_tokenizer(folder)};
 }
 
