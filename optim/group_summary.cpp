@@ -24,10 +24,18 @@ struct Members {
   std::vector<std::string> roles;
 };
 
+// " (x 1/8)", or nothing for a factor of 1.
+std::string note_of(double factor) {
+  if (factor == 1) return "";
+  return factor < 1 ? fmt::format(" (x 1/{:.4g})", 1 / factor) : fmt::format(" (x {:.4g})", factor);
+}
+
 std::string label_of(const ParamSettings& settings) {
   const bool moves = settings.uses_rule_decay && settings.rule->schedule_ends.contains("weight_decay");
-  std::string label =
-      fmt::format("lr {:g}, weight decay {:g}{}", settings.lr, settings.weight_decay, moves ? " at first" : "");
+  std::string label = fmt::format("lr {:g}{}, weight decay {:g}{}{}", settings.lr, note_of(settings.transfer.lr),
+                                  settings.weight_decay, moves ? " at first" : "",
+                                  moves || settings.weight_decay > 0 ? note_of(1 / settings.transfer.lr) : "");
+  if (settings.transfer.eps != 1) label += ", eps" + note_of(settings.transfer.eps);
   for (const RuleConfig& graft : settings.rule->graft) label += ", graft " + graft.name;
   if (settings.modifiers.cautious_mask) label += ", cautious_mask";
   if (settings.modifiers.cautious_decay) label += ", cautious_decay";
@@ -67,6 +75,17 @@ std::string describe_rule(const std::string& title, const RuleConfig* rule, cons
   return text + "  state: " + (state.empty() ? "none" : state) + "\n";
 }
 
+std::string describe_growth(const Registry& registry) {
+  Growth model;
+  for (const ParamInfo& param : registry.params()) {
+    if (model.depth == 1) model = param.growth;  // only the blocks have a depth
+  }
+  if (model == Growth{}) return "";
+  return fmt::format(
+      "transfer to {:g} times the base's width and {:g} times its depth; the values above include the factors (x)\n",
+      model.width, model.depth);
+}
+
 }  // namespace
 
 std::string describe_groups(const OptimizerConfig& config, const Registry& registry) {
@@ -74,7 +93,7 @@ std::string describe_groups(const OptimizerConfig& config, const Registry& regis
   std::string text = describe_rule(config.main.name, &config.main, config, registry, all);
   if (config.fallback)
     text += describe_rule(config.fallback->name + " (fallback)", &*config.fallback, config, registry, all);
-  return text + describe_rule("frozen", nullptr, config, registry, all);
+  return text + describe_rule("frozen", nullptr, config, registry, all) + describe_growth(registry);
 }
 
 }  // namespace lathe

@@ -60,6 +60,12 @@ void add_modifiers(ParamSettings& settings, const OptimizerConfig& config, const
       reject("optimizer.hyperball_roles would change the steps of {}, which {} keeps its own account of; remove {}",
              param.name, rule.name, name_of(param.role));
     }
+    if (param.growth != Growth{}) {
+      reject(
+          "optimizer.hyperball_roles makes a step of {} a share of its norm, for which model.base_dim and "
+          "model.base_layers have no factors; remove those keys, or the roles",
+          param.name);
+    }
     settings.modifiers.hyperball = true;
     settings.weight_decay = 0;
     settings.uses_rule_decay = false;
@@ -88,7 +94,9 @@ ParamSettings settings_of(const OptimizerConfig& config, const ParamInfo& param)
         "hand {} to the fallback",
         param.name, settings.rule->name, name_of(param.role));
   }
-  settings.weight_decay = fixed_decay.value_or(settings.rule->weight_decay);
+  settings.transfer = transfer_factors(*settings.rule, param);
+  settings.lr *= settings.transfer.lr;
+  settings.weight_decay = fixed_decay.value_or(settings.rule->weight_decay) / settings.transfer.lr;
   settings.uses_rule_decay = !fixed_decay;
   settings.part = &settings.rule->rule->part_for(param);
   settings.slots = settings.part->slots(param);

@@ -10,6 +10,7 @@
 #include "optim/config.h"
 #include "optim/evaluation.h"
 #include "optim/modifiers/weight_update.h"
+#include "optim/transfer.h"
 #include "runtime/registry.h"
 
 namespace lathe {
@@ -20,6 +21,7 @@ struct ParamSettings {
   double lr = 0;                     // at the schedule's peak
   double weight_decay = 0;
   bool uses_rule_decay = false;  // so weight_decay follows the rule's schedule, if it has one
+  TransferFactors transfer;      // lr, weight_decay and the parts include them
   Modifiers modifiers;
   const Rule* graft = nullptr;  // the part of the graft's rule
   std::optional<Evaluation> evaluation;
@@ -27,12 +29,13 @@ struct ParamSettings {
   int64_t state_bytes = 0;
 
   UpdateSettings update() const {
-    return {static_cast<float>(lr), uses_rule_decay ? 0 : static_cast<float>(weight_decay), uses_rule_decay ? 1.0f : 0};
+    if (uses_rule_decay) return {static_cast<float>(lr), 0, static_cast<float>(1 / transfer.lr)};
+    return {static_cast<float>(lr), static_cast<float>(weight_decay), 0};
   }
 };
 
 // For each parameter, in the registry's order. Throws InputError for a group that matches nothing, for a schedule
-// that would change the slots, and for a modifier or group that cannot act.
+// that would change the slots, for a modifier or group that cannot act, and for settings that cannot transfer.
 std::vector<ParamSettings> param_settings(const OptimizerConfig& config, const Registry& registry);
 
 // The bytes of all optimizer state.

@@ -6,6 +6,7 @@
 // The `hessian` partition follows the Hessian's near block-diagonal structure: a head of the query and key, a row of
 // any other matrix, a whole vector, and a single element of a bias. Under `tensor` each unit is one group.
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -42,7 +43,7 @@ struct SingleElements : AdamMoments {
   LATHE_HOST_DEVICE float update(const Element& e, float& m, float& v) const { return e.step(adam(e.g, m, v)); }
 };
 
-class AdamMini : public ElementRule<Groups> {
+class AdamMini : public AdamLikeRule<Groups> {
   void read_keys(Section& keys) override {
     math.read_keys(keys);
     biases_.read_keys(keys);
@@ -50,11 +51,11 @@ class AdamMini : public ElementRule<Groups> {
   }
 
   const Rule& part_for(const ParamInfo& param) const override {
-    if (math.partition == Partition::hessian && param.role == Role::bias) return biases_;
-    return *this;
+    if (math.partition == Partition::hessian && param.role == Role::bias) return biases_.part_for(param);
+    return AdamLikeRule::part_for(param);
   }
 
-  ElementRule<SingleElements> biases_;
+  AdamLikeRule<SingleElements> biases_;
 };
 
 }  // namespace

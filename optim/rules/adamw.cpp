@@ -5,6 +5,7 @@
 //   mhat = beta1 m / (1 - beta1^(t+1)) + (1 - beta1) g / bc1          with nesterov: next step's m, as far as known
 //   p = p - lr (mhat / (sqrt(v / bc2) + eps) + wd p)
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -37,7 +38,7 @@ struct AdamW : AdamMoments {
 RuleInfo adamw_rule() {
   return {.name = "adamw",
           .summary = "Adam with decoupled weight decay",
-          .make = make_rule<ElementRule<AdamW>>,
+          .make = make_rule<AdamLikeRule<AdamW>>,
           .lr = 6e-4};
 }
 

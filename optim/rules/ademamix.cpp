@@ -8,6 +8,7 @@
 // that its half-life rises in a line. m_slow has no bias correction, and is always fp32: at beta3 = 0.9999 it would
 // gather the rounding noise of 10,000 steps.
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -58,7 +59,7 @@ struct AdEMAMix : AdamMoments {
 RuleInfo ademamix_rule() {
   return {.name = "ademamix",
           .summary = "Adam with a second, slow momentum",
-          .make = make_rule<ElementRule<AdEMAMix>>,
+          .make = make_rule<AdamLikeRule<AdEMAMix>>,
           .lr = 1e-3};
 }
 

@@ -7,6 +7,7 @@
 //
 //   v = beta2 v + (1 - beta2) g^2         p = p - lr (u + wd p)
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -57,7 +58,7 @@ struct Adopt : AdamMoments {
 RuleInfo adopt_rule() {
   return {.name = "adopt",
           .summary = "Adam normalized by the previous step's second moment",
-          .make = make_rule<ElementRule<Adopt>>,
+          .make = make_rule<AdamLikeRule<Adopt>>,
           .lr = 1e-3};
 }
 

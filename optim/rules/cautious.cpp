@@ -3,6 +3,7 @@
 //
 //   p = p - lr (cautious_mask(adam(g)) + wd p)
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -21,7 +22,7 @@ struct Cautious : AdamMoments {
 RuleInfo cautious_rule() {
   return {.name = "cautious",
           .summary = "AdamW, masked where momentum and gradient disagree",
-          .make = make_rule<ElementRule<Cautious>>,
+          .make = make_rule<AdamLikeRule<Cautious>>,
           .lr = 6e-4,
           .traits = {.always_masks = true}};
 }

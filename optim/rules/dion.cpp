@@ -35,7 +35,7 @@ void expand_into(const Tensor& out, const Tensor& p, const Tensor& r, const Matm
   matmul_into(out, is_wide(out) ? r : p, (is_wide(out) ? p : r).transposed(), options);
 }
 
-class Dion : public MatrixRule {
+class Dion : public MatrixRule, public Transfers {
   void read_keys(Section& keys) override {
     keys.read("momentum", momentum_, kDecayRate);
     keys.read("rank_fraction", rank_fraction_, {.low = 0, .high = 1, .includes_high = true});
@@ -44,6 +44,7 @@ class Dion : public MatrixRule {
   }
 
   std::optional<double> fallback_lr() const override { return fallback_lr_under(update_scale_); }
+  TransferTraits transfer_traits() const override { return transfer_under(update_scale_); }
 
   std::vector<SlotSpec> slots(const ParamInfo& param) const override {
     return {slot_like(param, "m"), {"Q", SlotKind::fp32_only, {std::min(param.rows(), param.cols()), rank(param)}}};

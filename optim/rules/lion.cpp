@@ -5,7 +5,7 @@
 //   p = p - lr (u + wd p)
 //
 // With beta1 = beta2 this is Signum.
-#include "optim/element_rule.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -31,7 +31,7 @@ struct Lion {
 }  // namespace
 
 RuleInfo lion_rule() {
-  return {.name = "lion", .summary = "the sign of a momentum", .make = make_rule<ElementRule<Lion>>, .lr = 1e-4};
+  return {.name = "lion", .summary = "the sign of a momentum", .make = make_rule<AdamLikeRule<Lion>>, .lr = 1e-4};
 }
 
 }  // namespace lathe

@@ -4,6 +4,7 @@
 //   c = c min(1, max_norm / ||c||)                         per unit; or, as Levanter does, with the norm over all
 //   p = p - lr (adam(c) + wd p)                            of the rule's parameters, plus 1e-6
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -59,7 +60,7 @@ struct Mars : AdamMoments {
 RuleInfo mars_rule() {
   return {.name = "mars",
           .summary = "AdamW on a variance-reduced gradient",
-          .make = make_rule<ElementRule<Mars>>,
+          .make = make_rule<AdamLikeRule<Mars>>,
           .lr = 3e-3,
           .fallback_roles = {Role::norm, Role::bias}};
 }

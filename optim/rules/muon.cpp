@@ -37,6 +37,12 @@ std::optional<double> fallback_lr_under(NewtonSchulz::Scale scale) {
   return scale == NewtonSchulz::Scale::match_adamw ? std::nullopt : std::optional(6e-4);
 }
 
+TransferTraits transfer_under(NewtonSchulz::Scale scale) {
+  using Length = TransferTraits::Length;
+  if (scale == NewtonSchulz::Scale::keller) return {Length::keller};
+  return {scale == NewtonSchulz::Scale::spectral ? Length::spectral : Length::match_adamw};
+}
+
 Direction Muon::direction(MatrixBatch& batch) const {
   const Tensor& x = batch.grad();
   for_each(Momentum{momentum_, nesterov_}, batch.slot("m"), x);
@@ -47,7 +53,7 @@ Direction Muon::direction(MatrixBatch& batch) const {
 RuleInfo muon_rule() {
   return {.name = "muon",
           .summary = "orthogonalized momentum",
-          .make = make_rule<Muon>,
+          .make = make_rule<SpectralMuon>,
           .lr = 0.02,
           .weight_decay = 0,
           .fallback_roles = {Role::embedding, Role::head, Role::norm, Role::bias},

@@ -30,7 +30,7 @@ struct RestoreNorm {
   }
 };
 
-class NorMuon : public Muon {
+class NorMuon : public SpectralMuon {
   void read_keys(Section& keys) override {
     Muon::read_keys(keys);
     beta2_.read(keys, "beta2");

@@ -4,6 +4,7 @@
 //   m = beta1 m + (1 - beta1) g / (sqrt(v / bc2) + eps)
 //   p = p - lr (m / bc1 + wd p)
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -23,7 +24,7 @@ struct RmsProp : AdamMoments {
 RuleInfo rmsprop_rule() {
   return {.name = "rmsprop",
           .summary = "momentum over normalized gradients",
-          .make = make_rule<ElementRule<RmsProp>>,
+          .make = make_rule<AdamLikeRule<RmsProp>>,
           .lr = 6e-4};
 }
 

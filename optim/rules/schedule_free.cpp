@@ -9,6 +9,7 @@
 // The evaluation weights are x = z + (p - z) / beta1. In place of W it keeps count = W / top^2, which at a constant
 // rate grows by exactly 1 a step, and so loses nothing in fp32.
 #include "optim/rules/adam.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -61,7 +62,7 @@ struct ScheduleFree : AdamMoments {
 RuleInfo schedule_free_rule() {
   return {.name = "schedule_free",
           .summary = "AdamW that averages its weights in place of a schedule",
-          .make = make_rule<ElementRule<ScheduleFree>>,
+          .make = make_rule<AdamLikeRule<ScheduleFree>>,
           .lr = 2.5e-3,
           .weight_decay = 0,
           .traits = {.tracks_its_path = true}};

@@ -5,7 +5,7 @@
 //   p = p - lr (sign(x) + wd p)
 //
 // m starts at zero. The reference starts it as a copy of the weights.
-#include "optim/element_rule.h"
+#include "optim/rules/adam_like.h"
 
 namespace lathe {
 namespace {
@@ -34,7 +34,7 @@ struct Signum {
 RuleInfo signum_rule() {
   return {.name = "signum",
           .summary = "the sign of a momentum, with one decay rate",
-          .make = make_rule<ElementRule<Signum>>,
+          .make = make_rule<AdamLikeRule<Signum>>,
           .lr = 1e-4};
 }
 
