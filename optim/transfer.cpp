@@ -22,8 +22,7 @@ TransferTraits traits_of(const RuleConfig& rule, const ParamInfo& param) {
   if (transfers == nullptr) {
     reject(
         "{}.name = {} has no known factors that carry its settings to another width or depth; use a rule such as "
-        "adamw, "
-        "or remove model.base_dim and model.base_layers and tune at this size",
+        "adamw, or remove model.base_dim and model.base_layers and tune at this size",
         rule.path, rule.name);
   }
   const TransferTraits traits = transfers->transfer_traits();

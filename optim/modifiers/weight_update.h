@@ -72,7 +72,7 @@ struct ScheduledValues {
 struct UpdateSettings {
   float peak_lr;
   float fixed_decay;      // from a parameter group
-  float uses_rule_decay;  // 1 or 0: a float, so that loops over it vectorise
+  float uses_rule_decay;  // 0, or the factor on it: a float, so that loops over it vectorise
 
   LATHE_HOST_DEVICE WeightUpdate at(ScheduledValues now) const {
     return {peak_lr * now.lr_factor, fixed_decay + uses_rule_decay * now.weight_decay};

@@ -201,6 +201,28 @@ TEST(Reproducible, QkClipGivesTheBitsOfOneProcessAcrossAResume) {
   }
 }
 
+// The blocks and the two ends have different eps, and so take their sums apart.
+TEST(Reproducible, AGrownModelShardsAndResumes) {
+  const TempDir dir;
+  on_worlds({3}, [&](Communicator& world) {
+    const std::string folder = from_first_rank(world, dir.path());
+    for (const std::string rule : {"mars", "adam_mini", "muon, update_scale: match_adamw", "cautious, graft: {}"}) {
+      ShardedRun run{.optimizer = "{weight_decay: {from: 0, to: 1, steps: 3}, name: " + rule + "}"};
+      run.model.insert(1, "base_dim: 12, base_layers: 1, ");
+      EXPECT_EQ(first_difference(run, world, kEveryStage), "") << rule;
+      run.dist = layout(0, true);
+      const ShardedResult unbroken = train_sharded(run, single_process(), cpu());
+      run.checkpoints = folder + "/" + rule.substr(0, 4);
+      run.dist = layout(3, true);
+      run.steps = 2;
+      train_sharded(run, world, cpu());
+      run.dist = layout(1, true);
+      run.steps = 3;
+      EXPECT_TRUE(train_sharded(run, world, cpu()).bytes == unbroken.bytes) << rule;
+    }
+  });
+}
+
 // Claims to be element-wise, but divides by the gradient's norm.
 struct Planted {
   static constexpr std::array<ElementSlot, 0> kSlots{};

@@ -55,7 +55,7 @@ std::vector<ParamInfo> assorted_params() {
 
 OptimizerRig::OptimizerRig(Device& device, const std::string& optimizer_yaml, const std::vector<ParamInfo>& params,
                            Precision precision, uint64_t seed) {
-  for (const ParamInfo& param : params) weights.resident_block().add(param);
+  for (const ParamInfo& param : params) weights.resident_block().grown(param.growth).add(param);
   weights.allocate(device, precision);
   weights.initialize(1);
   optimizer.emplace(parse_optimizer_config(optimizer_yaml), weights, seed);
