@@ -5,7 +5,7 @@ set(LATHE_INSTALLED_HEADERS
     runtime/ops/block.h runtime/ops/elementwise.h runtime/ops/general.h runtime/ops/layers.h
     model/generate.h model/layers.h model/transformer.h model/hugging_face/export.h model/hugging_face/import.h
     optim/element_rule.h optim/matrix_rule.h optim/optimizer.h optim/rule.h optim/schedule.h
-    optim/matrix/newton_schulz.h optim/rules/adam.h
+    optim/matrix/newton_schulz.h optim/rules/adam.h optim/rules/adam_like.h
     dist/checkpoint_store.h dist/data_parallel.h dist/mpi_communicator.h dist/plan.h
     data/loader.h data/tokenizer.h data/bpe/trainer.h
     apps/train/config.h)

@@ -65,7 +65,7 @@ void gemma3(ModelConfig& c) {
   c.norm_offset = c.qk_norm = c.tie_embeddings = true;
   c.norm_eps = 1e-6f;
   c.activation = Activation::geglu;
-  c.embedding_scale = std::sqrt(static_cast<float>(c.dim));
+  c.embedding_scale = std::sqrt(static_cast<float>(c.base_dim.value_or(c.dim)));  // it must not grow with the model
   c.window = 4096;
   c.local_layers = all_but_every(6);
   c.rope_theta = 1e6;
@@ -157,6 +157,8 @@ ModelConfig read_preset(Section& keys) {
   keys.read("kv_heads", config.kv_heads, kHeads);
   config.head_dim = config.dim / config.heads;
   keys.read("head_dim", config.head_dim, kWidth);
+  keys.read("base_dim", config.base_dim, kWidth);
+  keys.read("base_layers", config.base_layers, between(1, 1 << 12));
   kPresets[arch].second(config);
   return config;
 }

@@ -53,8 +53,6 @@ void read_initialization(Section& keys, ModelConfig& config) {
   }
   keys.read("scale_residual_init", config.scale_residual_init);
   keys.read("zero_init", config.zero_init);
-  keys.read("base_dim", config.base_dim, kWidth);
-  keys.read("base_layers", config.base_layers, between(1, 1 << 12));
   if (config.latent && config.growth().width != 1) {
     keys.reject("base_dim", "does not say how the ranks of latent attention grow; remove it");
   }

@@ -91,7 +91,7 @@ class Obstacles {
   }
 
   void check_ends() {
-    const double scale = family_ == gemma3 ? std::sqrt(static_cast<double>(c_.dim)) : 1;
+    const double scale = family_ == gemma3 ? std::sqrt(static_cast<double>(c_.base_dim.value_or(c_.dim))) : 1;
     need(is_close(c_.embedding_scale, scale), "embedding_scale", c_.embedding_scale);
     need(!c_.embedding_norm, "embedding_norm", true);
     need(!c_.head_bias, "head_bias", true);

@@ -1,6 +1,7 @@
 #include "model/hugging_face/tensor_names.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -172,8 +173,13 @@ class Mapping {
 
   // ModelConfig::logit_scale() goes into the final norm, since the head may be tied, and branch_scale() into each
   // branch's last layer. Multi-token layers norm the final norm's output again, and their eps would not scale with it,
-  // so they prefer the head.
+  // so they prefer the head. Gemma's embedding_scale is sqrt(base_dim) here and sqrt(dim) there, so its embedding takes
+  // 1 / sqrt(w). A tied head then has that part of the logits' factor.
   float folded_scale(const ParamInfo& param, const ParsedName& ours) const {
+    if (naming_.family == gemma3 &&
+        (param.role == Role::embedding || (ours.layer == "final_norm" && find("head.weight") == nullptr))) {
+      return static_cast<float>(1 / std::sqrt(param.growth.width));
+    }
     const bool prefers_head = find("mtp.0.projection.weight") != nullptr && find("head.weight") != nullptr;
     if (prefers_head ? param.role == Role::head : ours.layer.ends_with("final_norm")) {
       return static_cast<float>(1 / param.growth.width);

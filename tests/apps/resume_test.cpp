@@ -257,6 +257,12 @@ TEST_F(Resume, AReproducibleRunKeepsItsMicroBatch) {
   EXPECT_TRUE(fails(2, train({"dist.reproducible=true", "train.micro_batch_size=2"}), {"micro_batch_size: 4 -> 2"}));
 }
 
+TEST_F(Resume, AWindowMayChangeOnlyWhileItHidesNothing) {
+  ASSERT_TRUE(succeeds(train({stop_after(4)})));
+  EXPECT_TRUE(fails(2, train({"model.window=15"}), {"model.window: 0 -> 15"}));
+  EXPECT_TRUE(succeeds(train({"model.window=16"})));
+}
+
 TEST_F(Resume, ChangedSettingsAreRefusedByNameUnlessForced) {
   ASSERT_TRUE(succeeds(train({stop_after(4)})));
   const auto before = snapshot();

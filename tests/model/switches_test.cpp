@@ -126,6 +126,11 @@ TEST(Switches, FanInAndZeroInitSetEachStd) {
   }
 }
 
+TEST(Switches, GemmasEmbeddingScaleDoesNotGrowFromItsBase) {
+  EXPECT_EQ(config_of("{arch: gemma3, dim: 64}").embedding_scale, 8);
+  EXPECT_EQ(config_of("{arch: gemma3, dim: 256, base_dim: 64}").embedding_scale, 8);
+}
+
 TEST(Switches, AWindowLimitsTheKeysThatMfuCounts) {
   const double full = training_flops_per_token(config_of("{layers: 4, dim: 64}", 1000), 1000);
   const double local =

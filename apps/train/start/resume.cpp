@@ -36,6 +36,12 @@ bool may_change(const std::string& key, const EarlierRun& earlier, const RunConf
     const int64_t was = before.train.keep_every;
     return was == 0 || (now.train.keep_every > 0 && was % now.train.keep_every == 0);
   }
+  if (key == "model.window" || key == "model.local_layers") {  // release 0.1.0 left a long window out of an import
+    const auto sees_all = [](const ModelConfig& model) {
+      return (model.window == 0 || model.window >= model.max_seq_len) && model.chunk == 0 && !model.local_rope_theta;
+    };
+    return sees_all(before.model) && sees_all(now.model);
+  }
   if (key == "data.tokenizer") return !before.data.tokenizer;  // other tokens would show in the checksums
   if (key == "train.micro_batch_size" && before.dist.reproducible && now.dist.reproducible) {
     return !earlier.checkpoint;  // it would not give the bits of an unbroken run
