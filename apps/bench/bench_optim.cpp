@@ -138,6 +138,7 @@ void require_memory(const std::vector<OptimizerConfig>& optimizers, const Regist
 void bench_optim_command(const BenchOptimOptions& options) {
   require_single_process();
   RunConfig config = load_run_config(options.config, options.overrides);
+  config.model.base_dim = config.model.base_layers = std::nullopt;  // they cost nothing, and some rules refuse them
   const std::vector<OptimizerConfig> optimizers = choose_optimizers(options, config);
   Device& device = open_configured_device(config);
   cuda::set_choice_settings({.may_time = !config.dist.reproducible});

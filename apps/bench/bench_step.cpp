@@ -13,6 +13,7 @@
 #include "apps/train/step.h"
 #include "dist/launch/launcher.h"
 #include "model/cost.h"
+#include "optim/rule.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
 #include "runtime/cuda/fast_paths/fast_paths.h"
@@ -59,7 +60,9 @@ StepReport profile_steps(const RunConfig& config, Device& device, Precision prec
   report.system_allocations = -device.allocator().stats().system_allocations;
   std::vector<SpanEvent> events;
   Profiler profiler(device);
-  for (; report.steps < kMinSteps || (seconds > 0 && report.steps < kMaxSteps); ++report.steps) {
+  const int64_t period = std::max<int64_t>(config.optimizer.main.rule->hessian_interval(), 1);  // has one Hessian pass
+  for (; report.steps < kMinSteps || (seconds > 0 && report.steps < kMaxSteps) || report.steps % period != 0;
+       ++report.steps) {
     report.page_faults -= page_faults();
     seconds -= seconds_of(device, [&] { step_on_random_tokens(session); });
     report.page_faults += page_faults();

@@ -7,6 +7,7 @@
 #include "apps/commands/destination.h"
 #include "apps/saved_model.h"
 #include "apps/train/choices.h"
+#include "apps/train/document_mask.h"
 #include "apps/train/signals.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
@@ -20,7 +21,9 @@ using Json = nlohmann::ordered_json;
 // Only earlier scores are replaced, so a slip cannot cost a file of the model's or of the benchmark's.
 void require_replaceable(const std::string& path) {
   for_each_line(path, [&](std::string_view line, bool /*has_ended*/) {
-    if (line.starts_with('[') && line.find_first_not_of("[]0123456789.,+-e null") == std::string_view::npos) return;
+    const Json scores = Json::parse(line, nullptr, false);
+    const auto is_score = [](const Json& value) { return value.is_null() || (value.is_number_float() && value <= 0); };
+    if (scores.is_array() && std::all_of(scores.begin(), scores.end(), is_score)) return;
     reject("--to {} exists, and holds something other than scores; name another file, or delete it", path);
   });
 }
@@ -59,12 +62,13 @@ void eval_choices(const EvalOptions& options) {
     require_replaceable(*options.to);
   }
   SavedModel saved(options.run, options.step, options.overrides,
-                   {"train.micro_batch_size", "train.seq_len", "model.max_seq_len", "data.tokenizer", "device",
-                    "train.precision", "train.threads"});
+                   {"train.micro_batch_size", "train.seq_len", "model.max_seq_len", "train.document_mask",
+                    "train.end_of_text", "data.tokenizer", "device", "train.precision", "train.threads"});
   const RunConfig& config = saved.config();
   const ChoiceSet set = read_choices(path, config.data, {config.model.vocab_size, config.model.max_seq_len});
+  const std::optional<int32_t> end_of_text = find_end_of_text(config, {});
   Session& session = saved.load();
-  session.model.set_document_mask(config.train.end_of_text);
+  session.model.set_document_mask(end_of_text);
   const std::vector<double> scores = score_with_progress(session, set, options.json);
   if (options.to) write_scores(*options.to, set, scores);
 

@@ -8,6 +8,7 @@
 #include "apps/terminal.h"
 #include "apps/train/log/summary.h"
 #include "apps/train/memory.h"
+#include "apps/train/session.h"
 #include "dist/launch/launcher.h"
 #include "dist/zero/scratch.h"
 #include "model/cost.h"
@@ -195,6 +196,7 @@ void plan_command(const PlanOptions& options) {
   Weights weights;
   const Transformer model(config.model, weights);
   const Registry& registry = weights.registry();
+  check_optimizer_fits_model(config, registry);
   const Forecast result = forecast(config, registry, static_cast<int>(options.world_size));
   if (options.owners) {
     print_raw(list_owners(result.plan, registry));

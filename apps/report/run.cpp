@@ -113,6 +113,7 @@ void read_starts(const fs::path& path, Run& run) {
   for (const char* key : {"data.shuffle", "train.seq_len", "train.eval_tokens"}) {
     run.aspects[Aspect::data][key] = run.setting(key);
   }
+  run.aspects[Aspect::data]["train.document_mask"] = run.setting("train.document_mask") == "true" ? "true" : "false";
 }
 
 // Empty unless the file holds a status.

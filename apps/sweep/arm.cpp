@@ -6,6 +6,7 @@
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
 #include "apps/train/run_folder.h"
+#include "apps/train/session.h"
 #include "dist/checkpoint/manifest.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
@@ -202,6 +203,12 @@ void check_branch(const RunConfig& config, int64_t tokens) {
   if (start.tokens >= tokens) reject("{} has already taken {} tokens; raise the budget", where, start.tokens);
 }
 
+void check_optimizer(const RunConfig& config) {
+  Weights weights;
+  const Transformer model(config.model, weights);
+  check_optimizer_fits_model(config, weights.registry());
+}
+
 void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
   const RunConfig config = arm.config_at(point, tokens);
   if (config.data.val.empty()) reject("data.val is not given, and trials are ranked by validation loss; set it");
@@ -209,6 +216,7 @@ void check_trial(const Arm& arm, const Point& point, int64_t tokens) {
     reject("{} would stop trials before they can be ranked; remove it",
            config.where(config.train.stop_after ? "train.stop_after" : "train.max_minutes"));
   }
+  check_optimizer(config);
   if (config.train.resume_from) check_branch(config, tokens);
 }
 
@@ -283,7 +291,7 @@ RunConfig Arm::config_at(const Point& point, int64_t tokens) const { return read
 bool Arm::accepts(const Point& point, int64_t tokens) const {
   const ScopedWarningHandler silence([](const std::string& /*message*/) {});
   try {
-    config_at(point, tokens);
+    check_optimizer(config_at(point, tokens));
     return true;
   } catch (const InputError&) {
     return false;

@@ -46,11 +46,6 @@ const RuleInfo* find_rule(const std::string& name) {
   return found != rules.end() ? &*found : nullptr;
 }
 
-void mark_as_carried(ConfigNode& node) {
-  node.is_carried = true;
-  std::ranges::for_each(node.children, mark_as_carried);
-}
-
 // Keys tuned for one rule would be wrong for another, even where both accept them. Keys that all rules share stay.
 void discard_keys_of_other_rule(ConfigNode& base, const ConfigNode& layer) {
   const ConfigNode* name = given(layer, "optimizer", "name");
@@ -156,6 +151,11 @@ ConfigNode parse_overrides(const std::vector<std::string>& assignments, const st
     reject("command line: {} has no effect here; this command takes {}", key, join_words(allowed, "and"));
   }
   return layer;
+}
+
+void mark_as_carried(ConfigNode& node) {
+  node.is_carried = true;
+  std::ranges::for_each(node.children, mark_as_carried);
 }
 
 void drop_carried_keys(ConfigNode& tree) {

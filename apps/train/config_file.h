@@ -19,6 +19,9 @@ ConfigNode parse_overrides(const std::vector<std::string>& assignments, const st
 // And of two keys that say the same thing, such as train.steps and train.tokens, the layer's replaces the other.
 void apply_layer(ConfigNode& base, const ConfigNode& layer);
 
+// Marks the node and all below it as inherited, and not the user's own.
+void mark_as_carried(ConfigNode& node);
+
 // In release 0.1.0, a changed optimizer.name discarded every inherited optimizer key. Its runs and sweeps keep that.
 void drop_carried_keys(ConfigNode& tree);
 

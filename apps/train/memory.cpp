@@ -21,7 +21,7 @@ class Estimate {
            const Device& device, DType type, const std::vector<int64_t>& update_scratch)
       : config_(config),
         device_(device.kind()),
-        has_workspace_(device.has_attention_workspace()),
+        has_workspace_(device.has_attention_workspace() && cuda::has_cudnn_backward(config.model.head_layout())),
         type_(type),
         world_size_(static_cast<int>(costs.size())),
         ranks_(std::ssize(ranks)) {

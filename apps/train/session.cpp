@@ -2,21 +2,19 @@
 
 #include "apps/train/memory.h"
 #include "dist/zero/scratch.h"
+#include "optim/modifiers/qk_clip.h"
 #include "optim/rule.h"
 #include "runtime/base/require.h"
 #include "runtime/host/parallel.h"
 
 namespace lathe {
-namespace {
-
-// What the optimizer cannot tell from the parameters.
-void check_optimizer_fits_model(const RunConfig& config) {
+void check_optimizer_fits_model(const RunConfig& config, const Registry& registry) {
   const OptimizerConfig& optimizer = config.optimizer;
   for (const RuleConfig* rule : {&optimizer.main, optimizer.fallback ? &*optimizer.fallback : nullptr}) {
     if (rule == nullptr || rule->rule->hessian_interval() == 0 || !config.model.mtp) continue;
     reject(
         "{} = {} takes its Hessian from the next token's loss, which does not reach the layers of model.mtp; use "
-        "another rule, or set model.mtp=null",
+        "another rule, or set model.mtp.layers=0",
         config.where(rule->path + ".name"), rule->name);
   }
   bool all_normed = true;
@@ -26,16 +24,18 @@ void check_optimizer_fits_model(const RunConfig& config) {
     reject("{} would be undone by model.qk_norm in every layer; remove one of the two",
            config.where("optimizer.qk_clip"));
   }
+  const std::vector<ParamSettings> settings = param_settings(optimizer, registry);
+  if (optimizer.qk_clip > 0) {
+    const QkClip refuses_what_it_cannot_scale(optimizer, registry, settings);
+  }
 }
-
-}  // namespace
 
 Session::Session(const RunConfig& run_config, Communicator& ranks)
     : config(run_config),
       world(ranks),
       model(config.model, weights),
       plan(plan_shards(weights.registry(), config.optimizer, config.dist, world.size())) {
-  check_optimizer_fits_model(config);
+  check_optimizer_fits_model(config, weights.registry());
   model.set_recompute(config.train.recompute);
   model.set_reports_max_logits(config.optimizer.qk_clip > 0);
 }

@@ -12,6 +12,9 @@
 
 namespace lathe {
 
+// Throws InputError if the optimizer cannot train this model, whose parameters are in `registry`.
+void check_optimizer_fits_model(const RunConfig& config, const Registry& registry);
+
 struct Session {
   // Declares the parameters and plans which rank will own which. It allocates nothing, so the size can be checked
   // first. The configuration and the communicator must outlive the session.

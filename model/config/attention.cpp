@@ -20,17 +20,19 @@ RopeScaling read_rope_scaling(Section& keys) {
   RopeScaling scaling;
   keys.read_enum("kind", scaling.kind, {"llama3", "linear", "yarn"});
   keys.read("factor", scaling.factor, kAtLeastOne);
-  if (scaling.kind != Kind::linear) keys.read("original_seq_len", scaling.original_seq_len, kRows);
-  if (scaling.kind == Kind::llama3) {
-    keys.read("low_freq_factor", scaling.low_freq_factor, kPositive);
-    keys.read("high_freq_factor", scaling.high_freq_factor, kPositive);
-  } else if (scaling.kind == Kind::yarn) {
-    keys.read("beta_fast", scaling.beta_fast, kPositive);
-    keys.read("beta_slow", scaling.beta_slow, kPositive);
-    scaling.magnitude = 1 + 0.1 * std::log(scaling.factor);
-    keys.read("magnitude", scaling.magnitude, kPositive);
-  }
-  keys.finish("for this kind of scaling");
+  const auto read_if = [&](bool counts, const char* key, auto& value, Range range) {
+    if (applies(keys, key, counts, "on this kind of scaling; remove it, or set " + keys.path_of("kind")))
+      keys.read(key, value, range);
+  };
+  const bool is_yarn = scaling.kind == Kind::yarn;
+  if (is_yarn) scaling.magnitude = 1 + 0.1 * std::log(scaling.factor);
+  read_if(scaling.kind != Kind::linear, "original_seq_len", scaling.original_seq_len, kRows);
+  read_if(scaling.kind == Kind::llama3, "low_freq_factor", scaling.low_freq_factor, kPositive);
+  read_if(scaling.kind == Kind::llama3, "high_freq_factor", scaling.high_freq_factor, kPositive);
+  read_if(is_yarn, "beta_fast", scaling.beta_fast, kPositive);
+  read_if(is_yarn, "beta_slow", scaling.beta_slow, kPositive);
+  read_if(is_yarn, "magnitude", scaling.magnitude, kPositive);
+  keys.finish();
   require_order(keys, "low_freq_factor", scaling.low_freq_factor, "high_freq_factor", scaling.high_freq_factor);
   require_order(keys, "beta_slow", scaling.beta_slow, "beta_fast", scaling.beta_fast);
   return scaling;

@@ -20,8 +20,8 @@ void read_mlp(Section& keys, ModelConfig& config);
 
 // An optional mapping, which resolves to null where it is off.
 Section* optional_child(Section& keys, const std::string& key, bool is_in_preset);
-// Returns `counts`. A key that does not count may not be given, and resolves to null. `unless` ends the message "has no
-// effect ...".
+// Returns `counts`. A key that does not count may only be inherited from an import, and resolves to null. `unless` ends
+// the message "has no effect ...".
 bool applies(Section& keys, const std::string& key, bool counts, const std::string& unless);
 void read_pattern(Section& keys, const std::string& key, LayerPattern& pattern);
 

@@ -125,7 +125,7 @@ Section* optional_child(Section& keys, const std::string& key, bool is_in_preset
 
 bool applies(Section& keys, const std::string& key, bool counts, const std::string& unless) {
   if (counts) return true;
-  if (keys.has(key)) keys.reject(key, "has no effect " + unless);
+  if (keys.has(key) && !keys.given(key)->is_carried) keys.reject(key, "has no effect " + unless);
   keys.resolve(key, {});
   return false;
 }

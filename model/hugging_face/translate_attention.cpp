@@ -69,7 +69,8 @@ double read_yarn(HfTranslation& t, Section& rope, double factor) {
   const double implied =
       rotary != 0 && whole != 0 ? yarn_gain(factor, rotary) / yarn_gain(factor, whole) : yarn_gain(factor, 1);
   const double magnitude = value_of(rope, "attention_factor", implied, kPositive);
-  t.set("rope_scaling.magnitude", magnitude, rope.path_of("attention_factor"));
+  // The default goes on following the factor, which a user may change.
+  if (magnitude != yarn_gain(factor, 1)) t.set("rope_scaling.magnitude", magnitude, rope.path_of("attention_factor"));
   return magnitude;
 }
 

@@ -1,6 +1,7 @@
 // The CUDA back end's entry points in a build without it.
 #include <stdexcept>
 
+#include "runtime/cuda/attention/cudnn_shape.h"
 #include "runtime/cuda/driver/libraries.h"
 #include "runtime/cuda/driver/machine.h"
 #include "runtime/cuda/driver/nvtx.h"
@@ -19,6 +20,8 @@ GpuStatus probe_gpu(GpuSign sign) {
 }
 
 Device& open_gpu() { throw std::logic_error("this build has no CUDA"); }
+
+bool has_cudnn_backward(const HeadLayout& /*layout*/) { return false; }
 
 std::vector<Library> library_versions() { return {}; }
 

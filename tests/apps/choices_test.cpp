@@ -145,8 +145,10 @@ TEST_F(Choices, NeedATokenizerAndAVocabularyThatHoldsTheirTokens) {
 TEST_F(Choices, ScoresReplaceOnlyScoresAndOnlyWhole) {
   ASSERT_TRUE(succeeds(fit()));
   dir.write("out/scores", "[-1.5,null]\n");
+  dir.write("ids.jsonl", "[15496, 995]\n");
   const auto before = snapshot(".");
   EXPECT_TRUE(fails(2, score({"--to", "./choices.jsonl"}), {"the benchmark itself"}));
+  EXPECT_TRUE(fails(2, score({"--to", "ids.jsonl"}), {"other than scores"}));
   EXPECT_TRUE(fails(2, score({"--to", "run/config.yaml"}), {"other than scores"}));
   EXPECT_TRUE(fails(2, score({"--to", "absent/scores"}), {"no folder absent"}));
   EXPECT_TRUE(fails(2, lathe({"eval", "run", "--to", "scores"}), {"--choices"}));

@@ -64,12 +64,12 @@ TEST_F(MaskedAttention, CudnnTakesWindowsWholeChunksAndTwoHeadSizes) {
   install(Cudnn::working);
   for (AttentionCase test : {AttentionCase{.time = 21, .layout = {2, 1, 8}, .window = 5},
                              {.time = 21, .layout = {2, 1, 8}, .window = 21, .chunk = 30},
-                             {.time = 21, .layout = {4, 2, 16, 8}, .window = 4, .chunk = 7, .batch = 2},
-                             {9, {2, 2, 192, 128}}}) {
+                             {.time = 21, .layout = {4, 2, 16, 8}, .window = 4, .chunk = 7, .batch = 2}}) {
     EXPECT_EQ(count_of(&Counters::cudnn_calls, test), 2);
     test.wants_max_logits = false;
     EXPECT_EQ(count_of(&Counters::cudnn_calls, test), 2);
   }
+  EXPECT_EQ(count_of(&Counters::cudnn_calls, {9, {2, 2, 192, 128}}), 1);  // the emulated card is an Ampere
   for (const AttentionCase& test : {AttentionCase{.time = 21, .layout = {2, 1, 8}, .chunk = 8},
                                     {.time = 21, .layout = {2, 1, 8}, .document = 7},
                                     {9, {1, 1, 256, 128}},

@@ -56,6 +56,15 @@ TEST_F(HfCommands, GivenKeysMergeOverTheFolders) {
   EXPECT_FALSE(exists("run"));
 }
 
+TEST_F(HfCommands, AGivenKeyDropsThoseOfTheFolderThatItLeavesWithoutEffect) {
+  use_fixture("llama4");
+  EXPECT_TRUE(succeeds(train({"out=plain", "model={chunk: 0, qk_norm: false, rope_layers: [1]}"})));
+  EXPECT_TRUE(fails(2, train({"model={chunk: 0, local_layers: [1, 0]}"}), {"model.local_layers has no effect"}));
+  use_fixture("llama");  // with Llama 3's scaling
+  ASSERT_TRUE(succeeds(train({"model.rope_scaling={kind: yarn, factor: 16}"})));
+  EXPECT_TRUE(mentions(read("run/config.yaml"), {"low_freq_factor: ~", "magnitude: 1.27725887"}));  // 1 + 0.1 ln 16
+}
+
 TEST_F(HfCommands, PlanNeedsOnlyConfigJson) {
   use_fixture("llama");
   int64_t elements = 0;

@@ -157,11 +157,12 @@ TEST(Reproducible, EveryRuleResumesOnOtherRanksAtAnotherStage) {
   const std::vector<std::string> rules = every_rule();
   const auto continue_all = [&](Communicator& world, int stage, int64_t steps) {
     for (size_t i = 0; i < rules.size(); ++i) {
-      ShardedRun run{.optimizer = fmt::format("{{{}, state_dtype: {}}}", rules[i], std::array{"fp32", "int8"}[i % 2]),
-                     .dist = layout(stage, true),
-                     .steps = steps,
-                     .micro_batches = 3,
-                     .checkpoints = fmt::format("{}/{}", folder, i)};
+      ShardedRun run{
+          .optimizer = fmt::format("{{{}, state_dtype: {}}}", rules[i], std::array{"fp32", "bf16", "int8"}[i % 3]),
+          .dist = layout(stage, true),
+          .steps = steps,
+          .micro_batches = 3,
+          .checkpoints = fmt::format("{}/{}", folder, i)};
       const ShardedResult resumed = train_sharded(run, world, cpu());
       if (steps < 5 || world.rank() > 0) continue;
       run.checkpoints.clear();

@@ -126,7 +126,7 @@ struct Change {
   double logits;
 };
 
-constexpr int64_t kBaseDim = 32;
+constexpr int64_t kBaseDim = 64;
 constexpr int64_t kBaseLayers = 2;
 
 // Transformer does not show its residual stream, so this wires the same layers.
@@ -180,6 +180,8 @@ void expect_coordinates_to_hold(const std::string& keys) {
     SCOPED_TRACE(fmt::format("{} at width {} and depth {}", keys, width, depth));
     const Change grown = change_under(yaml, width, depth, true);
     const Change control = change_under(yaml, width, depth, false);
+    printf("CC %g %g %g\n", grown.branches / base.branches, grown.logits / base.logits,
+           control.branches / base.branches);
     EXPECT_NEAR(grown.branches / base.branches, 1.05, 0.45);  // 0.6 to 1.5
     EXPECT_NEAR(grown.logits / base.logits, 1, 0.5);
     EXPECT_GT(control.branches / base.branches, 3);

@@ -41,15 +41,17 @@ TEST_P(MovedRun, FromThreeRanksToFourToTwoEndsOnTheUnbrokenRunsBits) {
 
 INSTANTIATE_TEST_SUITE_P(
     , MovedRun,
-    testing::Values(Words{"optimizer={name: muon, state_dtype: int8}", "train.precision=bf16"},
-                    Words{"optimizer={name: adam_mini, partition: tensor, groups: [{roles: [norm], freeze: true}]}",
-                          "model.arch=gpt2"},
-                    Words{"optimizer={name: soap, precondition_frequency: 4, max_precond_dim: 100}",
-                          "model.moe={experts: 5, bias_rate: 0.01, aux_loss: 0.01}"},
-                    Words{"optimizer.name=muon",
-                          "model={arch: deepseek_v3, latent: {query_rank: 10}, mtp: {layers: 2}}",
-                          "model.moe={experts: 6, top_k: 2, groups: 3, top_groups: 2, dense_layers: 1}"},
-                    Words{"optimizer.name=muon", "model={arch: nanogpt, window: 5, z_loss: 0.01}"}));
+    testing::Values(
+        Words{"optimizer={name: muon, state_dtype: int8}", "train.precision=bf16"},
+        Words{"optimizer={name: adam_mini, partition: tensor, groups: [{roles: [norm], freeze: true}]}",
+              "model.arch=gpt2"},
+        Words{"optimizer={name: soap, precondition_frequency: 4, max_precond_dim: 100}",
+              "model.moe={experts: 5, bias_rate: 0.01, aux_loss: 0.01}"},
+        Words{"optimizer.name=muon", "model={arch: deepseek_v3, latent: {query_rank: 10}, mtp: {layers: 2}}",
+              "model.moe={experts: 6, top_k: 2, groups: 3, top_groups: 2, dense_layers: 1}"},
+        Words{"optimizer={name: muon, qk_clip: 0.001}", "model={latent: {}, mtp: {}, base_layers: 1}"},
+        Words{"optimizer={name: sophia, hessian_interval: 2}", "train={document_mask: true, end_of_text: 32}"},
+        Words{"optimizer.name=muon", "model={arch: nanogpt, window: 5, z_loss: 0.01}"}));
 
 // Without dist.reproducible, on uneven shards, and with both stops between SOAP's refreshes.
 TEST_F(Together, TheSameLayoutResumesOnItsOwnBits) {

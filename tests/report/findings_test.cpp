@@ -330,6 +330,16 @@ TEST_F(Report, JoinsSeedsAndMarksRunsThatDiffer) {
       notes(), {"commit is fff9999, not abc1234", "data.train checksum is 2222, not 1111", "model.dim is 32, not 16"}));
 }
 
+TEST_F(Report, FlagsALossUnderTheDocumentMask) {
+  write_run(dir / "a", {.loss = 3});
+  write_run(dir / "b", {.loss = 4, .seed = 2});
+  write_run(dir / "masked", {.loss = 5, .seed = 3});
+  std::string config = read_file(dir / "masked/config.yaml", 1 << 20);
+  dir.write("masked/config.yaml", config.insert(config.find("steps:"), "document_mask: true, "));
+  compare();
+  EXPECT_TRUE(mentions(notes(), {"train.document_mask is true, not false"}));
+}
+
 TEST_F(Report, NeverMixesTrainingAndValidationLosses) {
   write_run(dir / "one/run", {.loss = 3});
   write_run(dir / "two/run", {.loss = 3.1, .validates = false});

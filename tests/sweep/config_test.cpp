@@ -87,6 +87,8 @@ TEST_F(SweepFile, MistakesAreNamedWithTheirPlaceAndAFix) {
   EXPECT_TRUE(mentions(error("gpus: 4, arms: {a: {}}"), {"sweep.gpus", "list"}));
   EXPECT_TRUE(mentions(error("launcher: \"srun -J 'a b'\", arms: {a: {}}"), {"sweep.launcher", "write a list"}));
   EXPECT_TRUE(mentions(error("arms: {a: {}}", {"data.val=null"}), {"data.val", "validation loss"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {optimizer.name: soap, model.base_dim: 8}}"), {"arm a", "no known factors"}));
+  EXPECT_TRUE(mentions(error("arms: {a: {optimizer: {name: prodigy, qk_clip: 9}}}"), {"arm a", "qk_clip would move"}));
   EXPECT_TRUE(mentions(error("arms: {a: {train.stop_after: 2}}"), {"train.stop_after"}));
   EXPECT_TRUE(mentions(input_error_of([&] { load_sweep_config(dir / "tiny.yaml", {}); }), {"no `sweep` section"}));
 }

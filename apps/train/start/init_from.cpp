@@ -100,6 +100,7 @@ ConfigNode merge_init_from(ConfigNode tree) {
   if (!inherited) inherited = from_folder(folder, wants_tokenizer);
 
   ConfigNode model = inherited->model_keys;
+  mark_as_carried(model);  // so that a key is dropped if one of the user's leaves it without effect
   merge_config(model, without_nulls(*tree.find("model")));
   model.origin = tree.find("model")->origin;
   tree.set("model", model);

@@ -37,10 +37,11 @@ bool may_change(const std::string& key, const EarlierRun& earlier, const RunConf
     return was == 0 || (now.train.keep_every > 0 && was % now.train.keep_every == 0);
   }
   if (key == "model.window" || key == "model.local_layers") {  // release 0.1.0 left a long window out of an import
-    const auto sees_all = [](const ModelConfig& model) {
-      return (model.window == 0 || model.window >= model.max_seq_len) && model.chunk == 0 && !model.local_rope_theta;
+    const auto sees_all = [](const RunConfig& run) {
+      const ModelConfig& model = run.model;
+      return (model.window == 0 || model.window >= run.train.seq_len) && model.chunk == 0 && !model.local_rope_theta;
     };
-    return sees_all(before.model) && sees_all(now.model);
+    return sees_all(before) && sees_all(now);
   }
   if (key == "data.tokenizer") return !before.data.tokenizer;  // other tokens would show in the checksums
   if (key == "train.micro_batch_size" && before.dist.reproducible && now.dist.reproducible) {

@@ -28,10 +28,19 @@ void join_chunks(const Tensor& x, const CudnnShape& shape) {
 }
 
 bool may_use_cudnn(const CudnnShape& shape, AttentionPass pass) {
+  if (!is_forward(pass) && !has_cudnn_backward(shape.layout)) return false;
+  // A long window that is off by one key would hide in the rounding, so a short one must pass too.
+  const CudnnShape short_window{1, 256, shape.layout, 8};
+  if (shape.window > short_window.window && !may_use(FastPath::cudnn_attention, short_window.key(pass))) return false;
   return may_use(FastPath::cudnn_attention, shape.key(pass));
 }
 
 }  // namespace
+
+bool has_cudnn_backward(const HeadLayout& layout) {
+  const int generation = properties().major;
+  return layout.head_dim <= 128 || (generation != 8 && generation != 12);
+}
 
 std::optional<CudnnShape> cudnn_shape(const AttentionArgs& args) {
   const HeadLayout layout{args.q.size(2), args.k.size(2), args.q.size(3), args.v.size(3)};

@@ -45,6 +45,9 @@ inline bool has_cudnn_kernels(int64_t head_dim, int64_t value_dim) {
   return std::max(head_dim, value_dim) <= (head_dim == value_dim ? 256 : 128) || (head_dim == 192 && value_dim == 128);
 }
 
+// Whether cuDNN has that backward pass for the GPU in use.
+bool has_cudnn_backward(const HeadLayout& layout);
+
 // Nothing if cuDNN does not take this attention. It would need the number of documents on the host.
 inline std::optional<CudnnShape> cudnn_shape(int64_t batch, int64_t time, const HeadLayout& layout, DType type,
                                              const AttentionMask& mask) {

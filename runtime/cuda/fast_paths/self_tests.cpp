@@ -53,6 +53,7 @@ Tensors attention(Device& gpu, int64_t batch, int64_t time, const HeadLayout& la
   Noise floats(gpu, DType::f32);
   const Tensor qkv = noise({batch, time, layout.width()});
   AttentionArgs args = packed_attention_args(qkv, layout);
+  copy_into(args.k, noise(args.k.shape()));  // in one repeating pattern, each query would meet itself among the keys
   args.mask = mask;
   args.out = noise(args.out.shape());
   args.lse = floats(args.lse.shape());
@@ -62,8 +63,11 @@ Tensors attention(Device& gpu, int64_t batch, int64_t time, const HeadLayout& la
   if (wants_max_logits) results.push_back(args.max_logits.at(batch - 1));
   if (is_forward(pass)) return results;
   const Tensor dqkv = noise(qkv.shape());
-  gpu.attention_backward(args, packed_attention_gradients(dqkv, layout, noise(args.out.shape())));
-  results.push_back(dqkv.at(batch - 1));
+  const AttentionGradients gradients = packed_attention_gradients(dqkv, layout, noise(args.out.shape()));
+  gpu.attention_backward(args, gradients);
+  // Each is compared alone, since their sizes differ.
+  for (const Tensor& gradient : {gradients.dq, gradients.dk, gradients.dv})
+    results.push_back(contiguous(gradient.at(batch - 1)));
   return results;
 }
 
