@@ -6,7 +6,7 @@
 #include "runtime/base/integer.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
-#include "runtime/cuda/attention/cudnn_shape.h"
+#include "runtime/cudnn_shape.h"
 #include "runtime/workspace.h"
 
 namespace lathe {

@@ -1,13 +1,13 @@
 // The CUDA back end's entry points in a build without it.
 #include <stdexcept>
 
-#include "runtime/cuda/attention/cudnn_shape.h"
 #include "runtime/cuda/driver/libraries.h"
 #include "runtime/cuda/driver/machine.h"
 #include "runtime/cuda/driver/nvtx.h"
 #include "runtime/cuda/fast_paths/choices.h"
 #include "runtime/cuda/fast_paths/fast_paths.h"
 #include "runtime/cuda/open.h"
+#include "runtime/cudnn_shape.h"
 
 namespace lathe::cuda {
 

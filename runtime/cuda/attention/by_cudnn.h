@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "runtime/cuda/attention/cudnn_shape.h"
+#include "runtime/cudnn_shape.h"
 
 namespace lathe::cuda {
 

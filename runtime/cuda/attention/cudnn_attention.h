@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "runtime/cuda/attention/cudnn_shape.h"
+#include "runtime/cudnn_shape.h"
 
 namespace lathe::cuda {
 

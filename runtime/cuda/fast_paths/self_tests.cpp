@@ -6,9 +6,9 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "runtime/cuda/attention/cudnn_shape.h"
 #include "runtime/cuda/driver/imports.h"
 #include "runtime/cuda/fast_paths/thresholds.h"
+#include "runtime/cudnn_shape.h"
 #include "runtime/random.h"
 #include "runtime/tensor_math.h"
 

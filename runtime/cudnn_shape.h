@@ -45,7 +45,7 @@ inline bool has_cudnn_kernels(int64_t head_dim, int64_t value_dim) {
   return std::max(head_dim, value_dim) <= (head_dim == value_dim ? 256 : 128) || (head_dim == 192 && value_dim == 128);
 }
 
-// Whether cuDNN has that backward pass for the GPU in use.
+// Whether cuDNN has that backward pass for the GPU in use, which the CUDA back end must have opened.
 bool has_cudnn_backward(const HeadLayout& layout);
 
 // Nothing if cuDNN does not take this attention. It would need the number of documents on the host.
