@@ -22,9 +22,10 @@ class VendorPaths : public FastPathTest {
 };
 
 TEST_F(VendorPaths, CudnnTakesAnyLengthAndAnyHeadSizeThatIsAMultipleOf8) {
-  for (const auto& [time, head_dim] : {std::pair{2, 8}, {37, 80}, {70, 32}, {5, 256}}) {
+  for (const auto& [time, head_dim] : {std::pair{2, 8}, {37, 80}, {70, 32}, {5, 128}}) {
     EXPECT_EQ(cudnn_calls_of(attention(time, head_dim)), 2) << time << " x " << head_dim;
   }
+  EXPECT_EQ(cudnn_calls_of(attention(5, 256)), 1) << "an Ampere has only the forward pass";
   for (const auto& [time, head_dim] : {std::pair{1, 32}, {5, 12}, {5, 264}}) {
     EXPECT_EQ(cudnn_calls_of(attention(time, head_dim)), 0) << time << " x " << head_dim;
   }

@@ -62,7 +62,7 @@ TEST_F(HfCommands, AGivenKeyDropsThoseOfTheFolderThatItLeavesWithoutEffect) {
   EXPECT_TRUE(fails(2, train({"model={chunk: 0, local_layers: [1, 0]}"}), {"model.local_layers has no effect"}));
   use_fixture("llama");  // with Llama 3's scaling
   ASSERT_TRUE(succeeds(train({"model.rope_scaling={kind: yarn, factor: 16}"})));
-  EXPECT_TRUE(mentions(read("run/config.yaml"), {"low_freq_factor: ~", "magnitude: 1.27725887"}));  // 1 + 0.1 ln 16
+  EXPECT_TRUE(mentions(read("run/config.yaml"), {"low_freq_factor: null", "magnitude: 1.27725887"}));  // 1 + 0.1 ln 16
 }
 
 TEST_F(HfCommands, PlanNeedsOnlyConfigJson) {
