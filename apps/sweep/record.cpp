@@ -73,6 +73,7 @@ void to_json(Json& json, const TrialRecord& trial) {
           {"wall_seconds", to_milliseconds(trial.wall_seconds)},
           {"processor_seconds", to_milliseconds(trial.processor_seconds)},
           {"shared_hardware", trial.shared_hardware}};
+  if (!trial.size.empty()) json["size"] = trial.size;
 }
 
 void from_json(const Json& json, TrialRecord& trial) {
@@ -93,14 +94,16 @@ void from_json(const Json& json, TrialRecord& trial) {
   json.at("wall_seconds").get_to(trial.wall_seconds);
   json.at("processor_seconds").get_to(trial.processor_seconds);
   json.at("shared_hardware").get_to(trial.shared_hardware);
+  trial.size = json.value("size", "");
 }
 
 void to_json(Json& json, const Winner& winner) {
   json = {{"tokens", winner.tokens}, {"folder", winner.folder}, {"edges", winner.edges}};
+  if (!winner.size.empty()) json["size"] = winner.size;
 }
 
 void from_json(const Json& json, Winner& winner) {
-  winner = {count_from(json.at("tokens")), folder_from(json.at("folder")), json.at("edges")};
+  winner = {count_from(json.at("tokens")), folder_from(json.at("folder")), json.at("edges"), json.value("size", "")};
 }
 
 void to_json(Json& json, const ArmRecord& arm) { json = {{"name", arm.name}, {"winners", arm.winners}}; }
@@ -137,7 +140,8 @@ SweepRecord read_sweep_record(const fs::path& out) {
             .is_complete = json.at("complete"),
             .retired = json.at("retired"),
             .carries_keys = json.value("carries_keys", false),
-            .target = target_from(json.value("target", Json()))};
+            .target = target_from(json.value("target", Json())),
+            .sizes = json.value("sizes", std::vector<std::string>())};
   } catch (const InputError&) {
     throw;
   } catch (const std::exception& error) {
@@ -151,6 +155,7 @@ void write_sweep_record(const fs::path& out, const SweepRecord& record) {
                {"budgets", record.budgets}, {"seeds", record.seeds},          {"arms", record.arms},
                {"trials", record.trials},   {"retired", record.retired}};
   if (record.target) json["target"] = {{"loss", record.target->loss}, {"margin", record.target->margin}};
+  if (!record.sizes.empty()) json["sizes"] = record.sizes;
   write_file_atomically(out / kRecord, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 

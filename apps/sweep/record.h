@@ -42,14 +42,17 @@ struct TrialRecord {
   double processor_seconds = 0;
   bool shared_hardware = false;  // it ran beside other trials or waited for a processor, so its times mislead
 
+  std::string size{};  // its name in sweep.sizes; empty in a sweep without sizes
+
   bool has_ended() const { return state != TrialState::pending && state != TrialState::running; }
 };
 
-// The best trial of one arm at one budget.
+// The best trial of one arm at one size and budget.
 struct Winner {
   int64_t tokens = 0;
   std::string folder;              // of the tuning trial
   std::vector<std::string> edges;  // keys whose best value is at an end of the range tried
+  std::string size{};
 };
 
 struct ArmRecord {
@@ -74,6 +77,7 @@ struct SweepRecord {
   std::vector<TrialRecord> retired;
   bool carries_keys = true;  // false if it began in release 0.1.0: see drop_carried_keys
   std::optional<Target> target{};
+  std::vector<std::string> sizes{};  // in the sweep file's order; each may have other budgets
 };
 
 // The values without their keys' first part, for people: "lr=0.02 fallback.lr=0.003".
