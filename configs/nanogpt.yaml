@@ -33,7 +33,7 @@ train:
   eval_tokens: 10_485_760
   checkpoint_every: 500
 
-schedule: {name: wsd, decay_fraction: 0.7}
+schedule: {name: wsd, warmup_steps: 0, decay_fraction: 0.7}
 
 optimizer:
   name: muon

@@ -1,3 +1,5 @@
+#include "optim/catalog.h"
+
 #include <set>
 #include <utility>
 
@@ -12,6 +14,14 @@
   }()
 
 namespace lathe {
+namespace {
+
+std::set<std::string>& registered_names() {
+  static std::set<std::string> names;
+  return names;
+}
+
+}  // namespace
 
 // Not in an unnamed namespace, which would capture the declarations above.
 static std::vector<RuleInfo>& catalog() {  // NOLINT(misc-use-anonymous-namespace)
@@ -30,11 +40,12 @@ static std::vector<RuleInfo>& catalog() {  // NOLINT(misc-use-anonymous-namespac
 
 const std::vector<RuleInfo>& rule_catalog() { return catalog(); }
 
+bool is_registered_rule(const std::string& name) { return registered_names().contains(name); }
+
 // A program's rule replaces a built-in one of its name, so that a new built-in rule breaks no program.
 void register_rule(RuleInfo rule) {
-  static std::set<std::string> registered;
   LATHE_REQUIRE(!rule.name.empty() && rule.make, "a rule needs a name and a make function");
-  LATHE_REQUIRE(registered.insert(rule.name).second, "a rule named {} has been registered already", rule.name);
+  LATHE_REQUIRE(registered_names().insert(rule.name).second, "a rule named {} has been registered already", rule.name);
   for (RuleInfo& known : catalog()) {
     if (known.alias == rule.name) known.alias.clear();
   }

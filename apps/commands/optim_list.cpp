@@ -3,6 +3,7 @@
 
 #include "apps/commands/commands.h"
 #include "apps/terminal.h"
+#include "apps/train/default_rates.h"
 #include "optim/groups.h"
 #include "optim/rule.h"
 #include "runtime/base/require.h"
@@ -78,7 +79,8 @@ Words bytes_per_parameter(const std::vector<SlotSpec>& slots) {
 void print_rule(const std::string& name, const Registry& model) {
   ConfigNode given = ConfigNode::mapping();
   given.set("name", ConfigNode::scalar(name));
-  Section keys(given, "optimizer");
+  Section named(given, "optimizer");
+  Section keys(with_default_rates(given, read_optimizer_config(named), kListedWidth), "optimizer");
   const OptimizerConfig config = read_optimizer_config(keys);
   const RuleInfo& info = *std::ranges::find(rule_catalog(), config.main.name, &RuleInfo::name);
   const std::vector<ParamSettings> settings = param_settings(config, model);
@@ -103,6 +105,8 @@ void optim_list_command(const OptimListOptions& options) {
   } else {
     for (const RuleInfo& info : rule_catalog()) print_rule(info.name, model);
   }
+  print_line(
+      fmt::format("Learning rates are the defaults up to width {}; most are lower in a wider model.", kListedWidth));
   print_line(fmt::format("State bytes are per parameter of a {0} x {0} matrix, for each state_dtype.", kSide));
   require_output_written();
 }

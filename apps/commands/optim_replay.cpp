@@ -24,7 +24,7 @@ RunConfig replay_config(const ReplayCase& recorded, const std::vector<std::strin
   ConfigNode tree = parse_yaml("{out: unused, model: {vocab_size: 256}}", "");
   tree.set("optimizer", recorded.optimizer());
   apply_layer(tree, parse_overrides(overrides, {"optimizer", "device", "seed", "train.threads", "dist"}));
-  return read_run_config(tree);
+  return read_run_config(tree, DefaultRates::of_rule);
 }
 
 std::string describe_check(const ReplayCheck& check) {

@@ -4,6 +4,7 @@
 
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
+#include "apps/train/default_rates.h"
 #include "apps/train/run_folder.h"
 #include "apps/train/start/init_from.h"
 #include "data/dataset.h"
@@ -258,8 +259,10 @@ std::string RunConfig::where(const std::string& key) const {
   return origin.empty() ? key : origin + ": " + key;
 }
 
-RunConfig read_run_config(const ConfigNode& tree) {
-  return read_complete_config(merge_init_from(tree), ConfigOf::new_run);
+RunConfig read_run_config(const ConfigNode& tree, DefaultRates rates) {
+  RunConfig config = read_complete_config(merge_init_from(tree), ConfigOf::new_run);
+  if (rates == DefaultRates::by_width) choose_default_rates(tree, config);
+  return config;
 }
 
 RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides, bool resumes) {
@@ -272,6 +275,7 @@ RunConfig load_run_config(const std::filesystem::path& path, const std::vector<s
   if (!Section(tree).has("out")) tree.set("out", ConfigNode::scalar(("runs" / path.stem()).string()));
   if (resumes && RunFolder(tree.find("out")->text).began_in_first_release()) drop_carried_keys(tree);
   RunConfig config = read_complete_config(merge_init_from(tree), ConfigOf::new_or_resumed_run);
+  choose_default_rates(tree, config);
   for (const ConfigNode& layer : {command_line, tree}) {
     if (config.data.val.empty() && !config.unmet_validation_key) {
       config.unmet_validation_key = unanswered_validation_key(layer);

@@ -91,9 +91,12 @@ struct RunConfig {
   std::string where(const std::string& key) const;
 };
 
+// The learning rates and warm-up where none are given: those of default_rates.h, or each rule's own and no warm-up.
+enum class DefaultRates : uint8_t { by_width, of_rule };
+
 // These touch no data, unless model.vocab_size is left to it: then they read one file's header. With
 // model.init_from they read that folder's config.json and tokenizer.
-RunConfig read_run_config(const ConfigNode& tree);
+RunConfig read_run_config(const ConfigNode& tree, DefaultRates rates = DefaultRates::by_width);
 // With `resumes`, the layers are merged as they were when the run in `out` began, if there is one.
 // Under train.tokens, only `lathe train` checks that the schedule fits, since that depends on the run's first batch.
 RunConfig load_run_config(const std::filesystem::path& path, const std::vector<std::string>& overrides,

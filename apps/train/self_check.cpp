@@ -43,11 +43,13 @@ struct Outcome {
 
 // If `given_gradients` is not empty, the update uses those, so that it shows only the optimizer's own error.
 Outcome take_step(const Case& test, Device& device, DType type, const PerParam& given_gradients) {
-  const RunConfig config = read_run_config(parse_yaml(
-      fmt::format(
-          "{{out: unused, model: {{vocab_size: {}, {}}}, optimizer: {}, train: {{batch_size: {}, seq_len: {}}}}}",
-          kVocabSize, test.model, test.optimizer, kRows, kSeqLen),
-      "self-check"));
+  const RunConfig config = read_run_config(
+      parse_yaml(
+          fmt::format(
+              "{{out: unused, model: {{vocab_size: {}, {}}}, optimizer: {}, train: {{batch_size: {}, seq_len: {}}}}}",
+              kVocabSize, test.model, test.optimizer, kRows, kSeqLen),
+          "self-check"),
+      DefaultRates::of_rule);
   Session session(config);
   session.allocate(device, {.compute = type});
   session.weights.initialize(config.seed);

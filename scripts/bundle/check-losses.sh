@@ -53,7 +53,7 @@ check_ranks() {
   local steps=6 keys=(loss grad_norm) status=0 stage
   # The last round of micro-batches leaves some ranks without one.
   local run=(configs/bench/tiny.yaml device=cuda train.precision=bf16 train.batch_size=$((gpus * (2 * gpus + 1)))
-    train.micro_batch_size="$gpus" dist.timeout_s=60 optimizer.name=muon optimizer.lr=0.02)
+    train.micro_batch_size="$gpus" dist.timeout_s=60 'optimizer={name: muon, fallback: {lr: 6e-4}}')
   train single "${run[@]}" --gpus 1 dist.reproducible=true
   for stage in 1 3; do
     train stage$stage "${run[@]}" --gpus "$gpus" dist.zero_stage=$stage dist.reproducible=true
@@ -69,7 +69,7 @@ check_ranks() {
 check_layouts() {
   local steps=6 keys=(loss grad_norm) status=0 ranks=$((gpus / 2 * 2)) layout
   local run=(configs/bench/tiny.yaml device=cuda train.precision=bf16 train.batch_size=$((4 * ranks))
-    train.micro_batch_size=1 dist.timeout_s=60 optimizer.name=muon optimizer.lr=0.02 model.tie_embeddings=true
+    train.micro_batch_size=1 dist.timeout_s=60 'optimizer={name: muon, fallback: {lr: 6e-4}}' model.tie_embeddings=true
     model.layers=4 'model.moe={experts: 8, top_k: 2, shared_experts: 1}')
   local -A layouts=([pipeline]='pipeline: 2, pipeline_chunks: 2' [experts]='expert_parallel: 2, expert_capacity: 1')
   ((ranks % 4 != 0)) || layouts[mixed]='pipeline: 2, pipeline_chunks: 2, expert_parallel: 2, zero_stage: 3'

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "apps/train/config_file.h"
+#include "apps/train/default_rates.h"
 #include "apps/train/session.h"
 #include "model/cost.h"
 #include "optim/groups.h"
@@ -107,7 +108,8 @@ std::string describe_optimizer(const RunConfig& config, const Registry& registry
     warn(fmt::format("{} has no effect, since this optimizer cannot store that state in low precision; remove it",
                      config.where("optimizer." + key)));
   }
-  return describe_groups(config.optimizer, registry);
+  const std::string defaults = describe_default_rates(config);
+  return describe_groups(config.optimizer, registry) + (defaults.empty() ? "" : "defaults: " + defaults);
 }
 
 std::string describe_model(const RunConfig& config, const Registry& registry) {

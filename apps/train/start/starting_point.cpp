@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "apps/terminal.h"
+#include "apps/train/default_rates.h"
 #include "apps/train/start/branch.h"
 #include "apps/train/start/place.h"
 #include "apps/train/start/tokenizer_match.h"
@@ -81,6 +82,8 @@ void StartingPoint::settle(RunData& data, bool force) {
   if (!resumes_ || source->checkpoint->run().data_checksums != data.checksums()) require_held_out(config_, data);
   require_validation_data(config_, resumes_ ? source : nullptr);
   if (resumes_ && !force) keep_length_in_steps(*source, config_);
+  if (unsaved_) keep_default_rates(unsaved_->config, config_);
+  if (source != nullptr) keep_default_rates(source->config, config_);
   if (parent_) why_afresh_ = why_state_does_not_fit(source->config, config_);
   if (source != nullptr) {
     const RunPosition& at = source->checkpoint->run().position;
