@@ -73,6 +73,12 @@ std::vector<float> DataParallel::forward(int64_t micro_batches, FunctionRef<Tens
 }
 
 Statistics DataParallel::backward(int64_t micro_batches, const StagedModel& model) {
+  return weighted_backward(std::vector(std::max<int64_t>(micro_batches, 0), 1.0f / static_cast<float>(micro_batches)),
+                           model);
+}
+
+Statistics DataParallel::weighted_backward(std::span<const float> loss_weights, const StagedModel& model) {
+  const int64_t micro_batches = std::ssize(loss_weights);
   LATHE_REQUIRE(micro_batches >= 1, "a step has at least one micro-batch");
   // A repeated micro-batch would go into the rank's own sum.
   LATHE_REQUIRE(
@@ -80,21 +86,24 @@ Statistics DataParallel::backward(int64_t micro_batches, const StagedModel& mode
           micro_batches % plan_.grid.data_parallel == 0,
       "with expert parallelism below ZeRO stage 2, only reproducible mode can share {} micro-batches among {} ranks",
       micro_batches, plan_.grid.data_parallel);
-  return run_stages(micro_batches, model, true);
+  return run_stages(micro_batches, model, loss_weights);
 }
 
 Statistics DataParallel::forward(int64_t micro_batches, const StagedModel& model) {
-  return micro_batches > 0 ? run_stages(micro_batches, model, false) : Statistics();
+  return micro_batches > 0 ? run_stages(micro_batches, model, {}) : Statistics();
 }
 
-Statistics DataParallel::run_stages(int64_t micro_batches, const StagedModel& model, bool has_backward) {
+// Without weights there is no backward pass.
+Statistics DataParallel::run_stages(int64_t micro_batches, const StagedModel& model,
+                                    std::span<const float> loss_weights) {
+  const bool has_backward = !loss_weights.empty();
   const Grid& grid = plan_.grid;
   const int64_t rounds = ceil_div(micro_batches, grid.data_parallel);
   const auto [schedule, is_new] = schedules_.try_emplace({rounds, has_backward});
   if (is_new) check(schedule->second = make_schedule(grid.pipeline, grid.chunks, rounds, has_backward));
 
-  const StageOutcome outcome =
-      run_stage(schedule->second, {model, plan_, groups_, store_, micro_batches, share_of(micro_batches)});
+  const StageOutcome outcome = run_stage(
+      schedule->second, {model, plan_, groups_, store_, micro_batches, share_of(micro_batches), loss_weights});
   if (has_backward) most_waves_ = outcome.most_waves;
   if (has_backward && store_ != nullptr) store_->finish_rounds();
   return gather_reports(world(), outcome.reports);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -43,6 +44,8 @@ class DataParallel {
   // The same in any layout. A pipeline and expert parallelism need these two. The gradients are those of the mean loss.
   Statistics backward(int64_t micro_batches, const StagedModel& model);
   Statistics forward(int64_t micro_batches, const StagedModel& model);
+  // For micro-batches of unequal sizes: the gradients of the sum over j of loss_weights[j] times loss j. None may be 0.
+  Statistics weighted_backward(std::span<const float> loss_weights, const StagedModel& model);
 
   // Enough micro-batches for one call to keep all ranks busy most of the time.
   int64_t micro_batches_at_once() const;
@@ -50,7 +53,7 @@ class DataParallel {
   int64_t most_waves() const { return most_waves_; }
 
  private:
-  Statistics run_stages(int64_t micro_batches, const StagedModel& model, bool has_backward);
+  Statistics run_stages(int64_t micro_batches, const StagedModel& model, std::span<const float> loss_weights);
 
   ShardPlan plan_;
   RankGroups groups_;

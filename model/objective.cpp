@@ -53,7 +53,8 @@ MicroBatchReport Objective::report() const {
                         {"balance", balance},
                         {"z", z},
                         {"counts", counts},
-                        {"max_logits", max_logits}});
+                        {"max_logits", max_logits},
+                        {"stream_squares", stream_squares}});
   std::erase_if(report.values, [](const auto& entry) { return !entry.second; });
   return report;
 }

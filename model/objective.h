@@ -26,8 +26,9 @@ struct Objective {
   Tensor mtp{};     // the mean of the multi-token layers' cross-entropies
   Tensor balance{};
   Tensor z{};
-  Tensor counts{};      // [layers with experts, E]: the tokens that each expert got
-  Tensor max_logits{};  // [blocks H], if asked for: each head's largest attention logit
+  Tensor counts{};          // [layers with experts, E]: the tokens that each expert got
+  Tensor max_logits{};      // [blocks H], if asked for: each head's largest attention logit
+  Tensor stream_squares{};  // [blocks], if asked for: the residual stream's sum of squares after each
 
   // All but the total: "loss" is the cross-entropy, and the others have their names.
   MicroBatchReport report() const;

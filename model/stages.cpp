@@ -10,8 +10,7 @@ std::vector<Tensor> TransformerStages::empty_inputs(int virtual_stage, int64_t m
   const Shape tokens = data_(micro_batch).tokens.shape();
   const ParamStore& store = model_.head_.params().weights().store();
   std::vector inputs{Tensor::empty(store.device(), {tokens[0], tokens[1], config.dim}, store.dtype())};
-  if (goal_ != Goal::objective || !config.moe || model_.routed_layers_before(cuts_.at(virtual_stage - 1)) == 0)
-    return inputs;
+  if (!is_training() || !config.moe || model_.routed_layers_before(cuts_.at(virtual_stage - 1)) == 0) return inputs;
   const int64_t experts = config.moe->experts;
   for (const int64_t width : {experts, experts, int64_t{1}, experts}) {
     inputs.push_back(Tensor::empty(store.device(), {tokens[0], width}));
@@ -29,7 +28,8 @@ StageResult TransformerStages::forward(int virtual_stage, int64_t micro_batch, c
   const bool is_last = virtual_stage == std::ssize(cuts_);
 
   Transformer::Carry carry{.stream = is_first ? model_.embedding_(tokens) : inputs.at(0),
-                           .is_training = goal_ == Goal::objective};
+                           .is_training = is_training(),
+                           .is_measured = goal_ == Goal::measured_objective};
   RouterSums& sums = carry.routing;
   if (inputs.size() > 1) sums = {{inputs[1], inputs[2], inputs[3]}, inputs[4]};
   const int64_t end = is_last ? model_.config().layers : cuts_[virtual_stage];

@@ -19,7 +19,8 @@ struct MicroBatch {
 class TransformerStages : public StagedModel {
  public:
   // Which function of the Transformer to compute. The last two report only their result, as "loss".
-  enum class Goal : uint8_t { objective, loss, token_losses };
+  // A measured objective also reports Objective::max_logits and Objective::stream_squares.
+  enum class Goal : uint8_t { objective, measured_objective, loss, token_losses };
 
   // `cuts` are as in model/cuts.h. Every stage asks `data` for its micro-batches, perhaps more than once.
   TransformerStages(const Transformer& model, std::vector<int64_t> cuts, Goal goal,
@@ -31,6 +32,8 @@ class TransformerStages : public StagedModel {
                       ExpertExchange& experts) const override;
 
  private:
+  bool is_training() const { return goal_ == Goal::objective || goal_ == Goal::measured_objective; }
+
   const Transformer& model_;
   std::vector<int64_t> cuts_;
   Goal goal_;

@@ -21,7 +21,7 @@ Objective Transformer::objective(const Tensor& tokens, const Tensor& targets) co
 
 void Transformer::run(const Block& block, Carry& carry, ForwardContext context) const {
   const bool wants_routing = carry.is_training && block.experts();
-  if (carry.is_training && reports_max_logits_) {
+  if (carry.is_measured || (carry.is_training && reports_max_logits_)) {
     context.max_logits = carry.max_logits.emplace_back(Tensor::empty(device(), {config_.heads}));
   }
   // The router's summary is among the block's results, so that it has gradients even when the block is recomputed.
@@ -34,6 +34,8 @@ void Transformer::run(const Block& block, Carry& carry, ForwardContext context) 
   };
   const std::vector<Tensor> results = run_branching_block(block.params(), body, carry.stream, recompute_);
   carry.stream = results[0];
+  if (carry.is_measured)
+    carry.stream_squares.push_back(reduced(carry.stream, Reduction::sum_squares, 0, 2).reshaped({1}));
   if (!wants_routing) return;
   carry.routing.add({results[1], results[2], results[3]});
   carry.counts.push_back(reduced(results[1], Reduction::sum, 0));
@@ -78,6 +80,7 @@ ForwardContext Transformer::context_for(const Tensor& tokens) const {
 Objective Transformer::Carry::with_reports(Objective objective) const {
   if (!counts.empty()) objective.counts = concat(counts).reshaped({std::ssize(counts), -1});
   if (!max_logits.empty()) objective.max_logits = concat(max_logits);
+  if (!stream_squares.empty()) objective.stream_squares = concat(stream_squares);
   return objective;
 }
 

@@ -64,8 +64,10 @@ class Transformer {
     Tensor stream{};           // [B, T, C]
     bool is_training = false;  // only then is the rest filled in
     RouterSums routing{};
-    std::vector<Tensor> counts{};  // these two have an entry for each block so far that has any
+    bool is_measured = false;      // asks for the last two
+    std::vector<Tensor> counts{};  // these three have an entry for each block so far that has any
     std::vector<Tensor> max_logits{};
+    std::vector<Tensor> stream_squares{};
 
     Objective with_reports(Objective objective) const;
   };

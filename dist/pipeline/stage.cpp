@@ -88,7 +88,7 @@ class Stage : StageSetup {
     }
     live.inputs = std::exchange(live.arriving, {});
     if (schedule_.has_backward) {
-      Tape& tape = live.tape.emplace(1.0f / static_cast<float>(micro_batches));
+      Tape& tape = live.tape.emplace(loss_weights[micro_batch]);
       for (Tensor& input : live.inputs) input = tape.watch(input);
       if (is_last(action)) {  // the head writes its gradient already in this pass
         tape.promise_backward();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "dist/pipeline/schedule.h"
@@ -17,7 +18,8 @@ struct StageSetup {
   const RankGroups& groups;
   ShardedStore* store;  // null if the plan is local
   int64_t micro_batches;
-  std::vector<int64_t> share;  // DataParallel::share_of() them
+  std::vector<int64_t> share;           // DataParallel::share_of() them
+  std::span<const float> loss_weights;  // by micro-batch, for the backward pass
 };
 
 struct StageOutcome {
