@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "apps/train/diagnostics.h"
 #include "apps/train/log/metrics.h"
 #include "apps/train/saver.h"
 #include "apps/train/step.h"
@@ -71,20 +72,30 @@ class Trainer {
     const Stopwatch step_time;
     const int64_t batch_size = batch_sizes_.after(position_.tokens);
     const int64_t tokens = batch_size * train_.seq_len;
-    const int64_t every = train_.param_metrics_every;
+    const auto ends_period = [step = position_.step + 1](int64_t every) { return every > 0 && step % every == 0; };
+    const bool logs_params = ends_period(train_.param_metrics_every);
+    const bool diagnoses = ends_period(train_.diagnostics_every);
     StepOptions options{.lr_factor = next_lr_factor(config_.schedule, tokens),
                         .grad_clip = train_.grad_clip,
-                        .param_metrics = every > 0 && (position_.step + 1) % every == 0};
+                        .param_metrics = logs_params || diagnoses};
     if (config_.fallback_schedule) options.fallback_lr_factor = next_lr_factor(*config_.fallback_schedule, tokens);
-    const StepOutcome outcome = step(session_, next_batch(), batch_size / train_.micro_batch_size, options);
-    const double seconds = step_time.seconds();
+    const Batch batch = next_batch();
+
+    const Stopwatch measuring_time;  // step_ms leaves it out, as it does validation
+    const BatchMeasures measures = diagnoses ? measure_batch(session_, batch, batch_size) : BatchMeasures();
+    const double measuring_seconds = measuring_time.seconds();
+    const StepOutcome outcome = step(session_, batch, batch_size / train_.micro_batch_size, options);
+    const double seconds = step_time.seconds() - measuring_seconds;
 
     loss_is_finite_.reset();
     ++position_.step;
     position_.samples += batch_size;
     position_.tokens += tokens;
     position_.skipped_in_a_row = outcome.update.skipped ? position_.skipped_in_a_row + 1 : 0;
-    return metrics_of(outcome, options, tokens, seconds);
+    StepMetrics metrics = metrics_of(outcome, options, tokens, seconds);
+    if (diagnoses) metrics.diagnostics = diagnose_step(session_, measures, outcome.update);
+    if (!logs_params) metrics.update.params.clear();
+    return metrics;
   }
 
   // Bad data may turn up late in a run, and on one rank only. The steps before it are sound, so they are saved.

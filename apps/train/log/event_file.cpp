@@ -8,8 +8,10 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
+#include <map>
 #include <vector>
 
+#include "apps/train/log/diagnostics_line.h"
 #include "apps/train/log/metrics_line.h"
 #include "runtime/base/log.h"
 #include "runtime/io/confine.h"
@@ -135,12 +137,12 @@ std::string scalars_record(double wall_time, int64_t step, std::string_view json
   return event_record(wall_time, integer_field(kEventStep, step) + bytes_field(kEventSummary, summary));
 }
 
-EventFile::EventFile(const fs::path& metrics, int64_t step)
+EventFile::EventFile(const fs::path& metrics, int64_t step, const fs::path& diagnostics)
     : path_(next_file(metrics.parent_path())), file_(path_, std::ios::binary) {
   if (std::ranges::any_of(event_files(metrics.parent_path()), has_events)) {
     file_ << opening_records(now(), step + 1);
   } else if (file_) {
-    copy_steps(metrics);
+    copy_steps(metrics, diagnostics);
   }
   flush();
 }
@@ -155,16 +157,24 @@ void EventFile::clear(const fs::path& folder) {
 }
 
 // The metrics have no time of day, so this assumes that the steps ran back to back until now.
-void EventFile::copy_steps(const fs::path& metrics) {
+void EventFile::copy_steps(const fs::path& metrics, const fs::path& diagnostics) {
   double time = now();
   for_each_line(metrics,
                 [&](std::string_view text, bool /*has_ended*/) { time -= step_seconds(parse_log_line(text)); });
   file_ << opening_records(time);
+  std::map<double, double> times;  // by step
   for_each_line(metrics, [&](std::string_view text, bool /*has_ended*/) {
     const LogLine line = parse_log_line(text);
     time += step_seconds(line);
     const double step = number_at(line, "step").value_or(0);
-    if (step >= 1 && step < 9e18) file_ << scalars_record(time, static_cast<int64_t>(step), text);
+    if (!(step >= 1 && step < 9e18)) return;
+    file_ << scalars_record(time, static_cast<int64_t>(step), text);
+    times[step] = time;
+  });
+  for_each_line(diagnostics, [&](std::string_view text, bool /*has_ended*/) {
+    const double step = number_at(parse_log_line(text), "step").value_or(0);
+    if (step >= 1 && times.contains(step))
+      file_ << scalars_record(times[step], static_cast<int64_t>(step), diagnostics_as_scalars(text));
   });
 }
 

@@ -22,15 +22,17 @@ std::string scalars_record(double wall_time, int64_t step, std::string_view json
 // If the file cannot be written, training warns and continues.
 class EventFile {
  public:
-  // Adds a file beside `metrics` for the steps after `step`. If no file has events yet, copies the logged steps too.
-  explicit EventFile(const std::filesystem::path& metrics, int64_t step = 0);
+  // Adds a file beside `metrics` for the steps after `step`. If no file has events yet, copies the logged steps too,
+  // with their `diagnostics` if there is such a file.
+  explicit EventFile(const std::filesystem::path& metrics, int64_t step = 0,
+                     const std::filesystem::path& diagnostics = {});
   // Empties the folder's event files, and removes those that were empty already.
   static void clear(const std::filesystem::path& folder);
 
   void write(int64_t step, std::string_view json);
 
  private:
-  void copy_steps(const std::filesystem::path& metrics);
+  void copy_steps(const std::filesystem::path& metrics, const std::filesystem::path& diagnostics);
   void flush();
 
   std::filesystem::path path_;

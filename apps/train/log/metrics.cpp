@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "apps/train/log/diagnostics_line.h"
 #include "apps/train/log/metrics_line.h"
 #include "runtime/base/log.h"
 
@@ -53,11 +54,20 @@ LogLine step_line(const StepMetrics& metrics) {
 
 }  // namespace
 
+MetricsLog::OptionalLog::OptionalLog(std::filesystem::path file, int64_t step) : path(std::move(file)) {
+  if (std::filesystem::exists(path)) log.emplace(path, step);
+}
+
+void MetricsLog::OptionalLog::write(int64_t step, std::string line) {
+  if (!log) log.emplace(path, 0);
+  log->write(step, std::move(line));
+}
+
 MetricsLog::MetricsLog(const RunFolder& folder, int64_t step)
-    : params_path_(folder.param_metrics_path()),
-      steps_(folder.metrics_path(), step),
-      events_(folder.metrics_path(), step) {
-  if (std::filesystem::exists(params_path_)) params_.emplace(params_path_, step);
+    : steps_(folder.metrics_path(), step),
+      params_(folder.param_metrics_path(), step),
+      diagnostics_(folder.diagnostics_path(), step),
+      events_(folder.metrics_path(), step, folder.diagnostics_path()) {
   if (steps_.tail().step < step) {
     warn(fmt::format("{} lacks steps {} to {}", folder.metrics_path().string(), steps_.tail().step + 1, step));
   }
@@ -66,17 +76,22 @@ MetricsLog::MetricsLog(const RunFolder& folder, int64_t step)
 void MetricsLog::write(const StepMetrics& metrics) {
   steps_.write(metrics.step, text_of(step_line(metrics)));
   events_.write(metrics.step, steps_.tail().text);
+  if (metrics.diagnostics) {
+    const std::string text = text_of(diagnostics_line(metrics.step, metrics.tokens, *metrics.diagnostics));
+    diagnostics_.write(metrics.step, text);
+    events_.write(metrics.step, diagnostics_as_scalars(text));
+  }
   if (metrics.update.params.empty()) return;
-  if (!params_) params_.emplace(params_path_, 0);
   LogLine line = {{"step", metrics.step}};
   for (const ParamMetrics& param : metrics.update.params) line["params"][param.name] = param.values;
-  params_->write(metrics.step, text_of(line));
+  params_.write(metrics.step, text_of(line));
 }
 
 std::function<void()> MetricsLog::sync_call() const {
-  return [this, params = params_ ? &*params_ : nullptr] {
+  return [this, params = params_.if_open(), diagnostics = diagnostics_.if_open()] {
     steps_.sync();
     if (params != nullptr) params->sync();
+    if (diagnostics != nullptr) diagnostics->sync();
   };
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "apps/train/diagnostics.h"
 #include "apps/train/log/event_file.h"
 #include "apps/train/log/step_log.h"
 #include "apps/train/run_folder.h"
@@ -32,12 +33,13 @@ struct StepMetrics {
   double optimizer_ms = 0;
   std::optional<double> mfu;
   int64_t peak_memory_bytes = 0;
+  std::optional<Diagnostics> diagnostics;
 
   ValidationLosses validation;
   bool validation_pending = false;  // it was due, but a signal cut it short
 };
 
-// A run's metrics.jsonl, param_metrics.jsonl and TensorBoard file.
+// A run's metrics.jsonl, param_metrics.jsonl, diagnostics.jsonl and TensorBoard file.
 class MetricsLog {
  public:
   // Continues after `step`.
@@ -53,10 +55,20 @@ class MetricsLog {
   void complete_validation(const ValidationLosses& losses);
 
  private:
-  std::filesystem::path params_path_;
+  // A file that is created by its first line.
+  struct OptionalLog {
+    OptionalLog(std::filesystem::path file, int64_t step);
+    void write(int64_t step, std::string line);
+    const StepLog* if_open() const { return log ? &*log : nullptr; }
+
+    std::filesystem::path path;
+    std::optional<StepLog> log;
+  };
+
   StepLog steps_;
-  EventFile events_;               // after steps_, which cuts the file that this one copies
-  std::optional<StepLog> params_;  // created by its first line
+  OptionalLog params_;
+  OptionalLog diagnostics_;
+  EventFile events_;  // last, since the others cut the files that this one copies
 };
 
 }  // namespace lathe
