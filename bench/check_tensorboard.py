@@ -1,6 +1,6 @@
 """Checks lathe's event files with TensorBoard's own reader.
 
-python bench/check_tensorboard.py RUN...    compares each run's scalars with its metrics.jsonl
+python bench/check_tensorboard.py RUN...    compares each run's scalars with its metrics.jsonl and diagnostics.jsonl
 python bench/check_tensorboard.py --record  prints the bytes that tests/apps/event_file_test.cpp expects
 """
 
@@ -11,6 +11,7 @@ import math
 import struct
 import sys
 from pathlib import Path
+from typing import Any
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -24,10 +25,25 @@ def as_fp32(value: float | None) -> bytes:
     return struct.pack("<f", math.nan if value is None or math.isnan(value) else value)
 
 
+def read_log(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def by_tag(diagnostics: dict[str, Any]) -> dict[str, Any]:
+    fields = {f"noise/{key}": value for key, value in diagnostics.get("noise", {}).items()}
+    for key, values in diagnostics["layers"].items():
+        fields |= {f"layers/{key}/{layer}": value for layer, value in enumerate(values)}
+    for name, values in diagnostics["params"].items():
+        fields |= {f"{key}/{name}": value for key, value in values.items()}
+    return {"step": diagnostics["step"], **fields}
+
+
 def logged_scalars(run: Path) -> Scalars:
     scalars: Scalars = {}
-    for line in (run / "metrics.jsonl").read_text(encoding="utf-8").splitlines():
-        fields = json.loads(line)
+    lines = read_log(run / "metrics.jsonl")
+    if (run / "diagnostics.jsonl").exists():
+        lines += map(by_tag, read_log(run / "diagnostics.jsonl"))
+    for fields in lines:
         for key, value in fields.items():
             if key != "step" and not isinstance(value, bool | list):
                 scalars.setdefault(key, []).append((fields["step"], as_fp32(value)))

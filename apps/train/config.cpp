@@ -116,6 +116,7 @@ TrainConfig read_train_config(Section& keys, bool is_stored) {
   keys.read("background_saves", config.background_saves);
   keys.read("resume_from", config.resume_from);
   keys.read("param_metrics_every", config.param_metrics_every, kInterval);
+  keys.read("diagnostics_every", config.diagnostics_every, kInterval);
   keys.read("peak_flops", config.peak_flops, {1e6, kInfinity, true, false});
   keys.finish();
 

@@ -51,6 +51,7 @@ struct TrainConfig {
   bool background_saves = true;
   std::optional<std::string> resume_from;
   int64_t param_metrics_every = 0;
+  int64_t diagnostics_every = 0;
   std::optional<double> peak_flops;
 
   BatchSizes batch_sizes() const { return {batch_size, seq_len, batch_ramp}; }

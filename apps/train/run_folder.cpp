@@ -29,6 +29,7 @@ using Json = nlohmann::ordered_json;
 constexpr const char* kLock = "lathe.lock";
 constexpr const char* kCheckpoints = "checkpoints";
 constexpr const char* kConfig = "config.yaml";
+constexpr const char* kDiagnostics = "diagnostics.jsonl";
 constexpr const char* kKernelChoices = "kernel_choices";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kParamMetrics = "param_metrics.jsonl";
@@ -39,7 +40,7 @@ constexpr const char* kPartialTokenizer = "run_tokenizer.tmp";
 constexpr const char* kLlmcTokenizer = "tokenizer.bin";
 constexpr std::array kFiles = {
     kStatus, "status.tmp",      kMetrics, "metrics.jsonl.tmp", kParamMetrics, "param_metrics.jsonl.tmp",
-    kConfig, "config.yaml.tmp", kStarts,  "starts.jsonl.tmp"};
+    kConfig, "config.yaml.tmp", kStarts,  "starts.jsonl.tmp",  kDiagnostics,  "diagnostics.jsonl.tmp"};
 
 bool is_present(const fs::path& path) {
   std::error_code unreachable;
@@ -135,6 +136,7 @@ fs::path run_folder_of(const fs::path& checkpoint) {
 fs::path RunFolder::config_path() const { return path_ / kConfig; }
 fs::path RunFolder::metrics_path() const { return path_ / kMetrics; }
 fs::path RunFolder::param_metrics_path() const { return path_ / kParamMetrics; }
+fs::path RunFolder::diagnostics_path() const { return path_ / kDiagnostics; }
 fs::path RunFolder::kernel_choices_path() const { return path_ / kKernelChoices; }
 CheckpointStore RunFolder::checkpoints() const { return CheckpointStore(path_ / kCheckpoints); }
 

@@ -52,6 +52,7 @@ class RunFolder {
   std::filesystem::path config_path() const;
   std::filesystem::path metrics_path() const;
   std::filesystem::path param_metrics_path() const;
+  std::filesystem::path diagnostics_path() const;
   CheckpointStore checkpoints() const;
   // Records the GPU kernels that timing picked for this run.
   std::filesystem::path kernel_choices_path() const;

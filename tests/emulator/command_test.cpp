@@ -1,4 +1,5 @@
 // The whole command on the emulated GPU, beside the ordinary one on the CPU.
+#include "tests/apps/diagnostics_case.h"
 #include "tests/apps/workspace.h"
 #include "tests/support/paths.h"
 
@@ -56,6 +57,15 @@ TEST_F(EmulatedCommand, AResumeAndABranchKeepTheRunsKernelsWhateverTheClockSays)
   EXPECT_EQ(final_bits("branch"), final_bits("unbroken"));
   train_where_fastest(1, {"--restart"});
   EXPECT_NE(final_bits("run"), final_bits("unbroken"));
+}
+
+TEST_F(EmulatedCommand, DiagnosticsMatchNumPyAndChangeNoBit) {
+  ASSERT_TRUE(succeeds(lathe(diagnostics_case() + Words{"device=cuda", "train.precision=fp32"}, on_gpu())));
+  expect_numpys_diagnostics(read("run/diagnostics.jsonl"));
+  const Words bf16 = {"device=cuda", "train.steps=2", "data.val=null", "--restart"};
+  ASSERT_TRUE(succeeds(train(bf16 + Words{"out=plain"}, on_gpu())));
+  ASSERT_TRUE(succeeds(train(bf16 + Words{"train.diagnostics_every=1"}, on_gpu())));
+  expect_same_run("run", "plain");
 }
 
 TEST_F(EmulatedCommand, ReproducibleModeTimesNothing) {

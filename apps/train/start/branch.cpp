@@ -92,6 +92,7 @@ void inherit_metrics(const fs::path& checkpoint, int64_t step, const RunFolder& 
   const RunFolder from(run_folder_of(checkpoint));
   copy_log(from.metrics_path(), folder.metrics_path(), step);
   copy_log(from.param_metrics_path(), folder.param_metrics_path(), step);
+  copy_log(from.diagnostics_path(), folder.diagnostics_path(), step);
 }
 
 }  // namespace lathe

@@ -50,10 +50,11 @@ bool may_change(const std::string& key, const EarlierRun& earlier, const RunConf
   if (key == "train.micro_batch_size" && now.model.moe) {  // an MoE model's balance loss may depend on it
     return now.model.moe->aux_scope == AuxScope::sequence || now.model.moe->aux_loss == 0;
   }
-  return is_under(key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads",
-                        "train.deterministic_attention", "train.eval_every", "train.eval_choices",
-                        "train.checkpoint_every", "train.keep_last", "train.param_metrics_every", "train.peak_flops",
-                        "train.stop_after", "train.max_minutes", "train.max_skipped_steps", "train.background_saves"});
+  return is_under(
+      key, {"out", "device", "dist", "train.micro_batch_size", "train.recompute", "train.threads",
+            "train.deterministic_attention", "train.eval_every", "train.eval_choices", "train.checkpoint_every",
+            "train.keep_last", "train.param_metrics_every", "train.peak_flops", "train.stop_after", "train.max_minutes",
+            "train.max_skipped_steps", "train.background_saves", "train.diagnostics_every"});
 }
 
 // By key: "old -> new".
