@@ -6,12 +6,12 @@
 #include "apps/report/report.h"
 #include "apps/sweep/dry_run.h"
 #include "apps/sweep/runner.h"
+#include "apps/sweep/summary.h"
 #include "apps/terminal.h"
 #include "apps/train/signals.h"
 #include "dist/launch/cores.h"
 #include "dist/launch/launcher.h"
 #include "runtime/base/require.h"
-#include "runtime/base/text.h"
 #include "runtime/io/file_lock.h"
 
 namespace lathe {
@@ -47,25 +47,6 @@ FileLock lock_folder(const fs::path& out) {
   return {out / kLock, {.setting = "out", .if_held = if_held, .is_inherited = true}};
 }
 
-void warn_of_weak_results(const SweepConfig& config, const SweepRecord& record) {
-  for (size_t i = 0; i < record.arms.size(); ++i) {
-    const ArmRecord& arm = record.arms[i];
-    for (const int64_t tokens : config.arms[i].budgets) {
-      const std::string where = fmt::format("{} at {} tokens", arm.name, format_count(tokens));
-      const auto winner = std::ranges::find(arm.winners, tokens, &Winner::tokens);
-      if (winner == arm.winners.end()) {
-        warn(where + " has no result, since none of its trials finished");
-      } else if (!winner->edges.empty()) {
-        warn(fmt::format("{} is best at the edge of what was tried for {}; widen the search and run again", where,
-                         join_words(winner->edges, "and")));
-      }
-    }
-  }
-  if (const auto failed = std::ranges::count(record.trials, TrialState::failed, &TrialRecord::state); failed > 0) {
-    warn(fmt::format("{} of {} trials failed; add --retry to run those again", failed, record.trials.size()));
-  }
-}
-
 }  // namespace
 
 void sweep_command(const SweepOptions& options) {
@@ -99,6 +80,9 @@ void sweep_command(const SweepOptions& options) {
 
   print_line("");
   write_report({config.out}, config.out);
+  const Tally& tally = runner.tally();
+  print_text(labelled("trained", "in this start, " + describe_tokens(tally.tokens(), tally.unshared_tokens())));
+  print_text(describe_checkpoints(config, record));
   warn_of_weak_results(config, record);
   if (std::ranges::count(record.trials, TrialState::finished, &TrialRecord::state) == 0) {
     throw std::runtime_error(fmt::format("no trial finished; their logs are in {}", (config.out / "trials").string()));

@@ -27,8 +27,11 @@ class Axis {
 
   // Absent where the numbers run out, as below 0, or below 1 for whole numbers.
   std::optional<ConfigNode> at(int position) const;
-  // Whether `position` is within the allowed number of extensions.
-  bool reaches(int position) const { return position >= -extensions_ && position < listed() + extensions_; }
+  // Whether `position` is within the allowed number of extensions. With a factor, they count from the search's `start`.
+  bool reaches(int position, int start = 0) const {
+    if (factor_ > 0) position -= start;
+    return position >= -extensions_ && position < listed() + extensions_;
+  }
 
   // Extensions are rounded to whole numbers.
   void keep_whole() { is_whole_ = true; }

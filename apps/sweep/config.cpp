@@ -4,6 +4,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "apps/sweep/overrides.h"
 #include "apps/train/config_file.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
@@ -53,6 +54,60 @@ std::optional<Target> read_target(Section& sweep) {
   return target;
 }
 
+Keeping read_keeping(Section& keys) {
+  constexpr const char* kKey = "keep_checkpoints";
+  if (!keys.has(kKey) || keys.given(kKey)->text == "winners") {
+    std::string winners;
+    keys.read(kKey, winners);
+    return Keeping::winners;
+  }
+  try {
+    bool keeps_all = false;
+    keys.read(kKey, keeps_all);
+    return keeps_all ? Keeping::all : Keeping::none;
+  } catch (const InputError&) {
+    keys.reject(kKey, "must be winners, true or false");
+  }
+}
+
+void require_no_milestones(const std::vector<Arm>& arms) {
+  for (const Arm& arm : arms) {
+    const RunConfig run = arm.config_at(arm.space.start, arm.budgets.back());
+    if (run.train.keep_every == 0) continue;
+    reject("{} has no effect under sweep.keep_checkpoints = false; remove one of them", run.where("train.keep_every"));
+  }
+}
+
+// A size that is null is left out.
+std::vector<SizeEntry> read_sizes(Section& sweep) {
+  const Budgets shared = read_budgets(sweep, {});
+  sweep.child("sizes");
+  if (!sweep.has("sizes")) return {{.name = "", .budgets = shared}};
+  std::vector<SizeEntry> sizes;
+  for (const ConfigNode& entry : sweep.given("sizes")->children) {
+    if (entry.kind == ConfigNode::Kind::null) continue;
+    Section keys(entry.kind == ConfigNode::Kind::mapping ? entry : ConfigNode::mapping(), "sweep.sizes." + entry.key);
+    if (entry.kind != ConfigNode::Kind::mapping || entry.key.empty()) {
+      reject("{}: a size is a name with a mapping of overrides, as in small: {{model.dim: 64}}", entry.origin);
+    }
+    if (keys.has("search")) keys.reject("search", "cannot differ between sizes; move it to the sweep or to an arm");
+    sizes.push_back({entry.key, read_overrides(entry, "a size"), read_budgets(keys, shared)});
+    require_no_length(sizes.back().layer, sizes.back().budgets);
+  }
+  if (sizes.empty()) sweep.reject("sizes", "has no size; add one, as in {small: {model.dim: 64}}, or set it to null");
+  return sizes;
+}
+
+// Budgets on the command line replace the file's, in whichever way either gives them.
+void drop_replaced_budgets(ConfigNode& file, const ConfigNode& command_line) {
+  for (const ConfigNode& entry : command_line.children) {
+    if (entry.kind == ConfigNode::Kind::null) continue;
+    if (entry.key == "tokens") file.erase("tokens_per_parameter");
+    if (entry.key == "tokens_per_parameter") file.erase("tokens");
+    if (ConfigNode* inner = file.find(entry.key)) drop_replaced_budgets(*inner, entry);
+  }
+}
+
 // Removes and returns the keys that belong to the sweep and not to its trials.
 ConfigNode take_own_keys(ConfigNode& layer) {
   ConfigNode own = ConfigNode::mapping();
@@ -71,6 +126,7 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   shared.command_line = parse_overrides(overrides);
   const bool overrides_seed = Section(shared.command_line).has("seed");
   ConfigNode own = take_own_keys(shared.base);
+  drop_replaced_budgets(own, shared.command_line);
   merge_config(own, take_own_keys(shared.command_line));
 
   Section top(own);
@@ -90,8 +146,10 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   config.seeds = read_whole_numbers(keys, "seeds", kNonNegative);
   if (overrides_seed && keys.has("seeds")) top.reject("seed", "has no effect beside sweep.seeds; change those instead");
   if (config.seeds.empty()) config.seeds = {seed};
-  shared.budgets = read_whole_numbers(keys, "tokens", kPositive);
-  if (keys.has("tokens")) shared.budgets_origin = keys.given("tokens")->origin;
+  shared.sizes = read_sizes(keys);
+  for (const SizeEntry& size : shared.sizes) {
+    if (!size.name.empty()) config.sizes.push_back(size.name);
+  }
   keys.read_enum("method", shared.method, {"coordinate", "grid"});
   keys.read("threshold", shared.threshold, kNonNegative);
   keys.read("extensions", shared.extensions, kExtensions);
@@ -101,7 +159,7 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   std::vector<std::string> only;
   keys.read("only", only);
   config.placement = read_placement(keys);
-  keys.read("keep_checkpoints", config.keep_checkpoints);
+  config.keep_checkpoints = read_keeping(keys);
   config.target = read_target(keys);
   keys.finish();
 
@@ -121,12 +179,9 @@ SweepConfig load_sweep_config(const fs::path& path, const std::vector<std::strin
   }
   for (const ConfigNode& entry : arms) {
     if (!only.empty() && std::ranges::count(only, entry.key) == 0) continue;
-    const Arm& arm = config.arms.emplace_back(read_arm(entry, shared));
-    const RunConfig run = arm.config_at(arm.space.start, arm.budgets.back());
-    if (run.train.keep_every == 0 || config.keep_checkpoints) continue;
-    reject("{} has no effect, since finished trials drop their checkpoints; remove it, or set sweep.keep_checkpoints",
-           run.where("train.keep_every"));
+    std::ranges::move(read_arm(entry, shared), std::back_inserter(config.arms));
   }
+  if (config.keep_checkpoints == Keeping::none) require_no_milestones(config.arms);
   return config;
 }
 

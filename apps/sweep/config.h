@@ -19,12 +19,16 @@ struct Placement {
   std::vector<std::string> launcher;  // words in front of `lathe train`
 };
 
+// Which of the trials that have ended keep their checkpoints.
+enum class Keeping : uint8_t { none, winners, all };
+
 struct SweepConfig {
   std::filesystem::path out;
-  std::vector<Arm> arms;
+  std::vector<Arm> arms;  // each at all its sizes in turn
+  std::vector<std::string> sizes;
   std::vector<int64_t> seeds;
   Placement placement;
-  bool keep_checkpoints = false;
+  Keeping keep_checkpoints = Keeping::winners;
   bool carries_keys = true;  // as in SweepRecord
   std::optional<Target> target{};
 };

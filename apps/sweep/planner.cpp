@@ -1,7 +1,6 @@
 #include "apps/sweep/planner.h"
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "apps/train/config_file.h"
@@ -9,76 +8,21 @@
 #include "runtime/base/log.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
-#include "runtime/io/file.h"
-#include "runtime/io/sampled_checksum.h"
 
 namespace lathe {
-namespace {
 
 namespace fs = std::filesystem;
 
-// Folder names carry this checksum, so it must never change for a given trial. It covers only the given
-// keys, since a later release may add defaults.
-std::string checksum_of(const Arm& arm, const ConfigNode& tree, int64_t seed, const std::string& data_checksums) {
-  std::vector<std::string> ignored = {"train.threads",    "train.checkpoint_every", "train.keep_last",
-                                      "train.peak_flops", "train.background_saves", "dist.timeout_s"};
-  for (const Axis& axis : arm.space.axes) {
-    std::erase_if(ignored, [&](const std::string& key) { return is_under(key, {axis.key()}); });
-  }
-  std::string text = fmt::format("{}\n{}\n{}\n", arm.name, seed, data_checksums);
-  for (const auto& [key, value] : flatten_config(tree)) {
-    if (value.kind == ConfigNode::Kind::null || is_under(key, ignored)) continue;
-    const std::optional<double> number = number_in(value, key);
-    text += fmt::format("{}={}\n", key, number ? number_text(*number) : to_yaml(value, true));
-  }
-  Checksum checksum;
-  checksum.update(text.data(), std::ssize(text));
-  return checksum.hex();
+bool SweepPlan::may_need(const Trial& trial) const {
+  return !trial.record.has_ended() &&
+         (standings.contains(&trial) || !settled.contains({trial.arm, trial.record.tokens}));
 }
 
-// Covers the weights that a trial starts from: each file's size, and evenly spaced chunks of it.
-std::string weights_checksum(const fs::path& folder) {
-  constexpr int64_t kChunks = 64;
-  std::set<fs::path> files;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
-    if (entry.path().extension() == ".json" || entry.path().extension() == ".safetensors") files.insert(entry.path());
-  }
-  Checksum checksum;
-  for (const fs::path& path : files) {
-    const InputFile file(path);
-    const int64_t size = file.size();
-    checksum.update(&size, sizeof size);
-    add_sampled_chunks(checksum, file, 0, size, kChunks);
-  }
-  return checksum.hex();
-}
-
-// Safe as one part of a path, and in a shell.
-std::string file_name(std::string text) {
-  constexpr size_t kMaxLength = 100;
-  text.resize(std::min(text.size(), kMaxLength));
-  for (char& c : text) {
-    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && std::string_view("=.-").find(c) == std::string::npos)
-      c = '_';
-  }
-  return text.empty() || text[0] == '.' || text[0] == '-' ? "_" + text : text;
-}
-
-std::string folder_of(const TrialRecord& trial) {
-  const std::string values = trial.values.empty() ? "" : file_name(describe(trial.values)) + "_";
-  return fmt::format("trials/{}/{}tokens={}_seed={}_{}", file_name(trial.arm), values, trial.tokens, trial.seed,
-                     trial.config_checksum.substr(0, 8));
-}
-
-}  // namespace
-
-ConfigNode Trial::tree(const fs::path& sweep_out) const {
-  ConfigNode result = ConfigNode::mapping();
-  result.set("out", ConfigNode::scalar((sweep_out / record.folder).string()));
-  result.set("seed", ConfigNode::scalar(std::to_string(record.seed)));
-  merge_config(result, arm->tree_at(point, record.tokens));
-  return result;
+bool SweepPlan::may_grow(const SweepConfig& config) const {
+  return std::ranges::any_of(config.arms, [&](const Arm& arm) {
+    return arm.space.method == SearchMethod::coordinate && !arm.space.axes.empty() &&
+           std::ranges::any_of(arm.budgets, [&](int64_t tokens) { return !settled.contains({&arm, tokens}); });
+  });
 }
 
 Planner::Planner(const SweepConfig& config, bool needs_data) : config_(config), needs_data_(needs_data) {
@@ -92,6 +36,24 @@ Planner::Planner(const SweepConfig& config, bool needs_data) : config_(config), 
     }
     data_checksums(arm, arm.space.start, arm.budgets.back());
   }
+  if (config.sizes.size() > 1) require_distinct_sizes();
+}
+
+// A size's name is not in the checksum, so two that are alike would claim the same trials.
+void Planner::require_distinct_sizes() {
+  std::map<std::string, std::string> sizes;
+  for (const Arm& arm : config_.arms) {
+    for (const int64_t tokens : arm.budgets) {
+      const Point& start = arm.space.start;
+      const std::string checksum = checksum_of(arm, arm.tree_at(start, tokens), 0, data_checksums(arm, start, tokens));
+      if (const auto [other, is_new] = sizes.try_emplace(checksum, arm.size); !is_new) {
+        reject(
+            "sweep.sizes: {} and {} are the same for the arm {}; let them differ in a key that neither the arm nor the "
+            "command line sets",
+            other->second, arm.size, arm.name);
+      }
+    }
+  }
 }
 
 void Planner::take_over_record(bool retry_failed) {
@@ -102,6 +64,7 @@ void Planner::take_over_record(bool retry_failed) {
   // A user deletes a trial's folder to run it again.
   std::erase_if(earlier_, [&](const TrialRecord& trial) { return !fs::exists(config_.out / trial.folder); });
   for (TrialRecord& trial : earlier_) {
+    earlier_places_.try_emplace(trial.config_checksum, &trial - earlier_.data());
     if (trial.state != TrialState::running && !(retry_failed && trial.state == TrialState::failed)) continue;
     trial.state = TrialState::pending;
     trial.cause.clear();
@@ -135,10 +98,11 @@ Trial& Planner::trial_at(const Arm& arm, const Point& point, int64_t tokens, int
 
   const std::string& data = data_checksums(arm, point, tokens);
   const std::string checksum = checksum_of(arm, arm.tree_at(point, tokens), seed, data);
-  const auto earlier = std::ranges::find(earlier_, checksum, &TrialRecord::config_checksum);
-  trial = {&arm, point, earlier != earlier_.end() ? *earlier : TrialRecord()};
+  const auto earlier = earlier_places_.find(checksum);
+  trial = {&arm, point, earlier != earlier_places_.end() ? earlier_[earlier->second] : TrialRecord()};
   TrialRecord& record = trial.record;
   record.arm = arm.name;
+  record.size = arm.size;
   record.seed = seed;
   record.tokens = tokens;
   record.values = arm.values_at(point);
@@ -148,25 +112,54 @@ Trial& Planner::trial_at(const Arm& arm, const Point& point, int64_t tokens, int
   return trial;
 }
 
-void Planner::replay_arm(const Arm& arm, int64_t tokens, std::optional<double> assumed_loss, SweepPlan& plan) {
+bool Planner::is_valid(const Arm& arm, const Point& point, int64_t tokens) {
+  const auto [entry, is_new] = is_valid_.try_emplace({&arm, point, tokens});
+  if (is_new) entry->second = arm.accepts(point, tokens);
+  return entry->second;
+}
+
+// Absent until the search at the size before is done, so that the order in which trials end does not matter.
+std::optional<Point> Planner::start_of(const Arm& arm, size_t budget, const SweepPlan& plan) {
+  const SearchSpace& space = arm.space;
+  if (arm.size == config_.arms.front().size || space.method == SearchMethod::grid || space.axes.empty()) {
+    return space.start;
+  }
+  const Arm& smaller = *(&arm - 1);
+  const auto search = plan.settled.find({&smaller, corresponding_budget(arm, budget, smaller)});
+  if (search == plan.settled.end()) return std::nullopt;
+  const std::optional<Point>& winner = search->second;
+  return winner && is_valid(arm, *winner, arm.budgets[budget]) ? *winner : space.start;
+}
+
+void Planner::replay_search_from(const Point& start, const Arm& arm, int64_t tokens, std::optional<double> assumed_loss,
+                                 SweepPlan& plan) {
   const int64_t tuning_seed = config_.seeds[0];
   const auto loss_at = [&](const Point& point) -> std::optional<double> {
     const TrialRecord& trial = trial_at(arm, point, tokens, tuning_seed).record;
     return trial.has_ended() ? trial.loss.value_or(kInfinity) : assumed_loss;
   };
-  const auto is_valid = [&](const Point& point) {
-    const auto [entry, is_new] = is_valid_.try_emplace({&arm, point, tokens});
-    if (is_new) entry->second = arm.accepts(point, tokens);
-    return entry->second;
+  const auto add = [&](const Point& point, int64_t seed, Standing standing) {
+    plan.standings[plan.trials.emplace_back(&trial_at(arm, point, tokens, seed))] = standing;
   };
-  const SearchState search = replay_search(arm.space, loss_at, is_valid);
-  for (const Point& point : search.points) plan.trials.push_back(&trial_at(arm, point, tokens, tuning_seed));
+  SearchSpace space = arm.space;
+  space.start = start;
+  const SearchState search =
+      replay_search(space, loss_at, [&](const Point& point) { return is_valid(arm, point, tokens); });
+
+  // A search ends within its threshold of the lowest loss that it has seen.
+  double lowest = kInfinity;
+  for (const Point& point : search.points) lowest = std::min(lowest, loss_at(point).value_or(kInfinity));
+  for (const Point& point : search.points) {
+    const bool is_beaten = search.is_done || lowest < loss_at(point).value_or(-kInfinity) - space.threshold;
+    add(point, tuning_seed, point == search.best ? Standing::won : is_beaten ? Standing::lost : Standing::undecided);
+  }
+  if (search.is_done) plan.settled[{&arm, tokens}] = search.best;
   if (!search.best) return;
 
   const std::string& folder = trial_at(arm, *search.best, tokens, tuning_seed).record.folder;
-  plan.record.arms.back().winners.push_back({tokens, folder, search.edges});
+  plan.record.arms.back().winners.push_back({tokens, folder, search.edges, arm.size});
   for (const int64_t seed : config_.seeds) {
-    if (seed != tuning_seed) plan.trials.push_back(&trial_at(arm, *search.best, tokens, seed));
+    if (seed != tuning_seed) add(*search.best, seed, Standing::won);
   }
 }
 
@@ -175,11 +168,15 @@ SweepPlan Planner::replay(std::optional<double> assumed_loss) {
   SweepRecord& record = plan.record;
   std::set<int64_t> budgets;
   for (const Arm& arm : config_.arms) {
-    record.arms.push_back({arm.name, {}});
+    if (arm.size == config_.arms.front().size) record.arms.push_back({arm.name, {}});
     budgets.insert(arm.budgets.begin(), arm.budgets.end());
-    for (const int64_t tokens : arm.budgets) replay_arm(arm, tokens, assumed_loss, plan);
+    for (size_t budget = 0; budget < arm.budgets.size(); ++budget) {
+      const std::optional<Point> start = start_of(arm, budget, plan);
+      if (start) replay_search_from(*start, arm, arm.budgets[budget], assumed_loss, plan);
+    }
   }
   record.budgets.assign(budgets.begin(), budgets.end());
+  record.sizes = config_.sizes;
   record.seeds = config_.seeds;
   record.carries_keys = config_.carries_keys;
   record.target = config_.target;

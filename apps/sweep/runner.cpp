@@ -9,45 +9,40 @@
 
 #include "apps/sweep/outcome.h"
 #include "apps/terminal.h"
-#include "apps/train/run_folder.h"
 #include "apps/train/signals.h"
 #include "runtime/base/require.h"
-#include "runtime/base/text.h"
-#include "runtime/config/yaml.h"
-#include "runtime/io/file.h"
 
 namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Tuning trials go before repeats, since more trials depend on them. Long trials go before short ones.
-std::vector<Trial*> waiting_trials(const SweepPlan& plan) {
+// Tuning trials go before repeats, and earlier sizes before later ones, since more trials depend on them. Long trials
+// go before short ones.
+std::list<Trial*> waiting_trials(const SweepPlan& plan) {
   std::vector<Trial*> waiting = plan.trials;
   std::erase_if(waiting, [](const Trial* trial) { return trial->record.state != TrialState::pending; });
-  std::ranges::stable_sort(waiting, {},
-                           [](const Trial* trial) { return std::pair(trial->record.role, -trial->record.tokens); });
-  return waiting;
+  std::ranges::stable_sort(waiting, {}, [&](const Trial* trial) {
+    const TrialRecord& record = trial->record;
+    return std::tuple(record.role, std::ranges::find(plan.record.sizes, record.size), -record.tokens);
+  });
+  return {waiting.begin(), waiting.end()};
 }
 
-// Allows one second for start-up and saving, which wait for the disk.
-bool waited_for_processor(const ProcessEnd& end) { return end.processor_seconds < 0.8 * end.wall_seconds - 1; }
+std::string describe_result(const TrialRecord& record, const fs::path& out) {
+  std::string result = fmt::format("{}: {}", name_of(record.state), record.cause);
+  if (record.loss) result = fmt::format("loss {:.4f} in {}", *record.loss, format_duration(record.wall_seconds));
+  if (record.state == TrialState::failed) result += "; see " + (out / record.folder / kTrialLog).string();
+  return fmt::format("{}: {}", describe(record), result);
+}
 
-// If a link led to another run, the sweep would take that run's result and delete its checkpoints.
-void require_own_folder(const fs::path& folder, const TrialRecord& trial) {
-  std::error_code unreachable;
-  const fs::path resolved = fs::weakly_canonical(folder, unreachable);
-  if (resolved.string().ends_with("_" + trial.config_checksum.substr(0, 8))) return;
-  reject("{} leads to {}, which is not the folder of the trial {}; remove the link that leads there, or sweep.json",
-         folder.string(), resolved.string(), describe(trial));
+std::string describe_result(const Stem& stem) {
+  const TrialRecord& record = stem.trial->record;
+  return fmt::format("{}: the trunk {} step {}", describe(record),
+                     stem.state == Stem::State::ready ? "has reached" : "ended before", stem.fork.step);
 }
 
 }  // namespace
-
-std::string describe(const TrialRecord& trial) {
-  return fmt::format("{}{}{}, {} tokens, seed {}", trial.arm, trial.values.empty() ? "" : " ", describe(trial.values),
-                     format_count(trial.tokens), trial.seed);
-}
 
 Runner::Runner(const SweepConfig& config, Planner& planner)
     : config_(config), planner_(planner), prefix_(config.placement.launcher), workers_(make_workers(config, 1)) {
@@ -62,106 +57,137 @@ Runner::Runner(const SweepConfig& config, Planner& planner)
 SweepRecord Runner::run() {
   using namespace std::chrono_literals;
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, children cannot be waited for
-  SweepPlan plan = planner_.plan();
-  const auto to_run = std::ssize(waiting_trials(planner_.forecast()));
-  workers_ = make_workers(config_, to_run);
-  jobs_.resize(workers_.size());
-  print_raw(
-      SafeText().feed(labelled("trials", fmt::format("{} have ended, and at least {} are to run, {}",
-                                                     std::ranges::count_if(plan.record.trials, &TrialRecord::has_ended),
-                                                     to_run, describe(workers_, config_.placement)))));
-  if (const size_t retired = plan.record.retired.size(); retired > 0) {
+  review();
+  workers_ = make_workers(config_, foreseen_ - ended_);
+  tasks_.resize(workers_.size());
+  print_text(labelled("trials",
+                      fmt::format("{} have ended, and at least {} are to run, {}{}", ended_, foreseen_ - ended_,
+                                  describe(workers_, config_.placement), may_grow_ ? "; a search may add more" : "")));
+  if (const size_t retired = plan_.record.retired.size(); retired > 0) {
     print_raw(labelled("retired", fmt::format("{} of the earlier trials; their folders stay", retired)));
   }
-  write_sweep_record(config_.out, plan.record);
 
-  const auto is_busy = [&] { return std::ranges::any_of(jobs_, [](const Job& job) { return job.trial != nullptr; }); };
-  while (is_busy() || (!plan.record.is_complete && stop_signal() == nullptr)) {
-    if (collect_trials(plan) || (stop_signal() == nullptr && start_trials(plan))) {
-      plan = planner_.plan();
-      write_sweep_record(config_.out, plan.record);
+  const auto is_busy = [&] { return std::ranges::any_of(tasks_, [](const auto& task) { return task != nullptr; }); };
+  while (is_busy() || (!plan_.record.is_complete && stop_signal() == nullptr)) {
+    collect_tasks();
+    const bool lacks_work = stop_signal() == nullptr && !start_tasks();
+    if (changes_ > 0 && (lacks_work || is_review_due())) {
+      review();
     } else {
       std::this_thread::sleep_for(20ms);
     }
   }
-  return plan.record;
+  if (changes_ > 0) review();
+  return plan_.record;
 }
 
-bool Runner::start_trials(const SweepPlan& plan) {
-  bool has_changed = false;
-  for (Trial* trial : waiting_trials(plan)) {
-    const auto free = std::ranges::find(jobs_, nullptr, &Job::trial);
-    if (free == jobs_.end()) break;
-    const fs::path folder = config_.out / trial->record.folder;
-    require_own_folder(folder, trial->record);
-    if (is_training(folder)) {  // it has outlived a killed sweep
-      warn(fmt::format("another process is training {}; waiting until it has gone", folder.string()));
-      continue;
-    }
-    has_changed = true;
-    if (read_result(folder, trial->record)) {  // it ended after its sweep was killed
-      finish_trial(*trial, plan);
-    } else {
-      start(*trial, free - jobs_.begin());
-    }
+// A review takes time in proportion to the trials, so a large sweep lets a share of them change in between. Its cost
+// for each trial then stays the same. A kill loses no result by that, since the trials' folders have them.
+bool Runner::is_review_due() const {
+  constexpr int64_t kShare = 32;
+  constexpr double kMostSeconds = 30;
+  return changes_ * kShare >= std::ssize(plan_.trials) || since_review_.seconds() > kMostSeconds;
+}
+
+void Runner::review() {
+  plan_ = planner_.plan();
+  waiting_ = waiting_trials(plan_);
+  keeper_.settle(plan_);
+  trunks_.prune(plan_);
+  write_sweep_record(config_.out, plan_.record);
+
+  const SweepPlan forecast = planner_.forecast();
+  foreseen_ = std::ssize(forecast.trials);
+  ended_ = std::ranges::count_if(forecast.record.trials, &TrialRecord::has_ended);
+  may_grow_ = plan_.may_grow(config_);
+  estimate_time_left(forecast);
+  changes_ = 0;
+  since_review_ = {};
+}
+
+// The workers share the work evenly, unless one trial takes longer than that.
+void Runner::estimate_time_left(const SweepPlan& forecast) {
+  std::map<const Trial*, double> spent;
+  for (const std::unique_ptr<Task>& task : tasks_) {
+    if (task) spent[task->stem() != nullptr ? task->stem()->trial : &task->trial()] = task->seconds();
   }
-  return has_changed;
+  const std::vector<int64_t> tokens = trunks_.tokens_to_train(forecast);
+  double total = 0;
+  double longest = 0;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const std::optional<double> seconds = tally_.seconds_for(*forecast.trials[i]->arm, tokens[i]);
+    if (!seconds) return;
+    const double left = std::max(0.0, *seconds - spent[forecast.trials[i]]);
+    total += left;
+    longest = std::max(longest, left);
+  }
+  seconds_left_ = std::max(longest, total / static_cast<double>(workers_.size()));
 }
 
-void Runner::start(Trial& trial, size_t worker) {
+bool Runner::start_tasks() {
+  for (auto next = waiting_.begin();;) {
+    const auto free = std::ranges::find_if(tasks_, [](const auto& task) { return task == nullptr; });
+    if (free == tasks_.end() || next == waiting_.end()) return free == tasks_.end();
+    next = try_to_start(**next, free - tasks_.begin()) ? waiting_.erase(next) : std::next(next);
+  }
+}
+
+bool Runner::try_to_start(Trial& trial, size_t worker) {
+  const auto is_taken = [](const fs::path& folder) {  // by a process that has outlived a killed sweep
+    if (!is_training(folder)) return false;
+    warn(fmt::format("another process is training {}; waiting until it has gone", folder.string()));
+    return true;
+  };
   const fs::path folder = config_.out / trial.record.folder;
-  set_aside_if_result_is_lost(folder);
-  fs::create_directories(folder);
-  write_file_atomically(folder / kTrialConfig, to_yaml(trial.tree(config_.out)));
-  std::vector<std::string> command = prefix_;
-  command.insert(command.end(), {"train", fs::absolute(folder / kTrialConfig).string()});
-  command.insert(command.end(), workers_[worker].arguments.begin(), workers_[worker].arguments.end());
-
-  auto process = std::make_unique<TrialProcess>(command, workers_[worker], folder, !config_.placement.launcher.empty());
-  for (size_t other = 0; other < jobs_.size(); ++other) {
-    if (jobs_[other].trial == nullptr || workers_[other].gpus != workers_[worker].gpus) continue;
-    trial.record.shared_hardware = jobs_[other].trial->record.shared_hardware = true;
+  require_own_folder(folder, trial.record);
+  if (is_taken(folder)) return false;
+  if (read_result(folder, trial.record)) {  // it ended after its sweep was killed
+    ++changes_;
+    finish_trial(trial);
+    show_progress(describe_result(trial.record, config_.out));
+    return true;
   }
-  trial.record.state = TrialState::running;
-  jobs_[worker] = {&trial, std::move(process)};
+  const std::optional<Leg> leg = trunks_.next_leg(trial, plan_);
+  if (!leg || (leg->to != nullptr && is_taken(leg->to->folder))) return false;
+
+  auto task = std::make_unique<Task>(trial, *leg, config_, prefix_, workers_[worker]);
+  for (size_t other = 0; other < tasks_.size(); ++other) {
+    if (!tasks_[other] || workers_[other].gpus != workers_[worker].gpus) continue;
+    task->mark_shared_hardware();
+    tasks_[other]->mark_shared_hardware();
+  }
+  tasks_[worker] = std::move(task);
+  ++changes_;
+  return leg->to == nullptr;
 }
 
-bool Runner::collect_trials(const SweepPlan& plan) {
-  bool has_changed = false;
-  for (size_t worker = 0; worker < jobs_.size(); ++worker) {
-    Job& job = jobs_[worker];
-    if (job.trial == nullptr) continue;
-    const std::optional<ProcessEnd> end = job.process->poll(stop_signal() != nullptr);
-    if (!end) continue;
-
-    TrialRecord& record = job.trial->record;
-    record.wall_seconds += end->wall_seconds;
-    record.processor_seconds += end->processor_seconds;
-    const bool uses_our_cores = config_.placement.launcher.empty() && workers_[worker].gpus.empty();
-    record.shared_hardware |= uses_our_cores && waited_for_processor(*end);
-    const fs::path folder = config_.out / record.folder;
-    if (!read_result(folder, record)) {
-      record.state = stop_signal() != nullptr ? TrialState::pending : TrialState::failed;
-      record.cause = stop_signal() != nullptr ? "" : cause_of_failure(folder, *end);
-    }
-    if (record.has_ended()) finish_trial(*job.trial, plan);
-    job = {};
-    has_changed = true;
+void Runner::collect_tasks() {
+  for (std::unique_ptr<Task>& slot : tasks_) {
+    const bool stops = stop_signal() != nullptr;
+    if (!slot || !slot->collect(stops, tally_)) continue;
+    const std::unique_ptr<Task> task = std::move(slot);
+    const Stem* stem = task->stem();
+    const bool has_result = stem == nullptr && task->trial().record.has_ended();
+    ++changes_;
+    if (has_result) finish_trial(task->trial());
+    if (is_review_due() || (!seconds_left_ && tally_.tokens() > 0)) review();
+    if (has_result) show_progress(describe_result(task->trial().record, config_.out));
+    if (stem != nullptr && !stops) show_progress(describe_result(*stem));
   }
-  return has_changed;
 }
 
-// A failed trial keeps its checkpoints, from which --retry continues.
-void Runner::finish_trial(const Trial& trial, const SweepPlan& plan) const {
-  const TrialRecord& record = trial.record;
-  const fs::path folder = config_.out / record.folder;
-  if (!config_.keep_checkpoints && record.state != TrialState::failed) RunFolder(folder).checkpoints().clear();
+void Runner::finish_trial(const Trial& trial) {
+  keeper_.add(trial);
+  ++ended_;
+}
 
-  std::string result = fmt::format("{}: {}", name_of(record.state), record.cause);
-  if (record.loss) result = fmt::format("loss {:.4f} in {}", *record.loss, format_duration(record.wall_seconds));
-  if (record.state == TrialState::failed) result += "; see " + (folder / kTrialLog).string();
-  const auto ended = std::ranges::count_if(plan.trials, [](const Trial* other) { return other->record.has_ended(); });
-  print_line(fmt::format("[{}/{}] {}: {}", ended, planner_.forecast().trials.size(), describe(record), result));
+void Runner::show_progress(const std::string& event) const {
+  std::string left;
+  if (seconds_left_ && ended_ < foreseen_) {
+    left = fmt::format(", {} {} left", may_grow_ ? "at least" : "about",
+                       format_duration(std::max(1.0, *seconds_left_ - since_review_.seconds())));
+  }
+  print_line(fmt::format("[{}/{}{}] {}", ended_, foreseen_, left, event));
 }
 
 }  // namespace lathe

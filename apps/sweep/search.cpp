@@ -50,7 +50,7 @@ class Search {
     std::vector<Point> line = {current};
     const auto add = [&](int position) {
       Point point = moved(current, index, position);
-      if (axis.reaches(position) && exists(point, index)) line.push_back(std::move(point));
+      if (axis.reaches(position, space_.start[index]) && exists(point, index)) line.push_back(std::move(point));
     };
     if (axis.listed() > 1) {
       for (int i = 0; i < axis.listed(); ++i) add(i);

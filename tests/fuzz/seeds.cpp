@@ -161,6 +161,9 @@ std::vector<Files> sweep_seeds() {
   grid["overrides"] = "sweep.jobs=2\nmodel.dim=16";
   return {
       grid, shipped("sweeps/quick.yaml"),
+      with("  tokens_per_parameter: [0.01, 0.02]\n  keep_checkpoints: winners\n"
+           "  sizes: {s: {model.dim: 32}, l: {model: {dim: 64}, tokens: [160]}}\n"
+           "  arms: {a: {schedule.name: wsd, search: {optimizer.lr: {factor: 2}}}}\n"),
       with_record(with("  seeds: [1, 2]\n  extensions: 2\n  arms:\n"
                        "    a: {search: {optimizer.beta1: [0.8, 0.9], model.layers: {values: [1, 2]}}}\n"
                        "    b: {optimizer.name: muon, train.batch_size: 4, search: {optimizer.lr: {factor: 2}}}\n"))};

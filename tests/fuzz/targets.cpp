@@ -6,7 +6,7 @@
 
 #include "apps/report/report.h"
 #include "apps/sweep/outcome.h"
-#include "apps/sweep/planner.h"
+#include "apps/sweep/trunks.h"
 #include "apps/terminal.h"
 #include "apps/train/log/event_file.h"
 #include "apps/train/log/step_log.h"
@@ -103,7 +103,7 @@ void read_sweep(const Files& files) {
   Planner planner(config, false);
   planner.take_over_record(true);
   planner.plan();
-  planner.forecast();
+  Trunks(config, planner).tokens_to_train(planner.forecast());
 }
 
 void read_shards(const Files& files) {

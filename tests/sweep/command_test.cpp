@@ -2,35 +2,18 @@
 #include <sched.h>
 
 #include <csignal>
+#include <iterator>
+#include <set>
+#include <sstream>
 
-#include "apps/sweep/record.h"
 #include "apps/sweep/trial_process.h"
-#include "tests/apps/workspace.h"
+#include "apps/train/config_file.h"
+#include "tests/sweep/sweep.h"
 
 namespace lathe {
 namespace {
 
 namespace fs = std::filesystem;
-
-class Sweep : public Workspace {
- protected:
-  void write(const std::string& section) const {
-    dir.write("s.yaml", "extends: tiny.yaml\nout: out\nsweep: {" + section + "}\n");
-  }
-  // launch.sh runs `script` with the trial's command as its arguments.
-  void write_launcher(const std::string& script) const {
-    fs::permissions(dir.write("launch.sh", "#!/bin/sh\n" + script + "\n"), fs::perms::owner_all);
-  }
-  Outcome sweep(const Words& arguments = {}) const { return lathe(Words{"sweep", "s.yaml"} + arguments); }
-  SweepRecord record() const { return read_sweep_record(dir / "out"); }
-  std::string folder(size_t trial) const { return "out/" + record().trials.at(trial).folder; }
-  int starts(size_t trial) const { return count_lines(folder(trial) + "/starts.jsonl"); }
-  Words states() const {
-    Words names;
-    for (const TrialRecord& trial : record().trials) names.emplace_back(name_of(trial.state));
-    return names;
-  }
-};
 
 TEST_F(Sweep, TunesEachArmAndRepeatsItsWinner) {
   write(
@@ -45,7 +28,7 @@ TEST_F(Sweep, TunesEachArmAndRepeatsItsWinner) {
     EXPECT_EQ(trial.role, trial.seed == 5 ? TrialRole::tuning : TrialRole::repeat);
     EXPECT_EQ(trial.loss, column("val_loss", "out/" + trial.folder).back());
     EXPECT_EQ(column("tokens", "out/" + trial.folder).back(), trial.tokens);
-    EXPECT_TRUE(checkpoints("out/" + trial.folder).empty());
+    EXPECT_EQ(checkpoints("out/" + trial.folder).empty(), trial.arm == "slow" && trial.values[0].value != "0.0004");
     EXPECT_GT(trial.processor_seconds, 0);
   }
   // At learning rates this low, higher is better.
@@ -313,9 +296,98 @@ TEST_F(Sweep, BranchesMustLeaveOnePointAndEndOnTheBudget) {
   EXPECT_EQ(record().retired.size(), 1) << "other weights under the same path make another trial";
 }
 
+TEST_F(Sweep, ATrialStatesItsRatesAndWarmUp) {
+  write("arms: {a: {optimizer.name: muon, schedule.warmup_steps: null}}");
+  ASSERT_TRUE(succeeds(sweep()));
+  auto stated = flatten_config(load_config_file(dir / folder(0) / "trial.yaml"));
+  auto in_force = flatten_config(load_config_file(dir / folder(0) / "config.yaml"));
+  for (const char* key : {"optimizer.lr", "optimizer.fallback.lr", "schedule.warmup_steps"}) {
+    EXPECT_NE(stated[key].text, "") << key;
+    EXPECT_EQ(stated[key].text, in_force[key].text) << key;
+  }
+}
+
+// At learning rates this low, higher is better.
+TEST_F(Sweep, WinnersKeepTheirCheckpointsThroughEditsAndALoserCanGetItsBack) {
+  const auto has_checkpoint = [&](const std::string& run) { return !checkpoints(run).empty(); };
+  write("method: grid, jobs: 1, launcher: ./launch.sh, arms: {a: {search: {optimizer.lr: [1e-4, 2e-4, 3e-4]}}}");
+  write_launcher(R"(ls -d out/trials/a/*/checkpoints/step_00000008 2>/dev/null | wc -l >>held; exec "$@")");
+  ASSERT_TRUE(succeeds(sweep()));
+  EXPECT_EQ(read("held"), "0\n1\n1\n") << "a beaten trial's go before the search ends";
+  const Words runs = {folder(0), folder(1), folder(2)};
+  EXPECT_FALSE(has_checkpoint(runs[0]) || has_checkpoint(runs[1]));
+
+  const Outcome edited = sweep({"sweep.arms.a.search.optimizer.lr=[1e-4, 2e-4]"});
+  EXPECT_TRUE(mentions(edited.out, {"1 without", "lathe train " + runs[1] + "/config.yaml --restart"}));
+  EXPECT_EQ(starts(1), 1);
+  ASSERT_TRUE(succeeds(sweep({"sweep.arms.a.search.optimizer.lr=[3e-4, 4e-4]"})));
+  EXPECT_TRUE(has_checkpoint(runs[2])) << "a former winner";
+
+  const Words sample = {"sample", runs[0], "--tokens", "1"};
+  const Outcome refusal = lathe(sample);
+  ASSERT_TRUE(fails(2, refusal, {"holds no checkpoint", "`lathe "}));
+  const size_t begin = refusal.err.find("`lathe ") + 7;
+  std::istringstream advice(refusal.err.substr(begin, refusal.err.find('`', begin) - begin));
+  const std::vector<double> losses = column("loss", runs[0]);
+  ASSERT_TRUE(succeeds(lathe({std::istream_iterator<std::string>(advice), {}})));
+  EXPECT_EQ(column("loss", runs[0]), losses);
+  ASSERT_TRUE(succeeds(sweep()));
+  EXPECT_TRUE(succeeds(lathe(sample)));
+}
+
+TEST_F(Sweep, KeepsAllCheckpointsOrNoneOnRequest) {
+  write("method: grid, arms: {a: {search: {optimizer.lr: [1e-4, 2e-4]}}}");
+  ASSERT_TRUE(succeeds(sweep({"sweep.keep_checkpoints=true"})));
+  ASSERT_TRUE(succeeds(sweep()));
+  for (const size_t i : {0, 1}) EXPECT_FALSE(checkpoints(folder(i)).empty());
+  fs::remove_all(dir / "out");
+  ASSERT_TRUE(succeeds(sweep({"sweep.keep_checkpoints=false"})));
+  for (const size_t i : {0, 1}) EXPECT_TRUE(checkpoints(folder(i)).empty());
+  EXPECT_TRUE(fails(2, sweep({"sweep.keep_checkpoints=best"}), {"winners, true or false"}));
+}
+
+TEST_F(Sweep, ASizeStartsFromTheWinnerOfTheSizeBefore) {
+  write(
+      "jobs: 1, threshold: 0, extensions: 0, sizes: {s: {}, l: {model.dim: 32}}, "
+      "arms: {a: {optimizer.lr: 1e-4, search: {optimizer.lr: {factor: 2}}}}");
+  EXPECT_TRUE(mentions(sweep({"--dry-run"}).out, {"a (s)", "a (l)", "6 of 6 to run"}));
+  const Outcome outcome = sweep();
+  ASSERT_TRUE(fails(0, outcome, {"a (s) at 512 tokens is best at the edge", "a (l) at 512"}));
+  EXPECT_TRUE(mentions(outcome.out, {"a search may add more", "[1/6, at least ", " left] a (s) lr=", "[6/6] a (l)"}));
+  Words trials;
+  for (const TrialRecord& trial : record().trials) trials.push_back(trial.size + " " + trial.values.at(0).value);
+  EXPECT_EQ(trials, (Words{"s 0.0001", "s 5e-05", "s 0.0002", "l 0.0002", "l 0.0001", "l 0.0004"}));
+  EXPECT_EQ(record().sizes, (Words{"s", "l"}));
+  ASSERT_EQ(record().arms.size(), 1);
+  EXPECT_EQ(record().arms[0].winners.at(1).size, "l");
+
+  const auto before = snapshot("out/trials");
+  ASSERT_TRUE(succeeds(sweep({"sweep.sizes={l: null, wide: {model.dim: 32}}"})));
+  EXPECT_EQ(record().trials.at(5).size, "wide");
+  ASSERT_TRUE(succeeds(sweep({"sweep.sizes=null"})));
+  EXPECT_EQ(snapshot("out/trials"), before);
+  EXPECT_TRUE(fails(2, sweep({"model.dim=16"}), {"s and l are the same"}));
+}
+
+// Each version of the record is a new file. The launcher notes the one that it finds, and its trial fails at once.
+TEST_F(Sweep, RewritesItsRecordNoMoreOftenWhenItHasMoreTrials) {
+  std::string rates = "1";
+  for (int i = 2; i <= 400; ++i) rates += ", " + std::to_string(i);
+  write("method: grid, jobs: 2, launcher: ./launch.sh, arms: {a: {search: {optimizer.lr: [" + rates + "]}}}");
+  write_launcher("stat -c '%y %s' out/sweep.json >>versions");
+  sweep();
+  EXPECT_EQ(states(), Words(400, "failed"));
+  std::istringstream lines(read("versions"));
+  std::set<std::string> versions;
+  for (std::string line; std::getline(lines, line);) versions.insert(line);
+  EXPECT_GT(versions.size(), 10);
+  EXPECT_LT(versions.size(), 80);
+}
+
 TEST_F(Sweep, SettingsThatItWouldUndoAreRefused) {
   write("arms: {a: {}}");
-  EXPECT_TRUE(fails(2, sweep({"train.keep_every=2"}), {"train.keep_every", "sweep.keep_checkpoints"}));
+  EXPECT_TRUE(fails(2, sweep({"train.keep_every=2", "sweep.keep_checkpoints=false"}),
+                    {"train.keep_every", "sweep.keep_checkpoints"}));
   EXPECT_TRUE(fails(2, sweep({"sweep.search.optimizer.name=[adamw, lion]"}), {"an arm for each rule"}));
 }
 

@@ -1,6 +1,14 @@
 // Reading a sweep file, and placing its trials.
 #include "apps/sweep/config.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "apps/sweep/fork.h"
+#include "apps/sweep/planner.h"
+#include "apps/sweep/tally.h"
 #include "apps/sweep/workers.h"
 #include "tests/apps/workspace.h"
 
@@ -135,6 +143,119 @@ TEST_F(SweepFile, NoSettingIsIgnored) {
   EXPECT_TRUE(mentions(error("seeds: [1, 2], arms: {a: {}}", {"seed=3", "sweep.seeds=null"}), {"no error"}));
   EXPECT_TRUE(mentions(error("arms: {a: {}}", {"seed=3", "sweep.seeds=[1]"}), {"no effect"}));
   EXPECT_TRUE(mentions(error("method: grid, threshold: 1, arms: {a: {}}"), {"sweep.threshold", "coordinate"}));
+}
+
+TEST_F(SweepFile, ASizeLiesBetweenTheBaseAndTheArm) {
+  const SweepConfig config = load(
+      "tokens: 640, sizes: {z: {model: {dim: 32}, train.grad_clip: 2}, y: {model.dim: 64, tokens: [256, 128]}}, "
+      "arms: {a: {}, b: {train.grad_clip: 3, tokens: 192}}");
+  EXPECT_EQ(config.sizes, (Words{"z", "y"}));
+  Words arms;
+  for (const Arm& arm : config.arms) {
+    const RunConfig run = arm.config_at({}, arm.budgets[0]);
+    arms.push_back(
+        fmt::format("{}{} {} {} {}", arm.name, arm.size, run.model.dim, run.train.grad_clip, arm.budgets[0]));
+  }
+  EXPECT_EQ(arms, (Words{"az 32 2 640", "ay 64 1 128", "bz 32 3 192", "by 64 3 192"}));
+}
+
+// A block has 4 C^2 + 3 C 32 weights and two norms, and the last norm adds C: 2,608 at C = 16, and 7,264 at 32.
+TEST_F(SweepFile, TokensPerParameterAreRoundedToTheStepsOfTheBase) {
+  const std::string file =
+      "tokens_per_parameter: [2, 0.5], sizes: {s: {}, l: {model.dim: 32}}, "
+      "arms: {a: {}, b: {train.batch_size: 3, model.tie_embeddings: true}, c: {tokens_per_parameter: 1}}";
+  const std::vector<Arm> arms = load(file).arms;
+  EXPECT_EQ(arms[0].budgets, (Numbers{20 * 64L, 82 * 64L}));
+  EXPECT_EQ(arms[1].budgets, (Numbers{57 * 64L, 227 * 64L}));
+  EXPECT_EQ(arms[3].budgets, arms[1].budgets);
+  EXPECT_EQ(arms[4].budgets, Numbers{41 * 64L});
+  EXPECT_EQ(load(file, {"sweep.tokens=128"}).arms[1].budgets, Numbers{128});
+
+  // Of 4 experts a token meets 2, and the router's 4 x 16 weights.
+  const Arm moe = load("arms: {a: {model.moe: {experts: 4, top_k: 2}}}").arms[0];
+  EXPECT_EQ(non_embedding_parameters(moe), 2608 + 3 * 16 * 32 + 4 * 16);
+  const std::vector<Arm> uneven =
+      load(
+          "tokens_per_parameter: [1, 2, 4], sizes: {s: {}, l: {model.dim: 32, tokens_per_parameter: 2}}, arms: {a: {}}")
+          .arms;
+  EXPECT_EQ(corresponding_budget(uneven[1], 0, uneven[0]), 82 * 64);
+}
+
+TEST_F(SweepFile, MistakesInSizesAreNamed) {
+  const auto with = [&](const std::string& keys) { return error(keys + ", arms: {a: {}}"); };
+  EXPECT_TRUE(mentions(with("sizes: [64, 128]"), {"s.yaml:2", "sweep.sizes"}));
+  EXPECT_TRUE(mentions(with("sizes: {}"), {"has no size"}));
+  EXPECT_TRUE(mentions(with("sizes: {s: 64}"), {"s.yaml:2", "model.dim: 64"}));
+  EXPECT_TRUE(mentions(with("sizes: {s: {model.dmi: 64}}"), {"arm a (s)", "model.dmi"}));
+  EXPECT_TRUE(mentions(with("sizes: {s: {seed: 2}}"), {"a size cannot set seed"}));
+  EXPECT_TRUE(mentions(with("sizes: {s: {search: {}}}"), {"sweep.sizes.s.search"}));
+  EXPECT_TRUE(mentions(with("search: {optimizer.lr: [1, 2]}, sizes: {s: {optimizer.lr: 1}}"), {"no effect"}));
+  EXPECT_TRUE(mentions(with("tokens: 64, sizes: {s: {train.steps: 2}}"), {"no effect", "sweep.tokens"}));
+  EXPECT_TRUE(mentions(with("tokens: 64, tokens_per_parameter: 1"), {"both give"}));
+  EXPECT_TRUE(mentions(with("tokens_per_parameter: 0.001"), {"s.yaml:2", "budget of 0"}));
+  EXPECT_TRUE(mentions(with("tokens_per_parameter: [1, 1.001]"), {"1.001", "another length"}));
+}
+
+// The best rate is 0.04 at the first size, where `b` always diverges, and 0.16 at the second.
+TEST_F(SweepFile, TheSearchesOfSizesDoNotDependOnTheOrderOfTrials) {
+  const SweepConfig config =
+      load("sizes: {s: {}, l: {model.dim: 32}}, search: {optimizer.lr: {factor: 2}}, arms: {a: {}, b: {}}",
+           {"data.train=" + (dir / "train.txt").string(), "data.val=" + (dir / "val.txt").string()});
+  for (const bool last_first : {false, true}) {
+    Planner planner(config, true);
+    SweepPlan plan = planner.plan();
+    for (; !plan.record.is_complete; plan = planner.plan()) {
+      if (last_first) std::ranges::reverse(plan.trials);
+      TrialRecord& trial =
+          (*std::ranges::find_if(plan.trials, [](const Trial* each) { return !each->record.has_ended(); }))->record;
+      trial.state = trial.arm == "b" && trial.size == "s" ? TrialState::diverged : TrialState::finished;
+      if (trial.state == TrialState::diverged) continue;
+      trial.loss = std::abs(std::log(std::stod(trial.values[0].value) / (trial.size == "s" ? 0.04 : 0.16)));
+    }
+    std::map<std::string, std::string> rates;
+    for (const TrialRecord& trial : plan.record.trials) rates[trial.arm + trial.size] += trial.values[0].value + " ";
+    EXPECT_EQ(rates["al"], "0.04 0.02 0.08 0.16 0.32 ");
+    EXPECT_EQ(rates["bl"], "0.01 0.005 0.02 0.04 0.08 0.16 0.32 ");
+  }
+}
+
+TEST_F(SweepFile, BudgetsForkWhereTheFirstDecayBeginsUnlessTheirRunsDifferEarlier) {
+  const auto forks = [&](const std::string& arm) {
+    return find_forks(load("tokens: [640, 1280], arms: {a: {schedule.name: wsd, " + arm + "}}").arms[0], {});
+  };
+  const auto steps = [&](const std::string& arm) {
+    Numbers result;
+    for (const Fork& fork : forks(arm).by_budget) result.push_back(fork.step);
+    return result;
+  };
+  const std::string muon = "optimizer.name: muon, schedule.fallback: ";
+  EXPECT_EQ(steps(""), (Numbers{8, 16}));
+  EXPECT_EQ(steps("schedule.warmup_steps: null"), (Numbers{8, 16}));
+  EXPECT_EQ(steps("schedule.decay_fraction: 0.01"), (Numbers{9, 19}));
+  EXPECT_EQ(steps("train.batch_ramp: {from: 2, tokens: 128}"), (Numbers{10, 18}));
+  EXPECT_EQ(steps(muon + "{name: wsd, decay_fraction: 0.5}"), (Numbers{5, 10}));
+  EXPECT_TRUE(mentions(forks(muon + "{name: cosine, warmup_steps: 0}").obstacle, {"schedule.fallback"}));
+  EXPECT_TRUE(mentions(forks("schedule.warmup_fraction: 0.3").obstacle, {"schedule.warmup_steps, such as 3"}));
+  EXPECT_TRUE(mentions(forks("optimizer.beta1: {from: 0.8, to: 0.9, fraction: 0.5}").obstacle, {"optimizer.beta1"}));
+  EXPECT_EQ(steps("optimizer.beta1: {from: 0.8, to: 0.9, steps: 5}"), (Numbers{8, 16}));
+}
+
+TEST_F(SweepFile, UnderWsdEveryBudgetTakesTheDefaultWarmUpOfTheSmallest) {
+  const std::string arms = "arms: {a: {schedule: {name: wsd, warmup_steps: null}}}";
+  EXPECT_EQ(load("tokens: [6400, 64000], " + arms).arms[0].config_at({}, 64'000).schedule.warmup_steps,
+            load("tokens: 6400, " + arms).arms[0].config_at({}, 6400).schedule.warmup_steps);
+}
+
+// A second layer adds 6 (4 x 16^2 + 3 x 16 x 32) + 12 x 16 x 16 = 18432 FLOPs to a token's 43008.
+TEST_F(SweepFile, AnArmIsExpectedToTakeItsOwnTimeOrThatOfTheOthersFlops) {
+  const std::vector<Arm> arms = load("arms: {a: {}, b: {model.layers: 2}}").arms;
+  Tally tally;
+  EXPECT_FALSE(tally.seconds_for(arms[0], 100));
+  tally.add(arms[0], 1000, 1000, 7);
+  EXPECT_NEAR(tally.seconds_for(arms[1], 1000).value_or(0), 10, 1e-9);
+  tally.add(arms[1], 500, 500, 20);
+  EXPECT_NEAR(tally.seconds_for(arms[1], 1000).value_or(0), 40, 1e-9);
+  EXPECT_NEAR(tally.seconds_for(arms[0], 2000).value_or(0), 14, 1e-9);
 }
 
 // Each worker as "GPUs/threads".
