@@ -116,7 +116,7 @@ std::string describe_forecast(const SweepConfig& config, Planner& planner) {
     temporary.push_back(cost.temporary_bytes);
   }
 
-  const std::vector<Worker> workers = make_workers(config, std::ssize(temporary));
+  const std::vector<Worker> workers = make_workers(config, trunks.count_independent(plan));
   const char* more = certain.may_grow(config) ? "; coordinate descent adds more when it finds a better value" : "";
   text += "\n" + labelled("trials", fmt::format("{} of {} to run, {}{}", temporary.size(), plan.trials.size(),
                                                 describe(workers, config.placement), more));

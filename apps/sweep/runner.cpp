@@ -58,7 +58,7 @@ SweepRecord Runner::run() {
   using namespace std::chrono_literals;
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, children cannot be waited for
   review();
-  workers_ = make_workers(config_, foreseen_ - ended_);
+  workers_ = make_workers(config_, trunks_.count_independent(planner_.forecast()));
   tasks_.resize(workers_.size());
   print_text(labelled("trials",
                       fmt::format("{} have ended, and at least {} are to run, {}{}", ended_, foreseen_ - ended_,

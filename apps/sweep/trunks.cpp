@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 #include <span>
 
 #include "apps/train/log/step_log.h"
@@ -104,6 +105,16 @@ std::vector<int64_t> Trunks::tokens_to_train(const SweepPlan& plan) {
     }
   }
   return tokens;
+}
+
+int64_t Trunks::count_independent(const SweepPlan& plan) {
+  std::set<const Trial*> firsts;
+  for (const Trial* trial : plan.trials) {
+    if (trial->record.has_ended()) continue;
+    const std::vector<Stem>& trunk = trunk_of(*trial);
+    firsts.insert(trunk.empty() ? trial : trunk.front().trial);
+  }
+  return std::ssize(firsts);
 }
 
 bool Trunks::has_stem(const Trial& trial) {

@@ -49,6 +49,8 @@ class Trunks {
   // For each trial of the plan, the tokens that are still to be trained for it. Shared ones count for the smaller
   // budget.
   std::vector<int64_t> tokens_to_train(const SweepPlan& plan);
+  // How many of the plan's trials are worth a worker each. Those of one trunk mostly wait for each other.
+  int64_t count_independent(const SweepPlan& plan);
   // Whether a larger budget can begin from this trial's stem.
   bool has_stem(const Trial& trial);
 

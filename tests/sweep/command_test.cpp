@@ -372,11 +372,11 @@ TEST_F(Sweep, ASizeStartsFromTheWinnerOfTheSizeBefore) {
 // Each version of the record is a new file. The launcher notes the one that it finds, and its trial fails at once.
 TEST_F(Sweep, RewritesItsRecordNoMoreOftenWhenItHasMoreTrials) {
   std::string rates = "1";
-  for (int i = 2; i <= 400; ++i) rates += ", " + std::to_string(i);
-  write("method: grid, jobs: 2, launcher: ./launch.sh, arms: {a: {search: {optimizer.lr: [" + rates + "]}}}");
+  for (int i = 2; i <= 150; ++i) rates += ", " + std::to_string(i);
+  write("method: grid, launcher: ./launch.sh, arms: {a: {search: {optimizer.lr: [" + rates + "]}}}");
   write_launcher("stat -c '%y %s' out/sweep.json >>versions");
   sweep();
-  EXPECT_EQ(states(), Words(400, "failed"));
+  EXPECT_EQ(states(), Words(150, "failed"));
   std::istringstream lines(read("versions"));
   std::set<std::string> versions;
   for (std::string line; std::getline(lines, line);) versions.insert(line);

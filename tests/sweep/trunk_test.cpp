@@ -55,6 +55,8 @@ TEST_F(Trunk, CutsTheTokensByOverAThirdAndChangesNoBit) {
   EXPECT_FALSE(exists("out/trunks"));
   EXPECT_TRUE(mentions(read(folder(3) + "/config.yaml"), {"resume_from: null", "stop_after: null"}));
   EXPECT_TRUE(mentions(sweep({"--dry-run", "schedule.warmup_fraction=0.1"}).out, {"share none", "warmup_steps"}));
+  // A lone trunk gets all the cores.
+  EXPECT_TRUE(mentions(sweep({"--dry-run", "out=new", "sweep={launcher: null, jobs: null}"}).out, {"1 at a time"}));
 }
 
 TEST_F(Trunk, ServesSearchesAndRepeatsUnderARamp) {
