@@ -40,9 +40,14 @@ std::optional<Checkpoint> open_checkpoint(const fs::path& path, std::optional<in
   }
   std::optional<Checkpoint> checkpoint = step ? store.open(*step) : store.open_latest();
   if (checkpoint) return checkpoint;
-  if (holds_sweep(path) || RunFolder(path).has_status(RunStatus::finished)) {
-    reject("{} holds no checkpoint; in a sweep, set sweep.keep_checkpoints=true and give one of the folders in trials/",
-           path.string());
+  if (holds_sweep(path)) {
+    reject("{} is a sweep; give a winner's folder, which results.csv has in its column `run`", path.string());
+  }
+  if (RunFolder(path).has_status(RunStatus::finished)) {
+    reject(
+        "{0} holds no checkpoint; a sweep keeps only its winners', unless sweep.keep_checkpoints=true from the start. "
+        "Train it again with `lathe train {1} out={0} --restart`",
+        path.string(), RunFolder(path).config_path().string());
   }
   reject("{} holds no checkpoint and no {}; give a run's `out`, once the run has saved one", path.string(),
          kHfConfigFile);
