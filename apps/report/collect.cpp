@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <span>
+#include <tuple>
 
 #include "apps/report/output.h"
 #include "apps/report/text.h"
@@ -59,12 +61,13 @@ std::string last_parts(const fs::path& folder, int count) {
 // Each folder's name, with enough of its parents to make it unique.
 std::vector<std::string> names_of(const std::vector<fs::path>& sources) {
   std::vector<std::string> names(sources.size());
-  std::multiset<std::string> shorter;
+  std::map<std::string, int> uses;
   for (int parts = 1; parts <= 8; ++parts) {
     for (size_t i = 0; i < sources.size(); ++i) {
-      if (shorter.count(names[i]) != 1) names[i] = last_parts(sources[i], parts);
+      if (uses[names[i]] != 1) names[i] = last_parts(sources[i], parts);
     }
-    shorter = {names.begin(), names.end()};
+    uses.clear();
+    for (const std::string& name : names) ++uses[name];
   }
   return names;
 }
@@ -83,6 +86,7 @@ Run read_trial(const fs::path& sweep, const TrialRecord& trial) {
   } catch (const InputError& error) {
     warn(fmt::format("{}; the report has only what the sweep recorded of this trial", error.what()));
   }
+  run.name = one_line(trial.folder);
   run.status = name_of(trial.state);
   run.seed = trial.seed;
   run.budget = trial.tokens;
@@ -98,18 +102,14 @@ Run read_trial(const fs::path& sweep, const TrialRecord& trial) {
   return run;
 }
 
-void add_arm(const fs::path& sweep, const SweepRecord& record, const ArmRecord& arm, const std::string& name,
-             const std::string& prefix, std::vector<Run>& runs) {
+void add_arm(const fs::path& sweep, const std::vector<const TrialRecord*>& trials, const ArmRecord& arm,
+             std::vector<Run>& runs) {
   const size_t first = runs.size();
   std::string optimizer;
-  for (const TrialRecord& trial : record.trials) {
-    if (trial.arm != arm.name || trial.state == TrialState::pending) continue;
-    Run& run = runs.emplace_back(read_trial(sweep, trial));
-    run.arm = name;
-    if (record.is_complete) run.target = record.target;
-    run.name = prefix + one_line(trial.folder);
+  for (const TrialRecord* trial : trials) {
+    Run& run = runs.emplace_back(read_trial(sweep, *trial));
     if (!run.optimizer.empty()) optimizer = run.optimizer;
-    const auto winner = std::ranges::find(arm.winners, trial.folder, &Winner::folder);
+    const auto winner = std::ranges::find(arm.winners, trial->folder, &Winner::folder);
     run.is_winner = winner != arm.winners.end();
     if (run.is_winner) run.edges = winner->edges;
   }
@@ -123,19 +123,28 @@ void add_sweep(const fs::path& sweep, const std::string& prefix, std::set<std::s
   const SweepRecord record = read_sweep_record(sweep);
   all.has_unfinished_sweep |= !record.is_complete;
   all.pending_trials += std::ranges::count(record.trials, TrialState::pending, &TrialRecord::state);
+  std::map<std::string, std::vector<const TrialRecord*>> started;
+  for (const TrialRecord& trial : record.trials) {
+    if (trial.state != TrialState::pending) started[trial.arm].push_back(&trial);
+  }
   for (const ArmRecord& arm : record.arms) {
-    const std::string name = one_line(arm.name);
-    add_arm(sweep, record, arm, unused_name(arms.contains(name) ? prefix + name : name, arms), prefix, all.runs);
+    const std::string own = one_line(arm.name);
+    const std::string name = unused_name(arms.contains(own) ? prefix + own : own, arms);
+    const size_t first = all.runs.size();
+    add_arm(sweep, started[arm.name], arm, all.runs);
+    for (Run& run : std::span(all.runs).subspan(first)) {
+      run.arm = name;
+      run.name.insert(0, prefix);
+      if (record.is_complete) run.target = record.target;
+    }
   }
 }
 
-bool is_other_seed(const Run& run, const Run& other) {
-  const auto comparable = [](Facts settings) {
-    for (const char* key : {"out", "seed", "train.stop_after", "train.max_minutes"}) settings.erase(key);
-    return settings;
-  };
-  return run.seed != other.seed && run.budget == other.budget && run.aspects == other.aspects &&
-         comparable(run.settings) == comparable(other.settings);
+// All that the seeds of one arm have in common.
+auto all_but_seed(const Run& run) {
+  Facts settings = run.settings;
+  for (const char* key : {"out", "seed", "train.stop_after", "train.max_minutes"}) settings.erase(key);
+  return std::tuple(run.budget, run.aspects, settings);
 }
 
 // "muon-s*" for muon-s1 and muon-s2.
@@ -145,17 +154,24 @@ std::string common_name(const std::vector<Run*>& seeds) {
   return seeds.size() == 1 || prefix.empty() ? seeds[0]->name : one_line(prefix + "*");
 }
 
-// Each plain run is an arm. Runs that differ only in their seed share one.
+// Each plain run is an arm. Runs that differ only in their seed share one; a seed's second run joins a second arm.
 void form_arms(std::vector<Run>& plain, std::set<std::string>& arms) {
+  struct Kind {
+    std::vector<size_t> groups;
+    std::map<int64_t, size_t> runs_by_seed;
+  };
+  std::map<decltype(all_but_seed({})), Kind> kinds;
   std::vector<std::vector<Run*>> groups;
   for (Run& run : plain) {
-    const auto fits = [&](const std::vector<Run*>& group) {
-      return std::ranges::all_of(group, [&](const Run* other) { return is_other_seed(run, *other); });
-    };
-    const auto group = std::ranges::find_if(groups, fits);
-    run.is_repeat = group != groups.end();
+    Kind& kind = kinds[all_but_seed(run)];
+    const size_t copy = kind.runs_by_seed[run.seed]++;
+    run.is_repeat = copy < kind.groups.size();
     run.is_winner = !run.is_repeat;
-    (run.is_repeat ? *group : groups.emplace_back()).push_back(&run);
+    if (run.is_winner) {
+      kind.groups.push_back(groups.size());
+      groups.emplace_back();
+    }
+    groups[kind.groups[copy]].push_back(&run);
   }
   for (const std::vector<Run*>& group : groups) {
     const std::string arm = unused_name(common_name(group), arms);
@@ -167,13 +183,17 @@ void form_arms(std::vector<Run>& plain, std::set<std::string>& arms) {
 void mark_overlaps(std::vector<Run>& plain) {
   constexpr double kClockResolution = 1;
   const auto end_of = [](const Run& run) { return static_cast<double>(*run.started_at) + run.metrics.seconds; };
+  std::multimap<int64_t, Run*> by_start;
   for (Run& run : plain) {
-    run.shared_hardware = run.started_at && std::ranges::any_of(plain, [&](const Run& other) {
-                            if (&other == &run || !other.started_at) return false;
-                            const auto begin = static_cast<double>(std::max(*run.started_at, *other.started_at));
-                            return std::min(end_of(run), end_of(other)) - begin > kClockResolution &&
-                                   !run.differs_from(other, Aspect::hardware);
-                          });
+    if (run.started_at) by_start.emplace(*run.started_at, &run);
+  }
+  std::map<Facts, Run*> last_to_end;  // of the runs so far, by hardware
+  for (const auto& [start, run] : by_start) {
+    Run*& last = last_to_end[run->aspects.at(Aspect::hardware)];
+    if (last != nullptr && std::min(end_of(*run), end_of(*last)) - static_cast<double>(start) > kClockResolution) {
+      run->shared_hardware = last->shared_hardware = true;
+    }
+    if (last == nullptr || end_of(*run) > end_of(*last)) last = run;
   }
 }
 

@@ -121,9 +121,10 @@ std::vector<Comparison> compare_by_budget(const std::vector<Run>& runs) {
 
 // Numbers the arms by rank, so that neighbours in a figure differ in colour.
 void number_series(Findings& findings) {
+  std::map<std::string, int> numbers;
   for (Comparison& comparison : findings.comparisons) {
     for (Entry& entry : comparison.entries) {
-      entry.series = static_cast<int>(std::ranges::find(findings.arms, entry.arm) - findings.arms.begin());
+      entry.series = numbers.try_emplace(entry.arm, static_cast<int>(numbers.size())).first->second;
       if (entry.series == std::ssize(findings.arms)) findings.arms.push_back(entry.arm);
     }
   }

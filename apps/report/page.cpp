@@ -116,9 +116,9 @@ alone.</p></header>
     }
   }
   if (!all.runs.empty()) {
-    const auto series_of = [&](size_t row) {
-      return static_cast<int>(std::ranges::find(findings.arms, all.runs[row].arm) - findings.arms.begin());
-    };
+    std::map<std::string, int> series;
+    for (const std::string& arm : findings.arms) series.emplace(arm, static_cast<int>(series.size()));
+    const auto series_of = [&](size_t row) { return series.at(all.runs[row].arm); };
     html += fmt::format("<section><h2>All runs</h2><details><summary>{}; results.csv has more columns</summary>\n{}",
                         counted(std::ssize(all.runs), "run"), table_html(runs_table(all.runs), series_of));
     html += "</details></section>";
