@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "apps/report/text.h"
 
@@ -23,13 +24,13 @@ std::string describe_difference(Facts actual, Facts usual) {
   return join(parts, "; ");
 }
 
-void note_differences(const std::vector<Run>& runs, Aspect aspect, Notes& notes) {
+void note_differences(const Runs& runs, Aspect aspect, Notes& notes) {
   constexpr size_t kMostKindsDescribed = 4;
   const Run* usual = usual_run(runs, aspect);
   if (usual == nullptr) return;
   std::map<Facts, std::vector<std::string>> kinds;
-  for (const Run& run : runs) {
-    if (run.differs_from(*usual, aspect)) kinds[run.aspects.at(aspect)].push_back(run.name);
+  for (const Run* run : runs) {
+    if (run->differs_from(*usual, aspect)) kinds[run->aspects.at(aspect)].push_back(run->name);
   }
   if (kinds.size() > kMostKindsDescribed) {
     notes.push_back(fmt::format("The runs differ in {}, in {} ways; results.csv marks those unlike {}.",
@@ -75,31 +76,40 @@ void mark_entry(Entry& entry) {
   for (const Aspect aspect : aspects) entry.marks.push_back(fmt::format("other {}", name_of(aspect)));
 }
 
+void note_laws(const Findings& findings, Notes& notes) {
+  std::string definition =
+      fmt::format("Speed-up is the tokens, or the time, that {} would need for the same loss, over those used. ",
+                  findings.baseline);
+  for (const Size& size : findings.sizes) {
+    const std::string where = size.name.empty() ? "" : " at " + size.name;
+    if (!size.law.value) {
+      notes.push_back(fmt::format("Speed-up over {}{} is withheld: {}.", findings.baseline, where, size.law.refusal));
+      continue;
+    }
+    const ScalingLaw& law = *size.law.value;
+    notes.push_back(fmt::format("{}Its fit{} from {} to {} tokens is loss = {:.4g} (tokens / {})^-{:.3f} + {:.4g}.",
+                                std::exchange(definition, ""), where, format_tokens(law.least_tokens),
+                                format_tokens(law.most_tokens), law.a, format_tokens(law.least_tokens), law.b, law.c));
+  }
+}
+
 void note_speed_ups(const Findings& findings, Notes& notes) {
   if (findings.baseline.empty()) {
     notes.emplace_back("Speed-up is withheld: no arm is AdamW. --baseline names another arm to compare with.");
     return;
   }
-  if (!findings.law.value) {
-    notes.push_back(fmt::format("Speed-up over {} is withheld: {}.", findings.baseline, findings.law.refusal));
-    return;
-  }
-  const ScalingLaw& law = *findings.law.value;
-  notes.push_back(fmt::format(
-      "Speed-up is the tokens that {} would need for the same loss, over those used. Its fit from {} to {} tokens is "
-      "loss = {:.4g} (tokens / {})^-{:.3f} + {:.4g}.",
-      findings.baseline, format_tokens(law.least_tokens), format_tokens(law.most_tokens), law.a,
-      format_tokens(law.least_tokens), law.b, law.c));
-  std::map<std::string, std::vector<std::string>> refusals;
+  note_laws(findings, notes);
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> refusals;
   for (const Comparison& comparison : findings.comparisons) {
     for (const Entry& entry : comparison.entries) {
-      if (entry.speed_up.refusal.empty()) continue;
-      refusals[entry.speed_up.refusal].push_back(
-          fmt::format("{} at {}", entry.arm, format_tokens(static_cast<double>(entry.winner().budget))));
+      if (entry.time_speed_up.refusal.empty()) continue;
+      const std::string size = comparison.size.empty() ? "" : comparison.size + " ";
+      refusals[{entry.speed_up.value ? "Speed-up in time" : "Speed-up", entry.time_speed_up.refusal}].push_back(
+          fmt::format("{} at {}{}", entry.arm, size, format_tokens(static_cast<double>(entry.winner().budget))));
     }
   }
   for (const auto& [refusal, names] : refusals) {
-    notes.push_back(fmt::format("Speed-up is withheld for {}: {}.", list_some(names), refusal));
+    notes.push_back(fmt::format("{} is withheld for {}: {}.", refusal.first, list_some(names), refusal.second));
   }
 }
 
@@ -114,7 +124,7 @@ void note_entries(const Findings& findings, Notes& notes) {
     for (const Entry& entry : entries) {
       if (!entry.ties.empty()) widest_tie = std::max(widest_tie.value_or(0), entry.tie_margin);
       has_edges |= !entry.winner().edges.empty();
-      has_shared_times |= entry.shared_hardware && entry.optimizer_ms;
+      has_shared_times |= (entry.shared_hardware && entry.optimizer_ms) || entry.time_speed_up.shared_hardware;
     }
     if (comparison.budget == 0) notes.emplace_back("Runs of different lengths are ranked together; see their tokens.");
   }
@@ -146,7 +156,9 @@ void add_caveats(const Collection& all, Findings& findings) {
     notes.emplace_back("Not every run has a validation loss, so all are ranked by the training loss of their last 2%.");
   }
   note_entries(findings, notes);
-  for (const Aspect aspect : kAspects) note_differences(all.runs, aspect, notes);
+  for (const Aspect aspect : kAspects) {
+    for (const Runs& peers : all.peers(aspect)) note_differences(peers, aspect, notes);
+  }
   if (findings.arms.size() > 1) note_speed_ups(findings, notes);
 }
 

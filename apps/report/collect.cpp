@@ -8,6 +8,7 @@
 
 #include "apps/report/output.h"
 #include "apps/report/text.h"
+#include "apps/report/vectors.h"
 #include "apps/sweep/record.h"
 #include "runtime/base/log.h"
 #include "runtime/base/require.h"
@@ -88,6 +89,7 @@ Run read_trial(const fs::path& sweep, const TrialRecord& trial) {
   }
   run.name = one_line(trial.folder);
   run.status = name_of(trial.state);
+  run.size = one_line(trial.size);
   run.seed = trial.seed;
   run.budget = trial.tokens;
   run.is_trial = true;
@@ -123,6 +125,8 @@ void add_sweep(const fs::path& sweep, const std::string& prefix, std::set<std::s
   const SweepRecord record = read_sweep_record(sweep);
   all.has_unfinished_sweep |= !record.is_complete;
   all.pending_trials += std::ranges::count(record.trials, TrialState::pending, &TrialRecord::state);
+  if (record.target && !all.target_loss) all.target_loss = record.target->loss;
+  for (const std::string& size : record.sizes) all.sizes.push_back(one_line(size));
   std::map<std::string, std::vector<const TrialRecord*>> started;
   for (const TrialRecord& trial : record.trials) {
     if (trial.state != TrialState::pending) started[trial.arm].push_back(&trial);
@@ -227,7 +231,46 @@ void set_final_losses(Collection& all) {
   }
 }
 
+// A plain run belongs to the first size that has its model.
+void join_sizes(const Collection& all, std::vector<Run>& plain) {
+  for (const std::string& size : all.sizes) {
+    const Run* usual = usual_run(all.runs_of(size), Aspect::model);
+    for (Run& run : plain) {
+      if (usual != nullptr && run.size.empty() && !run.differs_from(*usual, Aspect::model)) run.size = size;
+    }
+  }
+}
+
+// Leaves each size that has a run, once, and the empty one last.
+void list_sizes(Collection& all) {
+  std::set<std::string> unlisted;
+  for (const Run& run : all.runs) unlisted.insert(run.size);
+  std::erase_if(all.sizes, [&](const std::string& size) { return unlisted.erase(size) == 0; });
+  all.sizes.insert(all.sizes.end(), unlisted.rbegin(), unlisted.rend());
+}
+
+void mark_unusual(Collection& all, Aspect aspect) {
+  for (const Runs& peers : all.peers(aspect)) {
+    const Run* usual = usual_run(peers, aspect);
+    for (const Run* run : peers) {
+      if (usual != nullptr && run->differs_from(*usual, aspect))
+        all.runs[run - all.runs.data()].unusual.push_back(aspect);
+    }
+  }
+}
+
 }  // namespace
+
+Runs Collection::runs_of(const std::string& size) const {
+  Runs found = addresses(runs);
+  std::erase_if(found, [&](const Run* run) { return run->size != size; });
+  return found;
+}
+
+std::vector<Runs> Collection::peers(Aspect aspect) const {
+  if (aspect != Aspect::model) return {addresses(runs)};
+  return mapped(sizes, [&](const std::string& size) { return runs_of(size); });
+}
 
 Collection collect_runs(const std::vector<fs::path>& folders) {
   const std::vector<fs::path> sources = find_sources(folders);
@@ -251,14 +294,11 @@ Collection collect_runs(const std::vector<fs::path>& folders) {
   if (plain.empty() && all.runs.empty() && arms.empty()) reject("none of those runs can be read; name others");
   form_arms(plain, arms);
   mark_overlaps(plain);
+  join_sizes(all, plain);
   all.runs.insert(all.runs.end(), plain.begin(), plain.end());
+  list_sizes(all);
   set_final_losses(all);
-  for (const Aspect aspect : kAspects) {
-    const Run* usual = usual_run(all.runs, aspect);
-    for (Run& run : all.runs) {
-      if (usual != nullptr && run.differs_from(*usual, aspect)) run.unusual.push_back(aspect);
-    }
-  }
+  for (const Aspect aspect : kAspects) mark_unusual(all, aspect);
   return all;
 }
 

@@ -1,10 +1,15 @@
 #include "apps/report/comparison.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <tuple>
 
+#include "apps/report/budget_curve.h"
 #include "apps/report/caveats.h"
+#include "apps/report/sizes.h"
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
 #include "apps/report/vectors.h"
@@ -14,8 +19,6 @@
 
 namespace lathe {
 namespace {
-
-using Runs = std::vector<const Run*>;
 
 // Sorts finished runs by loss, then running ones by progress, then those that diverged or failed.
 auto rank_key(const Run* run, std::optional<double> loss) {
@@ -97,6 +100,7 @@ void find_ties(Comparison& comparison) {
 Comparison make_comparison(const Runs& runs) {
   Comparison comparison;
   const bool has_one_budget = std::ranges::count(runs, runs[0]->budget, &Run::budget) == std::ssize(runs);
+  comparison.size = runs[0]->size;
   comparison.budget = has_one_budget ? runs[0]->budget : 0;
   std::map<std::string, Runs> arms;
   for (const Run* run : runs) arms[run->arm].push_back(run);
@@ -108,12 +112,12 @@ Comparison make_comparison(const Runs& runs) {
 }
 
 // One comparison for each budget of a sweep. Plain runs of other lengths share one more, so that one figure shows them.
-std::vector<Comparison> compare_by_budget(const std::vector<Run>& runs) {
+std::vector<Comparison> compare_by_budget(const Runs& runs) {
   std::map<int64_t, Runs, std::greater<>> groups;
-  for (const Run& run : runs) {
-    if (run.is_trial) groups.try_emplace(run.budget);
+  for (const Run* run : runs) {
+    if (run->is_trial) groups.try_emplace(run->budget);
   }
-  for (const Run& run : runs) groups[groups.contains(run.budget) ? run.budget : 0].push_back(&run);
+  for (const Run* run : runs) groups[groups.contains(run->budget) ? run->budget : 0].push_back(run);
   std::vector<Comparison> comparisons = mapped(std::views::values(groups), make_comparison);
   std::ranges::stable_sort(comparisons, std::greater(), [](const Comparison& one) { return one.entries.size(); });
   return comparisons;
@@ -151,13 +155,7 @@ bool solves_other_task(const Run& run, const Run& baseline) {
   return run.differs_from(baseline, Aspect::data) || run.differs_from(baseline, Aspect::model);
 }
 
-// A budget is rounded up to whole steps.
-BudgetLoss result_of(const Entry& entry) {
-  const Run& run = entry.winner();
-  return {static_cast<double>(run.has_logged_its_end() ? run.metrics.tokens : run.budget), *entry.loss};
-}
-
-// The baseline's best entry at each budget. All plain runs with its optimizer count as its trials.
+// The baseline's best entry at each budget of its size. All plain runs with its optimizer count as its trials.
 std::map<int64_t, Entry*> baseline_entries(Findings& findings, const Run& baseline) {
   std::map<int64_t, Entry*> best;
   for (Comparison& comparison : findings.comparisons) {
@@ -165,28 +163,39 @@ std::map<int64_t, Entry*> baseline_entries(Findings& findings, const Run& baseli
       const Run& run = entry.winner();
       const bool is_sibling = !baseline.is_trial && !run.is_trial && run.optimizer == baseline.optimizer &&
                               is_adamw(run) == is_adamw(baseline);
-      if (entry.arm != baseline.arm && !is_sibling) continue;
+      if (run.size != baseline.size || (entry.arm != baseline.arm && !is_sibling)) continue;
       if (entry.loss && entry.is_settled() && !solves_other_task(run, baseline)) best.try_emplace(run.budget, &entry);
     }
   }
   return best;
 }
 
-void estimate_speed_ups(Findings& findings, const Run& baseline) {
-  findings.baseline = baseline.is_trial ? baseline.arm : baseline.optimizer;
-  const std::map<int64_t, Entry*> tuned = baseline_entries(findings, baseline);
-  findings.law = fit_scaling_law(mapped(tuned, [](const auto& best) { return result_of(*best.second); }));
-  if (!findings.law.value) return;
+// The baseline's run at that size, or nullptr. One that has finished is sure to record its task.
+const Run* baseline_at(const Runs& runs, const Run& baseline) {
+  if (baseline.size == runs[0]->size) return &baseline;
+  const Run* found = nullptr;
+  for (const Run* run : runs) {
+    if (run->arm == baseline.arm && (found == nullptr || (run->loss && !found->loss))) found = run;
+  }
+  return found;
+}
+
+void estimate_speed_ups(Findings& findings, Size& size, const Run* baseline) {
+  const auto tuned = baseline != nullptr ? baseline_entries(findings, *baseline) : std::map<int64_t, Entry*>();
+  const BudgetCurve curve(mapped(tuned, [](const auto& best) -> const Entry* { return best.second; }));
+  size.law = curve.law();
+  if (baseline == nullptr || !size.law.value) return;
 
   for (Comparison& comparison : findings.comparisons) {
     for (Entry& entry : comparison.entries) {
-      if (!entry.loss) continue;
-      entry.speed_up = solves_other_task(entry.winner(), baseline)
-                           ? Estimate<double>{.refusal = "the baseline has other data or another model"}
-                           : token_speed_up(*findings.law.value, result_of(entry));
+      if (!entry.loss || comparison.size != size.name) continue;
+      entry.speed_up = solves_other_task(entry.winner(), *baseline)
+                           ? Measure{.refusal = "the baseline has other data or another model"}
+                           : curve.speed_up_of(entry);
+      entry.time_speed_up = curve.time_speed_up_of(entry);
     }
   }
-  for (const auto& [budget, entry] : tuned) entry->speed_up = {1.0};
+  for (const auto& [budget, entry] : tuned) entry->speed_up = entry->time_speed_up = {1.0};
 }
 
 }  // namespace
@@ -199,14 +208,39 @@ std::optional<double> Entry::spread() const {
 std::string Entry::outcome() const { return loss ? format_loss(*loss) : winner().outcome(); }
 
 std::string Comparison::label() const {
-  return budget > 0 ? format_tokens(static_cast<double>(budget)) + " tokens" : "runs of several lengths";
+  const std::string length =
+      budget > 0 ? format_tokens(static_cast<double>(budget)) + " tokens" : "runs of several lengths";
+  return size.empty() ? length : fmt::format("{}, {}", size, length);
 }
 
-Findings compare_runs(const Collection& all, const std::optional<std::string>& baseline) {
+std::string Size::label() const {
+  return parameters() > 0 ? fmt::format("{} ({})", name, format_tokens(parameters())) : name;
+}
+
+const Size& Findings::size_named(const std::string& name) const { return *std::ranges::find(sizes, name, &Size::name); }
+
+Findings Findings::within(const Size& size) const {
+  Findings part{{}, arms, baseline, {size}, {}, size.law, {}};
+  std::ranges::copy_if(comparisons, std::back_inserter(part.comparisons),
+                       [&](const Comparison& comparison) { return comparison.size == size.name; });
+  return part;
+}
+
+Findings compare_runs(const Collection& all, const std::optional<std::string>& baseline, Bootstrap bootstrap) {
   Findings findings;
-  findings.comparisons = compare_by_budget(all.runs);
+  for (const std::string& size : all.sizes) {
+    const Runs runs = all.runs_of(size);
+    findings.sizes.push_back({size, usual_run(runs, Aspect::model)});
+    std::ranges::move(compare_by_budget(runs), std::back_inserter(findings.comparisons));
+  }
   number_series(findings);
-  if (const Run* run = find_baseline(all, findings, baseline)) estimate_speed_ups(findings, *run);
+  match_budgets(findings);
+  measure_entries(findings, bootstrap);
+  if (const Run* run = find_baseline(all, findings, baseline)) {
+    findings.baseline = run->is_trial ? run->arm : run->optimizer;
+    for (Size& size : findings.sizes) estimate_speed_ups(findings, size, baseline_at(all.runs_of(size.name), *run));
+  }
+  if (!findings.sizes.empty()) findings.law = findings.sizes[0].law;
   add_verdicts(all, findings);
   add_caveats(all, findings);
   return findings;

@@ -74,6 +74,72 @@ std::string switches_html(const Findings& findings) {
   return html + R"(<button id="show-all">Show all</button></nav>)";
 }
 
+std::string section_html(const std::string& heading, const std::string& content) {
+  return content.empty() ? "" : fmt::format("<section>{}{}</section>\n", element("h2", heading), content);
+}
+
+std::string folded_html(const std::string& heading, const std::string& content) {
+  return fmt::format("<details>{}{}</details>\n", element("summary", heading), content);
+}
+
+std::string scaling_html(const std::vector<ScalingSection>& scaling, const Figures& figures) {
+  std::string html;
+  std::string others;
+  for (const ScalingSection& section : scaling) {
+    std::string content;
+    for (const Chart& chart : section.charts) {
+      content += element("h3", chart.title);
+      content += table_html(scaling_table(chart), [&](size_t row) { return chart.trends[row].series; });
+      if (figures.by_chart.contains(chart.name)) content += figures_html({figures.by_chart.at(chart.name)});
+    }
+    content += notes_html(section.notes);
+    if (section.is_summary) {
+      html += section_html(section.heading, content);
+    } else {
+      others += folded_html(section.heading, content);
+    }
+  }
+  return html + section_html("Scaling at the other budgets", others);
+}
+
+std::string ranking_html(const Comparison& comparison) {
+  return table_html(ranking_table(comparison), [&](size_t row) { return comparison.entries[row].series; });
+}
+
+// Without sizes, the first comparison leads.
+std::string budgets_html(const Findings& findings, const std::vector<ScalingSection>& scaling, const Figures& figures) {
+  std::string html = findings.comparisons.empty() ? notes_html(findings.notes) : "";
+  for (size_t i = 0; i < findings.comparisons.size(); ++i) {
+    const Comparison& comparison = findings.comparisons[i];
+    html += section_html(comparison.budget > 0 ? "At " + comparison.label() : "Runs of several lengths",
+                         ranking_html(comparison) + (i == 0 ? notes_html(findings.notes) : "") +
+                             figures_html(figures.by_comparison[i]) + configurations_html(comparison));
+    if (i > 0) continue;
+    html += section_html("Over the budgets", figures_html(figures.over_budgets.at("")));
+    html += scaling_html(scaling, figures);
+  }
+  return html;
+}
+
+// With sizes, scaling leads, and the many figures of single budgets are folded away.
+std::string sizes_html(const Findings& findings, const std::vector<ScalingSection>& scaling, const Figures& figures) {
+  std::string html = scaling_html(scaling, figures) + section_html("Notes", notes_html(findings.notes));
+  for (const Size& size : findings.sizes) {
+    std::string content;
+    for (size_t i = 0; i < findings.comparisons.size(); ++i) {
+      const Comparison& comparison = findings.comparisons[i];
+      if (comparison.size != size.name) continue;
+      content += element("h3", comparison.label()) + ranking_html(comparison);
+      content += folded_html("Figures and configurations",
+                             figures_html(figures.by_comparison[i]) + configurations_html(comparison));
+    }
+    const std::string over_budgets = figures_html(figures.over_budgets.at(size.name));
+    if (!over_budgets.empty()) content += folded_html("Over the budgets", over_budgets);
+    html += section_html(size.name.empty() ? "Other runs" : "Size " + size.label(), content);
+  }
+  return html;
+}
+
 std::string summary_of(const Collection& all, const Findings& findings) {
   std::vector<std::string> parts = {counted(std::ssize(findings.arms), "arm"), counted(std::ssize(all.runs), "run")};
   if (!findings.comparisons.empty()) {
@@ -89,7 +155,8 @@ std::string summary_of(const Collection& all, const Findings& findings) {
 
 }  // namespace
 
-std::string make_page(const Collection& all, const Findings& findings, const Figures& figures) {
+std::string make_page(const Collection& all, const Findings& findings, const std::vector<ScalingSection>& scaling,
+                      const Figures& figures) {
   std::string html =
       fmt::format(R"(<!DOCTYPE html>
 {}
@@ -104,17 +171,7 @@ alone.</p></header>
 )",
                   kReportSignature, element("title", all.title + " · lathe report"), kFigureStyle, kPageStyle,
                   element("h1", all.title), element("p", summary_of(all, findings)), switches_html(findings));
-  if (findings.comparisons.empty()) html += notes_html(findings.notes);
-  for (size_t i = 0; i < findings.comparisons.size(); ++i) {
-    const Comparison& comparison = findings.comparisons[i];
-    html += "<section>" + element("h2", comparison.budget > 0 ? "At " + comparison.label() : "Runs of several lengths");
-    html += table_html(ranking_table(comparison), [&](size_t row) { return comparison.entries[row].series; });
-    if (i == 0) html += notes_html(findings.notes);
-    html += figures_html(figures.by_comparison[i]) + configurations_html(comparison) + "</section>\n";
-    if (i == 0 && !figures.over_budgets.empty()) {
-      html += fmt::format("<section><h2>Over the budgets</h2>{}</section>\n", figures_html(figures.over_budgets));
-    }
-  }
+  html += findings.has_sizes() ? sizes_html(findings, scaling, figures) : budgets_html(findings, scaling, figures);
   if (!all.runs.empty()) {
     std::map<std::string, int> series;
     for (const std::string& arm : findings.arms) series.emplace(arm, static_cast<int>(series.size()));

@@ -1,10 +1,12 @@
 // report.html: a single file that loads no other.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "apps/report/comparison.h"
+#include "apps/report/scaling.h"
 
 namespace lathe {
 
@@ -14,10 +16,12 @@ struct Figure {
 };
 
 struct Figures {
-  std::vector<Figure> over_budgets;
+  std::map<std::string, Figure> by_chart;                   // by name
+  std::map<std::string, std::vector<Figure>> over_budgets;  // by size
   std::vector<std::vector<Figure>> by_comparison;
 };
 
-std::string make_page(const Collection& all, const Findings& findings, const Figures& figures);
+std::string make_page(const Collection& all, const Findings& findings, const std::vector<ScalingSection>& scaling,
+                      const Figures& figures);
 
 }  // namespace lathe

@@ -9,7 +9,9 @@
 #include "apps/train/config.h"
 #include "apps/train/config_file.h"
 #include "apps/train/log/metrics_line.h"
+#include "apps/train/model_size.h"
 #include "dist/plan.h"
+#include "model/cost.h"
 #include "model/transformer.h"
 #include "runtime/base/log.h"
 #include "runtime/base/require.h"
@@ -29,6 +31,8 @@ ConfigNode plan_sizes(const ConfigNode& stored, Run& run) {
   Weights weights;
   const Transformer model(config.model, weights);
   run.parameters = weights.registry().parameter_count();
+  run.non_embedding_parameters = non_embedding_parameters(config.model, weights.registry());
+  run.flops_per_token = training_flops_per_token(config.model, config.train.seq_len);
   run.state_bytes = plan_shards(weights.registry(), config.optimizer, DistConfig{}, 1).loads().at(0).state_bytes;
   return config.resolved;
 }
@@ -143,13 +147,15 @@ bool Run::differs_from(const Run& other, Aspect aspect) const {
   return aspects.contains(aspect) && other.aspects.contains(aspect) && aspects.at(aspect) != other.aspects.at(aspect);
 }
 
-const Run* usual_run(const std::vector<Run>& runs, Aspect aspect) {
+const Run* usual_run(const Runs& runs, Aspect aspect) {
   std::map<Facts, int> counts;
-  for (const Run& run : runs) {
-    if (run.aspects.contains(aspect)) ++counts[run.aspects.at(aspect)];
+  for (const Run* run : runs) {
+    if (run->aspects.contains(aspect)) ++counts[run->aspects.at(aspect)];
   }
-  const auto count = [&](const Run& run) { return run.aspects.contains(aspect) ? counts[run.aspects.at(aspect)] : 0; };
-  return counts.empty() ? nullptr : &*std::ranges::max_element(runs, {}, count);
+  const auto count = [&](const Run* run) {
+    return run->aspects.contains(aspect) ? counts[run->aspects.at(aspect)] : 0;
+  };
+  return counts.empty() ? nullptr : *std::ranges::max_element(runs, {}, count);
 }
 
 bool holds_run(const fs::path& folder) {

@@ -36,6 +36,8 @@ struct Run {
   int64_t budget = 0;          // its total tokens when it ends
   bool has_validation_data = false;
   std::optional<int64_t> parameters;
+  int64_t non_embedding_parameters = 0;
+  double flops_per_token = 0;          // of training
   std::optional<int64_t> state_bytes;  // one copy of the optimizer's state, however it is sharded
   std::optional<int64_t> started_at;   // in seconds since 1970, if it was started only once
   LoggedMetrics metrics;
@@ -43,6 +45,7 @@ struct Run {
   // From its sweep, or from the runs beside it.
   std::string name;
   std::string arm;
+  std::string size;  // its name in sweep.sizes, or empty
   bool is_trial = false;
   bool is_repeat = false;  // a winner's settings under another seed
   bool is_winner = false;
@@ -50,7 +53,7 @@ struct Run {
   std::vector<std::string> edges;     // a winner's keys that are at the end of the range tried
   std::string cause;                  // why it diverged or failed
   bool shared_hardware = false;
-  std::vector<Aspect> unusual;   // the aspects in which it differs from most runs
+  std::vector<Aspect> unusual;   // the aspects in which it differs from most runs; for the model, from most of its size
   std::optional<double> loss;    // the final one, by which runs are ranked
   std::optional<Target> target;  // its sweep's, once all trials have ended
 
@@ -65,8 +68,10 @@ struct Run {
   bool differs_from(const Run& other, Aspect aspect) const;
 };
 
+using Runs = std::vector<const Run*>;
+
 // The first run that has the most common values of that aspect, or nullptr if no run records it.
-const Run* usual_run(const std::vector<Run>& runs, Aspect aspect);
+const Run* usual_run(const Runs& runs, Aspect aspect);
 
 bool holds_run(const std::filesystem::path& folder);
 

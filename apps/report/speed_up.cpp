@@ -4,11 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <limits>
 
 #include "apps/report/statistics.h"
 #include "apps/report/text.h"
-#include "apps/report/vectors.h"
 
 namespace lathe {
 namespace {
@@ -21,55 +20,58 @@ constexpr double kMostExtrapolation = 2;
 constexpr double kMostMisfit = 1.1;
 
 // Given b, the law is linear in a and c. A loss cannot be negative, so a negative c becomes 0 and a is fitted again.
-ScalingLaw fit_with_exponent(const std::vector<BudgetLoss>& points, double b) {
-  const std::vector<double> powers =
-      mapped(points, [&](BudgetLoss point) { return std::pow(point.tokens / points.front().tokens, -b); });
-  const std::vector<double> losses = mapped(points, &BudgetLoss::loss);
+// `powers` is room for D^-b. Returns the squared error.
+double fit_with_exponent(const std::vector<BudgetLoss>& points, std::vector<double>& powers, ScalingLaw& law) {
+  for (size_t i = 0; i < points.size(); ++i) powers[i] = std::pow(points[i].tokens / law.least_tokens, -law.b);
   const double mean_power = mean_of(powers);
-  double covariance = 0;
-  double variance = 0;
+  double mean_loss = 0;
+  double products = 0;
+  double squares = 0;
   for (size_t i = 0; i < points.size(); ++i) {
-    covariance += (powers[i] - mean_power) * losses[i];
-    variance += (powers[i] - mean_power) * (powers[i] - mean_power);
+    mean_loss += points[i].loss / static_cast<double>(points.size());
+    products += powers[i] * points[i].loss / static_cast<double>(points.size());
+    squares += powers[i] * powers[i] / static_cast<double>(points.size());
   }
-  double a = covariance / variance;
-  const double c = std::max(0.0, mean_of(losses) - a * mean_power);
-  if (c == 0) {
-    a = std::inner_product(powers.begin(), powers.end(), losses.begin(), 0.0) /
-        std::inner_product(powers.begin(), powers.end(), powers.begin(), 0.0);
-  }
-  return {a, b, c, points.front().tokens, points.back().tokens};
-}
-
-double squared_error(const std::vector<BudgetLoss>& points, double b) {
-  const ScalingLaw law = fit_with_exponent(points, b);
-  double sum = 0;
-  for (const BudgetLoss& point : points) sum += std::pow(law.loss_at(point.tokens) - point.loss, 2);
-  return sum;
-}
-
-// Searches a grid, and then finer grids around the best point.
-double best_exponent(const std::vector<BudgetLoss>& points) {
-  constexpr int kIntervals = 100;
-  double low = kLeastExponent;
-  double high = kMostExponent;
-  double best = low;
-  for (int round = 0; round < 4; ++round) {
-    const double step = (high - low) / kIntervals;
-    for (int i = 0; i <= kIntervals; ++i) {
-      if (squared_error(points, low + i * step) < squared_error(points, best)) best = low + i * step;
-    }
-    low = std::max(kLeastExponent, best - step);
-    high = std::min(kMostExponent, best + step);
-  }
-  return best;
+  law.a = (products - mean_power * mean_loss) / (squares - mean_power * mean_power);
+  law.c = std::max(0.0, mean_loss - law.a * mean_power);
+  if (law.c == 0) law.a = products / squares;
+  double error = 0;
+  for (size_t i = 0; i < points.size(); ++i) error += std::pow(law.a * powers[i] + law.c - points[i].loss, 2);
+  return error;
 }
 
 }  // namespace
 
 double ScalingLaw::loss_at(double tokens) const { return a * std::pow(tokens / least_tokens, -b) + c; }
 
-double ScalingLaw::tokens_for(double loss) const { return least_tokens * std::pow((loss - c) / a, -1 / b); }
+double ScalingLaw::tokens_for(double loss) const {
+  if (!(a > 0)) return std::numeric_limits<double>::quiet_NaN();
+  return loss > c ? least_tokens * std::pow((loss - c) / a, -1 / b) : std::numeric_limits<double>::infinity();
+}
+
+// Searches a grid in log b, and then tries ever smaller steps to either side of the best.
+ScalingLaw closest_scaling_law(const std::vector<BudgetLoss>& points) {
+  constexpr int kIntervals = 12;
+  std::vector<double> powers(points.size());
+  ScalingLaw best{.least_tokens = points.front().tokens, .most_tokens = points.back().tokens};
+  double least_error = std::numeric_limits<double>::infinity();
+  const auto improves = [&](double b) {
+    ScalingLaw law = best;
+    law.b = std::clamp(b, kLeastExponent, kMostExponent);
+    const double error = fit_with_exponent(points, powers, law);
+    if (!(error < least_error)) return false;
+    least_error = error;
+    best = law;
+    return true;
+  };
+  double step = std::pow(kMostExponent / kLeastExponent, 1.0 / kIntervals);
+  for (int i = 0; i <= kIntervals; ++i) improves(kLeastExponent * std::pow(step, i));
+  for (int round = 0; round < 17; ++round) {
+    step = std::sqrt(step);
+    if (!improves(best.b * step)) improves(best.b / step);
+  }
+  return best;
+}
 
 Estimate<ScalingLaw> fit_scaling_law(std::vector<BudgetLoss> points) {
   if (points.size() < 3) {
@@ -83,7 +85,7 @@ Estimate<ScalingLaw> fit_scaling_law(std::vector<BudgetLoss> points) {
                                    format_tokens(points[i].tokens))};
   }
 
-  const ScalingLaw law = fit_with_exponent(points, best_exponent(points));
+  const ScalingLaw law = closest_scaling_law(points);
   if (law.b < 1.01 * kLeastExponent || law.b > 0.99 * kMostExponent) {
     return {.refusal = "its losses do not level off as a power law does"};
   }
@@ -97,16 +99,22 @@ Estimate<ScalingLaw> fit_scaling_law(std::vector<BudgetLoss> points) {
   return {law};
 }
 
+Estimate<double> tokens_needed(const ScalingLaw& law, double loss, const std::string& whose) {
+  if (loss <= law.c) return {.refusal = whose + "'s curve never gets as low"};
+  const double tokens = law.tokens_for(loss);
+  if (tokens > kMostExtrapolation * law.most_tokens) {
+    return {.refusal = whose + " would need more than twice its largest budget, too far to extrapolate"};
+  }
+  if (tokens < law.least_tokens / kMostExtrapolation) {
+    return {.refusal = whose + " would need less than half its smallest budget, too far to extrapolate"};
+  }
+  return {tokens};
+}
+
 Estimate<double> token_speed_up(const ScalingLaw& baseline, const BudgetLoss& other) {
-  if (other.loss <= baseline.c) return {.refusal = "the baseline's curve never gets as low"};
-  const double tokens = baseline.tokens_for(other.loss);
-  if (tokens > kMostExtrapolation * baseline.most_tokens) {
-    return {.refusal = "the baseline would need more than twice its largest budget, too far to extrapolate"};
-  }
-  if (tokens < baseline.least_tokens / kMostExtrapolation) {
-    return {.refusal = "the baseline would need less than half its smallest budget, too far to extrapolate"};
-  }
-  return {tokens / other.tokens};
+  Estimate<double> speed_up = tokens_needed(baseline, other.loss, "the baseline");
+  if (speed_up.value) *speed_up.value /= other.tokens;
+  return speed_up;
 }
 
 }  // namespace lathe

@@ -24,7 +24,7 @@ struct ScalingLaw {
   double most_tokens = 0;
 
   double loss_at(double tokens) const;
-  // For a loss above c.
+  // Infinite for a loss that it never reaches, and NaN if the curve does not fall.
   double tokens_for(double loss) const;
 };
 
@@ -37,6 +37,12 @@ struct Estimate {
 
 // Least squares in the loss, over points with distinct budgets.
 Estimate<ScalingLaw> fit_scaling_law(std::vector<BudgetLoss> points);
+
+// The same for ascending budgets, however badly it fits.
+ScalingLaw closest_scaling_law(const std::vector<BudgetLoss>& points);
+
+// Refuses to go far beyond the budgets that were fitted. `whose` names the curve's arm in a refusal.
+Estimate<double> tokens_needed(const ScalingLaw& law, double loss, const std::string& whose);
 
 Estimate<double> token_speed_up(const ScalingLaw& baseline, const BudgetLoss& other);
 

@@ -13,7 +13,7 @@ namespace lathe {
 namespace {
 
 struct Cell {
-  const char* heading;
+  std::string heading;
   std::string text;
   bool is_text = false;  // aligned to the left
 };
@@ -69,9 +69,20 @@ std::string format_time(std::optional<double> time, bool shared_hardware) {
   return time ? format_amount(*time) + (shared_hardware ? "*" : "") : "";
 }
 
-std::string speed_up_of(const Entry& entry) {
-  if (entry.speed_up.value) return format_factor(*entry.speed_up.value);
-  return entry.speed_up.refusal.empty() ? "" : "withheld";
+using Format = std::function<std::string(double)>;
+
+std::string format_value(const Measure& measure, const Format& format) {
+  if (measure.value) return format(*measure.value) + (measure.shared_hardware ? "*" : "");
+  return measure.refusal.empty() ? "" : "withheld";
+}
+
+std::string format_interval(const Measure& measure, const Format& format) {
+  const auto format_end = [&](double end) {
+    const std::string text = std::isfinite(end) ? format(end) : "?";
+    return text.substr(0, text.find("×"));
+  };
+  return if_known(measure.interval(),
+                  [&](Interval ends) { return fmt::format("[{}, {}]", format_end(ends.low), format_end(ends.high)); });
 }
 
 const char* role_of(const Run& run) {
@@ -120,7 +131,8 @@ Row csv_row(const Run& run, std::optional<double> speed_up) {
           {"commit", fact(Aspect::build, "commit")},
           {"device", fact(Aspect::hardware, "device")},
           {"differs_in", join(mapped(run.unusual, [](Aspect aspect) { return std::string(name_of(aspect)); }), " ")},
-          {"cause", csv_text(run.cause)}};
+          {"cause", csv_text(run.cause)},
+          {"size", csv_text(run.size)}};
 }
 
 Row runs_row(const Run& run) {
@@ -128,6 +140,7 @@ Row runs_row(const Run& run) {
   if (!run.cause.empty()) notes.push_back(shorten(run.cause, 160));
   return {{"run", run.name, kText},
           {"arm", run.arm, kText},
+          {"size", run.size, kText},
           {"role", role_of(run), kText},
           {"seed", std::to_string(run.seed)},
           {"tokens", format_tokens(static_cast<double>(run.budget))},
@@ -159,7 +172,9 @@ Table ranking_table(const Comparison& comparison) {
                     {"vs best", entry.loss && i > 0 ? "+" + format_loss(*entry.loss - *entries[0].loss) : ""},
                     {"± 95%", if_known(entry.margin_to_best, format_loss)},
                     {"≈", format_ties(entry), kText},
-                    {"speed-up", speed_up_of(entry)},
+                    {"speed-up", format_value(entry.speed_up, format_factor)},
+                    {"its 95%", format_interval(entry.speed_up, format_factor)},
+                    {"in time", entry.speed_up.value ? format_value(entry.time_speed_up, format_factor) : ""},
                     {"lr", if_known(winner.number("optimizer.lr"), format_setting)},
                     {"decay", weight_decay_of(winner)},
                     {"trials", std::to_string(entry.trials.size())},
@@ -172,6 +187,30 @@ Table ranking_table(const Comparison& comparison) {
 }
 
 Table runs_table(const std::vector<Run>& runs) { return table_of(mapped(runs, runs_row)); }
+
+Table scaling_table(const Chart& chart) {
+  double reference = 1;
+  for (const Trend& trend : chart.trends) {
+    if (trend.law.exponent.value) reference = trend.law.reference;
+  }
+  std::vector<Row> rows;
+  for (const Trend& trend : chart.trends) {
+    Row& row = rows.emplace_back(Row{{"arm", trend.arm, kText}});
+    for (size_t i = 0; i < chart.sizes.size(); ++i)
+      row.push_back({chart.sizes[i], format_measure(trend.readings[i].y, chart.format)});
+    row.push_back(
+        {"exponent", format_measure(trend.law.exponent, [](double value) { return fmt::format("{:.3f}", value); })});
+    row.push_back(
+        {"fit at " + chart.format_x(reference), trend.law.exponent.value ? chart.format(trend.law.scale) : ""});
+  }
+  return table_of(rows);
+}
+
+std::string format_measure(const Measure& measure, const Format& format) {
+  if (measure.draws.empty()) return format_value(measure, format);
+  return fmt::format("{} {}{}", format(*measure.value), format_interval(measure, format),
+                     measure.shared_hardware ? "*" : "");
+}
 
 std::string as_text(const Table& table) {
   std::vector<std::string> lines(table.at(0).cells.size() + 1);

@@ -13,6 +13,10 @@ auto mapped(const auto& items, auto function) {
   return std::vector(values.begin(), values.end());
 }
 
+auto addresses(const auto& items) {
+  return mapped(items, [](const auto& item) { return &item; });
+}
+
 // Skips the items for which the function returns std::nullopt.
 std::vector<double> known_values(const auto& items, auto function) {
   std::vector<double> values;

@@ -35,14 +35,15 @@ std::string length_of(const Run& run) {
 
 void add_verdicts(const Collection& all, Findings& findings) {
   if (!all.ranks_by_validation) return;
-  std::map<std::string, std::map<std::string, const Run*>> shortest;  // passing run, by rule and arm
+  std::map<std::string, std::map<std::string, const Run*>> shortest;  // passing run, by rule, and arm and size
   for (Comparison& comparison : findings.comparisons) {
     for (Entry& entry : comparison.entries) {
       const Run& run = entry.winner();
       if (!run.target) continue;
       entry.verdict = verdict_on(entry, *run.target);
+      const std::string arm = comparison.size.empty() ? entry.arm : fmt::format("{} at {}", entry.arm, comparison.size);
       const Run*& best =
-          shortest[fmt::format("({} - mean loss) sqrt(n) >= {}", run.target->loss, run.target->margin)][entry.arm];
+          shortest[fmt::format("({} - mean loss) sqrt(n) >= {}", run.target->loss, run.target->margin)][arm];
       if (entry.verdict.starts_with("passes") && (best == nullptr || run.budget < best->budget)) best = &run;
     }
   }

@@ -24,8 +24,8 @@ void write_run(const std::filesystem::path& folder, const MadeUpRun& run) {
   std::ofstream metrics(folder / "metrics.jsonl");
   for (int64_t step = 1; step <= run.steps_done.value_or(run.steps); ++step) {
     const double loss = run.loss + (static_cast<double>(run.steps) / static_cast<double>(step) - 1);
-    metrics << fmt::format(R"({{"step":{},"tokens":{},"loss":{},"step_ms":10,"optimizer_ms":{})", step, 1000 * step,
-                           loss + 0.5, step == 1 ? 9 : 2);
+    metrics << fmt::format(R"({{"step":{},"tokens":{},"loss":{},"step_ms":{},"optimizer_ms":{})", step, 1000 * step,
+                           loss + 0.5, run.step_ms, step == 1 ? 9 : 2);
     if (run.validates && step % (run.steps / 10) == 0) metrics << fmt::format(R"(,"val_loss":{})", loss);
     metrics << "}\n";
   }
@@ -41,6 +41,8 @@ TrialRecord& MadeUpSweep::add(const std::string& arm, const MadeUpRun& run) {
   TrialRecord& trial = record.trials.emplace_back();
   trial.folder = fmt::format("trials/{}", record.trials.size());
   trial.arm = arm;
+  trial.size = run.size;
+  if (!run.size.empty() && std::ranges::count(record.sizes, run.size) == 0) record.sizes.push_back(run.size);
   trial.seed = run.seed;
   trial.tokens = 1000 * run.steps;
   trial.values = {{"optimizer.lr", fmt::format("{}", run.lr)}};
@@ -55,7 +57,7 @@ TrialRecord& MadeUpSweep::add(const std::string& arm, const MadeUpRun& run) {
 
 Winner& MadeUpSweep::add_winner(const std::string& arm, const MadeUpRun& run) {
   const TrialRecord& trial = add(arm, run);
-  return arm_named(arm).winners.emplace_back(Winner{trial.tokens, trial.folder, {}});
+  return arm_named(arm).winners.emplace_back(Winner{trial.tokens, trial.folder, {}, run.size});
 }
 
 // Only the baseline's rule matters to the report.

@@ -16,7 +16,7 @@ struct MadeUpRun {
   double loss = 3;  // of the last validation; earlier ones are higher by 1 / (the fraction done) - 1
   double lr = 0.01;
   int64_t seed = 1;
-  int64_t steps = 40;  // of 1000 tokens, 10 ms and an update of 2 ms each
+  int64_t steps = 40;  // of 1000 tokens and an update of 2 ms each
   std::optional<int64_t> steps_done{};
   std::string status = "finished";
   bool validates = true;  // 10 times
@@ -24,6 +24,8 @@ struct MadeUpRun {
   std::string commit = "abc1234";
   std::string data_checksum = "1111";
   std::string started{};  // absent from starts.jsonl if empty
+  std::string size{};
+  double step_ms = 10;
 };
 
 void write_run(const std::filesystem::path& folder, const MadeUpRun& run);
