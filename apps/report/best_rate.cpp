@@ -10,13 +10,16 @@ namespace lathe {
 namespace {
 
 constexpr const char* kRate = "optimizer.lr";
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+// A draw whose rate is further than this factor from those tried is unbounded.
+constexpr double kMostExtrapolation = 2;
 
 // x is log lr, ascending, with three values or more. Infinite if the loss falls on past an end without bending.
 double lowest_point(const std::vector<double>& x, const std::vector<double>& loss) {
   const auto i = std::clamp<size_t>(std::ranges::min_element(loss) - loss.begin(), 1, x.size() - 2);
   const double left = (loss[i] - loss[i - 1]) / (x[i] - x[i - 1]);  // the slopes, halfway between the points
   const double right = (loss[i + 1] - loss[i]) / (x[i + 1] - x[i]);
-  if (right <= left) return std::copysign(std::numeric_limits<double>::infinity(), loss[i - 1] - loss[i + 1]);
+  if (right <= left) return std::copysign(kUnbounded, loss[i - 1] - loss[i + 1]);
   return std::lerp((x[i - 1] + x[i]) / 2, (x[i] + x[i + 1]) / 2, left / (left - right));
 }
 
@@ -46,7 +49,8 @@ Measure best_rate(const Entry& entry, FunctionRef<Measure(double loss)> with_noi
   for (const auto& [rate, loss] : tried) losses.push_back(with_noise(loss));
   Measure best = derive(addresses(losses), [&](const std::vector<double>& loss) {
     const double lowest = lowest_point(x, loss);
-    return std::isfinite(lowest) ? std::exp(lowest) : lowest;
+    const double beyond = lowest - std::clamp(lowest, x.front(), x.back());
+    return std::abs(beyond) <= std::log(kMostExtrapolation) ? std::exp(lowest) : std::copysign(kUnbounded, beyond);
   });
   if (!(best.value > tried.begin()->first && best.value < tried.rbegin()->first)) return {.refusal = kAtEdge};
   return best;

@@ -201,7 +201,7 @@ double default_target(const Findings& findings, const std::map<int, std::map<int
 ScalingSection study_target(const Collection& all, const Findings& findings) {
   const bool is_given = all.ranks_by_validation && all.target_loss;
   Chart tokens{"tokens-to-target", "Tokens to reach the target loss", "tokens", Kind::cost, format_tokens};
-  Chart time{"time-to-target", "Time to reach the target loss", "time", Kind::cost, format_seconds};
+  Chart time{"time-to-target", "Time to reach the target loss", "seconds", Kind::cost, format_seconds};
   std::map<int, std::map<size_t, std::pair<Reading, Reading>>> costs;  // by series and column
   for (const Size& size : findings.sizes) {
     const auto curves = curves_at(findings, size);

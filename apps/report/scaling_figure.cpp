@@ -37,8 +37,12 @@ Line line_of(const Chart& chart, const Trend& trend) {
   line.series = trend.series;
   line.name = trend.arm;
   const Measure& last = trend.readings.back().y;
-  line.value = shows_fit(chart, trend) ? fmt::format("slope {:.3f}", *trend.law.exponent.value)
-                                       : chart.format(*last.value) + (last.shared_hardware ? "*" : "");
+  line.value = chart.format(*last.value) + (last.shared_hardware ? "*" : "");
+  if (chart.kind == Kind::loss || chart.kind == Kind::rate) {
+    if (std::ranges::any_of(chart.trends, [&](const Trend& one) { return shows_fit(chart, one); }))
+      line.value = "no fit";
+    if (shows_fit(chart, trend)) line.value = fmt::format("slope {:.3f}", *trend.law.exponent.value);
+  }
   line.points = mapped(trend.readings, [&](const Reading& one) {
     return Point{one.x, shows_fit(chart, trend) ? trend.law.at(one.x) : *one.y.value};
   });
@@ -61,16 +65,17 @@ PlotAxis size_axis(const Chart& chart, std::vector<double> sizes) {
 // Logarithmic, so that a power law is straight. Its ticks are round: 1, 2 and 5 times a power of ten, if those suffice.
 PlotAxis value_axis(const Chart& chart, double low, double high) {
   const double room = std::max(1.01, std::pow(high / low, 0.05));
+  const Format format = chart.kind == Kind::cost ? format_tokens : chart.format;
   PlotAxis axis{low / room, high * room, true};
   if (high < 6 * low) {
-    axis.ticks = linear_axis(axis.low, axis.high, 6, chart.format).ticks;
+    axis.ticks = linear_axis(axis.low, axis.high, 6, format).ticks;
     return axis;
   }
   for (int power = static_cast<int>(std::floor(std::log10(axis.low))); std::pow(10.0, power) < axis.high; ++power) {
     for (const double factor : {1, 2, 5}) {
       const double value = factor * std::pow(10.0, power);
       if (value < axis.low || value > axis.high || (factor > 1 && high > 1e4 * low)) continue;
-      axis.ticks.push_back({value, chart.format(value)});
+      axis.ticks.push_back({value, format(value)});
     }
   }
   return axis;
@@ -91,7 +96,8 @@ Plot plot_of(const Chart& chart, const std::vector<Trend>& trends, const std::ve
     }
   }
   const auto [least, most] = std::ranges::minmax(values);
-  const double reach = std::max(1.3, std::sqrt(most / least));
+  const double reach = std::clamp(std::sqrt(most / least), 1.3, 2.0);
+  std::erase_if(ends, [](double end) { return !std::isfinite(end); });
   for (const double end : ends) values.push_back(std::clamp(end, least / reach, most * reach));
   const double height = std::max(340.0, kRowHeight * static_cast<double>(lines.size() + 2));
   return {{92, kContentTop + 4, kFigureWidth - kMargin - legend_width(lines), kContentTop + 4 + height},
@@ -99,21 +105,30 @@ Plot plot_of(const Chart& chart, const std::vector<Trend>& trends, const std::ve
           value_axis(chart, std::ranges::min(values), std::ranges::max(values))};
 }
 
-// `shift` moves the arm sideways, in pixels. An interval that goes on beyond the scale has no cap there.
+bool is_unbounded(const Measure& measure) {
+  const std::optional<Interval> interval = measure.interval();
+  return interval && !std::isfinite(interval->high - interval->low);
+}
+
+// From a value to one end of its interval. A bar that goes on beyond the scale has no cap.
+void draw_bar(Svg& svg, const Plot& plot, Point from, double end) {
+  if (!std::isfinite(end)) return svg.line({from, plot.inside({from.x, from.y - std::copysign(22.0, end)})}, "tie");
+  const double y = plot.at(plot.x.low, std::clamp(end, plot.y.low, plot.y.high)).y;
+  svg.line({from, {from.x, y}}, "ring");
+  if (end > plot.y.low && end < plot.y.high) svg.line({{from.x - 2.5, y}, {from.x + 2.5, y}}, "ring");
+}
+
+// `shift` moves the arm sideways, in pixels.
 void draw_trend(Svg& svg, const Plot& plot, const Chart& chart, const Trend& trend, double shift) {
   const auto at = [&](double x, double y) {
-    const Point point = plot.at(x, std::clamp(y, plot.y.low, plot.y.high));
+    const Point point = plot.at(x, y);
     return Point{point.x + shift, point.y};
   };
   svg.begin_series(trend.series);
   svg.line(mapped(line_of(chart, trend).points, [&](Point point) { return at(point.x, point.y); }), "curve");
   for (const Reading& one : trend.readings) {
     if (const std::optional<Interval> interval = one.y.interval()) {
-      svg.line({at(one.x, interval->low), at(one.x, interval->high)}, "ring");
-      for (const double end : {interval->low, interval->high}) {
-        const Point cap = at(one.x, end);
-        if (end > plot.y.low && end < plot.y.high) svg.line({{cap.x - 2.5, cap.y}, {cap.x + 2.5, cap.y}}, "ring");
-      }
+      for (const double end : {interval->low, interval->high}) draw_bar(svg, plot, at(one.x, *one.y.value), end);
     }
     svg.marker(at(one.x, *one.y.value), Marker::dot,
                fmt::format("{} at {} {}: {}", trend.arm, chart.format_x(one.x), chart.x_unit(),
@@ -136,8 +151,7 @@ std::string scaling_figure(const Chart& chart) {
   const bool has_intervals = any_reading([](const Measure& y) { return !y.draws.empty(); });
   const bool has_fits = std::ranges::any_of(trends, [&](const Trend& trend) { return shows_fit(chart, trend); });
 
-  std::string subtitle =
-      has_intervals ? "Bars are 95% intervals over seeds, set side by side." : "With one seed the noise is unknown.";
+  std::string subtitle = has_intervals ? "Bars are 95% intervals over seeds." : "With one seed the noise is unknown.";
   if (has_fits) subtitle += " A line with a slope is a fitted power law.";
   if (chart.kind == Kind::speed_up) subtitle += " Higher is better.";
   if (chart.kind == Kind::cost) subtitle += " Targets: " + shorten(join(chart.sizes, "; "), 80) + ".";
@@ -151,7 +165,11 @@ std::string scaling_figure(const Chart& chart) {
     draw_trend(svg, plot, chart, trends[i], spacing * (static_cast<double>(i) - (count - 1) / 2));
   }
   draw_legend(svg, plot, lines, false);
-  return svg.finish(plot.box.bottom + 36, any_reading(&Measure::shared_hardware) ? kSharedHardwareFootnote : "");
+  std::vector<std::string> footnotes;
+  if (spacing > 0) footnotes.emplace_back("The arms of one size are set side by side.");
+  if (any_reading(is_unbounded)) footnotes.emplace_back("A dotted bar is unbounded.");
+  if (any_reading(&Measure::shared_hardware)) footnotes.emplace_back(kSharedHardwareFootnote);
+  return svg.finish(plot.box.bottom + 36, join(footnotes, " "));
 }
 
 }  // namespace lathe

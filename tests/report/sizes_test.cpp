@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "apps/report/scaling.h"
+#include "apps/report/scaling_figure.h"
 #include "apps/report/tables.h"
 #include "apps/report/text.h"
 #include "tests/apps/workspace.h"
@@ -186,6 +187,20 @@ TEST_F(Sizes, TheBestRateLiesBetweenThoseTriedAndNeverAtAnEdge) {
   compare();
   EXPECT_EQ(row("lr-by-size", "adamw"), "0.0125|withheld|withheld|withheld|");
   EXPECT_TRUE(mentions(notes(), {"at the edge"}));
+}
+
+// The seeds differ by 0.2, and the rates by 0.001.
+TEST_F(Sizes, ARateThatTheNoiseHidesIsUnbounded) {
+  for (const auto& [size, dim] : {std::pair{"small", 16}, std::pair{"large", 32}}) {
+    sweep.add_winner("adamw", {.dim = dim, .size = size});
+    sweep.add("adamw", {.loss = 3.2, .seed = 2, .dim = dim, .size = size});
+    for (const double lr : {0.005, 0.02}) sweep.add("adamw", {.loss = 3.001, .lr = lr, .dim = dim, .size = size});
+  }
+  compare();
+  ASSERT_EQ(row("lr-by-size", "adamw"), "0.01 [?, ?]|0.01 [?, ?]|withheld|");
+  const std::string figure = scaling_figure(*chart("lr-by-size"));
+  EXPECT_TRUE(mentions(figure, {"unbounded"}));
+  for (const char* part : {"nan", "inf"}) EXPECT_EQ(figure.find(part), std::string::npos);
 }
 
 TEST(PowerLaw, NeedsThreeSizesThatDiffer) {
