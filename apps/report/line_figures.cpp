@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <iterator>
 #include <set>
 
 #include "apps/report/figures.h"
@@ -13,11 +14,11 @@
 namespace lathe {
 namespace {
 
-constexpr double kPlotLeft = 76;
+constexpr double kPlotGap = 30;  // between two plots, one above the other
 
-Box plot_area(const std::vector<Line>& lines, double top) {
-  const double height = std::max(320.0, kRowHeight * static_cast<double>(lines.size() + 2));
-  return {kPlotLeft, top, kFigureWidth - kMargin - legend_width(lines), top + height};
+// The plots of several groups are lower than a single one.
+double plot_height(const std::vector<Line>& group, size_t groups) {
+  return std::max(groups == 1 ? 230.0 : 150.0, legend_height(group));
 }
 
 // A curve needs at least four evaluations.
@@ -27,41 +28,28 @@ bool has_validation_curves(std::span<const Entry> entries) {
          std::ranges::all_of(entries, [&](const Entry& entry) { return !entry.loss || has_curve(entry); });
 }
 
-// The loss at that fraction of the line's own length.
-double loss_after(const Line& line, double fraction) {
-  const double x = fraction * line.points.back().x;
-  const auto after = std::ranges::lower_bound(line.points, x, {}, &Point::x);
-  if (after == line.points.begin()) return after->y;
-  const Point& before = *std::prev(after);
-  return std::lerp(before.y, after->y, (x - before.x) / (after->x - before.x));
+// The lines that the axes must fit: those of finished or running runs if there are any, else all.
+std::vector<Line> typical_lines(std::vector<Line> lines) {
+  std::erase_if(lines, [](const Line& line) { return line.points.empty(); });
+  if (!std::ranges::all_of(lines, &Line::ends_in_cross)) std::erase_if(lines, std::mem_fn(&Line::ends_in_cross));
+  return lines;
 }
 
-// The lines that the axes must fit: finished runs if there are any, else running ones, else all.
-std::vector<Line> typical_lines(const std::vector<Line>& lines, std::span<const Entry> entries) {
-  std::vector<Line> typical;
-  for (int leniency = 0; leniency < 3 && typical.empty(); ++leniency) {
-    for (size_t i = 0; i < lines.size(); ++i) {
-      const bool counts = entries[i].loss || leniency > (lines[i].ends_in_cross ? 1 : 0);
-      if (counts && !lines[i].points.empty()) typical.push_back(lines[i]);
-    }
+// The lowest and highest loss of the lines from that fraction of their own length on.
+std::pair<double, double> loss_range(const std::vector<Line>& lines, double fraction) {
+  std::vector<double> losses;
+  for (const Line& line : lines) {
+    const double x = fraction * line.points.back().x;
+    const auto first = std::ranges::lower_bound(line.points, x, {}, &Point::x);
+    for (const Point& point : std::ranges::subrange(first, line.points.end())) losses.push_back(point.y);
+    if (first == line.points.begin() || first == line.points.end()) continue;
+    const Point& before = *std::prev(first);
+    losses.push_back(std::lerp(before.y, first->y, (x - before.x) / (first->x - before.x)));
   }
-  return typical;
+  return {std::ranges::min(losses), std::ranges::max(losses)};
 }
 
-// Fits the lines from that fraction of their length on, since the first steps' high losses would flatten the rest.
-PlotAxis loss_axis(const std::vector<Line>& typical, double fraction, bool with_outliers) {
-  const std::vector<double> starts = mapped(typical, [&](const Line& line) { return loss_after(line, fraction); });
-  const std::vector<double> ends = mapped(typical, [](const Line& line) { return line.points.back().y; });
-  double lowest = typical[0].points.back().y;
-  for (const Line& line : typical) {
-    for (const Point& point : line.points) {
-      if (point.x >= fraction * line.points.back().x) lowest = std::min(lowest, point.y);
-    }
-  }
-  const double start = quantile_of(starts, 0.5);
-  const double end = with_outliers ? std::min(std::ranges::max(ends), 2 * start) : largest_ordinary(ends);
-  return padded_axis(lowest, std::max(start, end + (with_outliers ? 0 : (start - quantile_of(ends, 0.5)) / 3)), 6);
-}
+double last_x(const Line& line) { return line.points.empty() ? 0 : line.points.back().x; }
 
 struct XQuantity {
   double CurvePoint::* field;
@@ -96,53 +84,76 @@ std::vector<Line> curve_lines(std::span<const Entry> entries, const XQuantity& q
   return lines;
 }
 
+// The axes for the last quarter of a group's lines, or of `all` if it has no points. A far outlier does not count.
+Plot enlarged_end(const std::vector<Line>& group, const std::vector<Line>& all, const Format& format) {
+  constexpr double kFrom = 0.75;
+  std::vector<Line> lines = typical_lines(group);
+  if (lines.empty()) lines = typical_lines(all);
+  const double worst = largest_ordinary(mapped(lines, [](const Line& line) { return line.points.back().y; }));
+  std::erase_if(lines, [&](const Line& line) { return line.points.back().y > worst; });
+  const auto [shortest, longest] = std::ranges::minmax(mapped(lines, last_x));
+  const double end = std::max(longest, std::ranges::max(mapped(group, last_x)));
+  const auto [low, high] = loss_range(lines, kFrom);
+  return {
+      {}, linear_axis(kFrom * shortest, end + 0.04 * (end - kFrom * shortest), 3, format), padded_axis(low, high, 4)};
+}
+
+// A row of two plots for each group of arms: the whole run, and its end.
 std::string curves_figure(const Comparison& comparison, const XQuantity& quantity) {
-  constexpr double kZoomFrom = 0.7;
   const std::span<const Entry> entries = drawn_entries(comparison);
   const bool validates = has_validation_curves(entries);
   const bool is_time = quantity.is_time();
   const std::vector<Line> lines = curve_lines(entries, quantity, 0.15);
-  double longest = 0;
-  for (const Line& line : lines) longest = std::max(longest, line.points.empty() ? 0 : line.points.back().x);
+  const std::vector<Line> rough = curve_lines(entries, quantity, 0.03);  // so that spikes still show
+  const double longest = std::ranges::max(mapped(lines, last_x));
   if (longest <= 0) return "";
 
-  const std::vector<Line> typical = typical_lines(lines, entries);
-  double shortest = longest;
-  for (const Line& line : typical) shortest = std::min(shortest, line.points.back().x);
-  const double x_end = is_time ? 1.02 * longest : longest;
-  const Box area = plot_area(lines, kContentTop + 20);
-  const double divide = area.left + 0.44 * area.width();
-  const Plot whole{{area.left, area.top, divide - 12, area.bottom},
-                   linear_axis(0, x_end, 4, quantity.format),
-                   loss_axis(typical, 0.06, true)};
-  const Plot zoom{{divide + 44, area.top, area.right, area.bottom},
-                  linear_axis(kZoomFrom * shortest, x_end, 4, quantity.format),
-                  loss_axis(typical, kZoomFrom, false)};
+  const std::vector<std::vector<Line>> groups = in_groups(lines);
+  const std::vector<std::vector<Line>> rough_groups = in_groups(rough);
+  const auto [low, high] = loss_range(typical_lines(rough), 0);
+  Plot whole{{}, linear_axis(0, 1.04 * longest, 3, quantity.format), logarithmic_axis(low, high, 6)};
+  const double left = plot_left(whole.y);
+  const double right = kFigureWidth - kMargin - legend_width(lines);
+  const double divide = std::lerp(left, right, 0.38);
+  std::vector<Plot> ends =
+      mapped(groups, [&](const auto& group) { return enlarged_end(group, lines, quantity.format); });
+  const double end_left =
+      divide + 10 + std::ranges::max(mapped(ends, [](const Plot& end) { return labels_width(end.y); }));
 
-  const std::string metric = validates ? "validation loss" : "training loss";
   Svg svg(fmt::format("{} loss against {}", validates ? "Validation" : "Training", is_time ? "time" : "tokens"),
           subtitle_of(comparison, true) + (is_time ? ". Evaluating and saving are not counted." : "."));
-  for (const Plot* plot : {&whole, &zoom}) {
-    svg.text({plot->box.left, area.top - 10}, plot == &whole ? "The whole run" : "Its end, enlarged", "ink strong");
-    plot->draw_y_axis(svg, plot == &whole ? metric : "");
-    plot->draw_x_axis(svg, quantity.title);
+  double top = kContentTop + 18;
+  svg.text({left, top - 9}, "The whole run", "ink");
+  svg.text({end_left, top - 9}, "Its end, enlarged", "ink");
+  bool any_above = false;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    Plot& end = ends[i];
+    whole.box = {left, top, divide, top + plot_height(groups[i], groups.size())};
+    end.box = {end_left, top, right, whole.box.bottom};
+    top = whole.box.bottom + kPlotGap;
+    whole.draw_y_axis(svg, validates ? "validation loss" : "training loss");
+    end.draw_y_axis(svg, "");
+    for (const Plot* plot : {&whole, &end}) plot->draw_x_axis(svg, i + 1 == groups.size() ? quantity.title : "");
+    const Point from = whole.inside(whole.at(end.x.low, end.y.high));
+    const Point to = whole.inside(whole.at(end.x.high, end.y.low));
+    svg.rectangle({from.x, from.y, to.x, to.y}, "inset");
+    svg.rectangle(end.box, "frame");
+    if (groups.size() > 1) draw_grey_lines(svg, end, lines);
+    draw_lines(svg, whole, rough_groups[i], quantity.unit, false);
+    draw_lines(svg, end, groups[i], quantity.unit, false);
+    draw_legend(svg, end, groups[i], false);
+    for (const Line& line : typical_lines(groups[i])) any_above = any_above || line.points.back().y > end.y.high;
   }
-  const Point corner = whole.inside(whole.at(zoom.x.low, zoom.y.high));
-  svg.rectangle({corner.x, corner.y, whole.box.right, whole.inside(whole.at(0, zoom.y.low)).y}, "inset");
-  draw_lines(svg, whole, curve_lines(entries, quantity, 0.03), quantity.unit, false);  // so that spikes still show
-  draw_lines(svg, zoom, lines, quantity.unit, false);
-  draw_legend(svg, zoom, lines, !is_time);
 
-  std::vector<std::string> footnotes;
+  std::vector<std::string> footnotes = {"The left scale is logarithmic."};
+  if (groups.size() > 1) footnotes.emplace_back("The best arms are in the first row; grey lines are the other rows'.");
   if (!validates) footnotes.emplace_back("Smoothed, and more so on the right.");
-  if (std::ranges::any_of(typical, [&](const Line& line) { return line.points.back().y > zoom.y.high; })) {
-    footnotes.emplace_back("▲ Ends above the scale.");
-  }
+  if (any_above) footnotes.emplace_back("↑ Ends above the scale.");
   if (std::ranges::any_of(lines, &Line::ends_in_cross)) footnotes.emplace_back("× Diverged or failed.");
   if (is_time && std::ranges::any_of(entries, &Entry::shared_hardware)) {
     footnotes.emplace_back(kSharedHardwareFootnote);
   }
-  return svg.finish(area.bottom + 36, join(footnotes, " "));
+  return svg.finish(whole.box.bottom + 36, join(footnotes, " "));
 }
 
 // A line for each arm through its values at the budgets.
@@ -165,32 +176,44 @@ std::vector<Line> lines_over_budgets(const Findings& findings,
 
 bool spans_budgets(const Line& line) { return line.points.size() > 1; }
 
-Plot plot_over_budgets(const std::vector<Line>& lines, const Format& format) {
-  std::set<double> budgets;
+std::vector<double> values_of(const std::vector<Line>& lines, double Point::* coordinate) {
   std::vector<double> values;
-  for (const Line& line : lines) {
-    for (const Point& point : line.points) {
-      budgets.insert(point.x);
-      values.push_back(point.y);
-    }
-  }
-  const double room = std::pow(*budgets.rbegin() / *budgets.begin(), 0.03);
-  PlotAxis tokens{*budgets.begin() / room, *budgets.rbegin() * room, true};
-  for (const double budget : budgets) tokens.ticks.push_back({budget, format_tokens(budget)});
-  return {plot_area(lines, kContentTop + 4), tokens,
-          padded_axis(std::ranges::min(values), largest_ordinary(values), 6, format)};
+  for (const Line& line : lines) std::ranges::copy(mapped(line.points, coordinate), std::back_inserter(values));
+  return values;
 }
 
-std::string finish_over_budgets(Svg& svg, const Plot& plot, const std::vector<Line>& lines, const std::string& title,
-                                const std::vector<Point>& reference) {
-  plot.draw_y_axis(svg, title);
-  plot.draw_x_axis(svg, "token budget");
-  svg.begin_clip(plot.box);
-  if (!reference.empty()) svg.line(reference, "reference");
-  svg.end();
-  draw_lines(svg, plot, lines, "tokens", true);
-  draw_legend(svg, plot, lines, true);
-  return svg.finish(plot.box.bottom + 36);
+// `reference` gives the grey band's value at a number of tokens, if there is one.
+std::string finish_over_budgets(Svg& svg, const PlotAxis& y, const std::vector<Line>& lines, const std::string& title,
+                                const std::function<double(double)>& reference) {
+  const std::vector<double> all_budgets = values_of(lines, &Point::x);
+  const std::set<double> budgets(all_budgets.begin(), all_budgets.end());
+  const double room = std::pow(*budgets.rbegin() / *budgets.begin(), 0.05);
+  Plot plot{{}, {*budgets.begin() / room, *budgets.rbegin() * room, true}, y};
+  for (const double budget : budgets) plot.x.ticks.push_back({budget, format_tokens(budget)});
+  Line band;
+  for (int i = 0; reference && i <= 40; ++i) {
+    const double tokens = *budgets.begin() * std::pow(*budgets.rbegin() / *budgets.begin(), i / 40.0);
+    band.points.push_back({tokens, reference(tokens)});
+  }
+
+  // Single points do not hide each other's course, and gain more from one tall plot.
+  const bool is_crowded = std::ranges::count_if(lines, spans_budgets) > kColours;
+  const std::vector<std::vector<Line>> groups = is_crowded ? in_groups(lines) : std::vector(1, lines);
+  double top = kContentTop + 4;
+  for (const std::vector<Line>& group : groups) {
+    plot.box = {plot_left(y), top, kFigureWidth - kMargin - legend_width(lines),
+                top + plot_height(group, groups.size())};
+    top = plot.box.bottom + kPlotGap;
+    plot.draw_y_axis(svg, title);
+    plot.draw_x_axis(svg, &group == &groups.back() ? "token budget" : "");
+    svg.begin_clip(plot.box);
+    svg.line(mapped(band.points, [&](Point point) { return plot.at(point.x, point.y); }), "reference");
+    svg.end();
+    if (is_crowded) draw_grey_lines(svg, plot, lines);
+    draw_lines(svg, plot, group, "tokens", true);
+    draw_legend(svg, plot, group, false);
+  }
+  return svg.finish(plot.box.bottom + 36, is_crowded ? "Thin grey lines are the arms of the other plots." : "");
 }
 
 }  // namespace
@@ -210,29 +233,23 @@ std::string loss_by_time_figure(const Comparison& comparison) {
 std::string loss_by_budget_figure(const Findings& findings, const std::string& metric) {
   const std::vector<Line> lines = lines_over_budgets(findings, &Entry::loss, format_loss);
   if (std::ranges::none_of(lines, spans_budgets)) return "";
-  const Plot plot = plot_over_budgets(lines, {});
-  std::vector<Point> fit;
-  for (int i = 0; findings.law.value && i <= 40; ++i) {
-    const double tokens = plot.x.low * std::pow(plot.x.high / plot.x.low, i / 40.0);
-    fit.push_back(plot.at(tokens, findings.law.value->loss_at(tokens)));
-  }
+  std::function<double(double)> fit;
+  if (findings.law.value) fit = [law = *findings.law.value](double tokens) { return law.loss_at(tokens); };
   Svg svg(fmt::format("Final {} by budget", metric),
           "Each point is an arm's best at that budget." +
-              (fit.empty() ? "" : fmt::format(" The grey band is the fit to {}.", figure_name(findings.baseline))));
-  return finish_over_budgets(svg, plot, lines, metric, fit);
+              (fit ? fmt::format(" The grey band is the fit to {}.", figure_name(findings.baseline)) : ""));
+  return finish_over_budgets(svg, axis_for_all(values_of(lines, &Point::y), 6), lines, metric, fit);
 }
 
 std::string speed_up_by_budget_figure(const Findings& findings) {
   const std::vector<Line> lines =
       lines_over_budgets(findings, [](const Entry& entry) { return entry.speed_up.value; }, format_factor);
   if (std::ranges::count_if(lines, spans_budgets) < 2) return "";
-  Plot plot = plot_over_budgets(lines, format_factor);
-  double highest = 1;
-  for (const Line& line : lines) highest = std::max(highest, std::ranges::max(line.points, {}, &Point::y).y);
-  plot.y = padded_axis(plot.y.low, highest, 6, format_factor);
+  const auto [low, high] = std::ranges::minmax(values_of(lines, &Point::y));
+  const PlotAxis factors = padded_axis(std::min(low, 1.0), std::max(high, 1.0), 5, format_factor);
   Svg svg(fmt::format("Token speed-up over {} by budget", figure_name(findings.baseline)),
           "The tokens that the baseline would need for the same loss, over the tokens used. Higher is better.");
-  return finish_over_budgets(svg, plot, lines, "speed-up", {plot.at(plot.x.low, 1), plot.at(plot.x.high, 1)});
+  return finish_over_budgets(svg, factors, lines, "speed-up", [](double) { return 1.0; });
 }
 
 }  // namespace lathe

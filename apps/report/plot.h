@@ -1,37 +1,13 @@
-// Axes, and the parts that several figures share.
+// The parts that several figures share: grids, lines and legends.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
+#include "apps/report/axis.h"
 #include "apps/report/svg.h"
 
 namespace lathe {
-
-struct Tick {
-  double value = 0;
-  std::string label;
-};
-
-struct PlotAxis {
-  double low = 0;
-  double high = 1;
-  bool is_logarithmic = false;
-  std::vector<Tick> ticks{};
-
-  // 0 at `low` and 1 at `high`.
-  double fraction(double value) const;
-};
-
-using Format = std::function<std::string(double)>;
-
-// With about `ticks` round values, by default written with as many decimals as they need.
-PlotAxis linear_axis(double low, double high, int ticks, const Format& format = {});
-// The same with some room around the values.
-PlotAxis padded_axis(double low, double high, int ticks, const Format& format = {});
-// Has ticks at the powers of ten and, if there is room, at 3 times those.
-PlotAxis learning_rate_axis(double low, double high);
 
 struct Plot {
   Box box;
@@ -42,12 +18,19 @@ struct Plot {
   // Moves a point that is off the scale to its edge.
   Point inside(Point point) const;
 
-  // Grid lines and their labels.
-  void draw_x_axis(Svg& svg, const std::string& title) const;
+  // Grid lines and their labels. Where labels would touch, only every second or third is written.
+  void draw_x_axis(Svg& svg, const std::string& title, bool with_labels = true) const;
   void draw_y_axis(Svg& svg, const std::string& title, bool with_labels = true) const;
 };
 
-inline constexpr double kRowHeight = 19;
+// The room that the labels of a y axis need to the left of the plot.
+double labels_width(const PlotAxis& y);
+// Where a plot can begin that has the y axis's title and labels before it.
+double plot_left(const PlotAxis& y);
+
+inline constexpr double kRowHeight = 17;
+// A row for a name that takes two lines.
+inline constexpr double kTallRowHeight = 31;
 inline constexpr const char* kSharedHardwareFootnote = "* Timed while other work may have shared the hardware.";
 
 // An arm's name, cut to what a figure has room for.
@@ -61,13 +44,21 @@ struct Line {
   bool ends_in_cross = false;  // the run diverged or failed
 };
 
-// The page shows the lines' values under the pointer, with `x_unit` after x.
+// Marks each line with its series' shape: at each point, or else at one along the way and at its end. The page shows
+// the lines' values under the pointer, with `x_unit` after x.
 void draw_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, const std::string& x_unit,
                 bool mark_points);
+// Thin and grey, as a background to compare with.
+void draw_grey_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines);
+
+// Even groups of neighbours, each small enough for one plot: no two of its lines need have the same colour.
+std::vector<std::vector<Line>> in_groups(const std::vector<Line>& lines);
 
 double legend_width(const std::vector<Line>& lines);
-// Draws it to the right of the plot, in the order of the lines' ends. With `leaders`, a thin line joins each name to
-// its line's end.
-void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool leaders);
+// A plot of this height has room for long names to take two lines. A lower one cuts them to one, in rows of kRowHeight.
+double legend_height(const std::vector<Line>& lines);
+// Draws it to the right of the plot, in the order of the lines' ends: level with them as far as room allows, or else
+// from the top. No line leads from a curve to its name, since it would look like more of the curve.
+void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool level_with_ends);
 
 }  // namespace lathe

@@ -13,23 +13,25 @@
 namespace lathe {
 namespace {
 
-constexpr double kRow = 23;
-
 class Rows {
  public:
   explicit Rows(const Comparison& comparison) : entries(drawn_entries(comparison)) {
-    for (const Entry& entry : entries) left = std::max(left, kMargin + text_width(figure_name(entry.arm)) + 14);
+    for (const Entry& entry : entries) {
+      left = std::max(left, kMargin + text_width(name_of(entry)) + 26);
+      if (name_of(entry).size() > 1) height = kTallRowHeight;
+    }
   }
 
-  double centre(size_t row) const { return kTop + kRow * (static_cast<double>(row) + 0.5); }
-  Box box(double from, double to) const { return {from, kTop, to, centre(entries.size()) - kRow / 2}; }
+  double centre(size_t row) const { return kTop + height * (static_cast<double>(row) + 0.5); }
+  Box box(double from, double to) const { return {from, kTop, to, centre(entries.size()) - height / 2}; }
 
   void draw_names(Svg& svg) const {
     for (size_t i = 0; i < entries.size(); ++i) {
-      const Box band{kMargin - 6, centre(i) - kRow / 2, kFigureWidth - kMargin + 6, centre(i) + kRow / 2};
+      const Box band{kMargin - 4, centre(i) - height / 2, kFigureWidth - kMargin + 4, centre(i) + height / 2};
       svg.begin_series(entries[i].series, "key");
       svg.rectangle(band, i % 2 == 0 ? "band" : "area");
-      svg.text({left - 12, centre(i) + 4}, figure_name(entries[i].arm), "ink end");
+      svg.marker({kMargin + 5, centre(i)}, Marker::dot);
+      svg.text_lines({kMargin + 16, centre(i)}, name_of(entries[i]), "ink");
       svg.end();
     }
   }
@@ -37,6 +39,10 @@ class Rows {
   static constexpr double kTop = kContentTop + 18;
   std::span<const Entry> entries;
   double left = 80;  // where the names end
+  double height = entries.size() > kColours ? kRowHeight + 1 : 24;
+
+ private:
+  static std::vector<std::string> name_of(const Entry& entry) { return fit_text(one_line(entry.arm), 150, 2); }
 };
 
 PlotAxis final_loss_axis(std::span<const Entry> entries) {
@@ -45,7 +51,7 @@ PlotAxis final_loss_axis(std::span<const Entry> entries) {
   for (const Entry& entry : entries) {
     if (entry.loss && *entry.loss <= last_shown) shown.insert(shown.end(), entry.losses.begin(), entry.losses.end());
   }
-  return padded_axis(std::ranges::min(shown), std::ranges::max(shown), 7);
+  return padded_axis(std::ranges::min(shown), std::ranges::max(shown), 5);
 }
 
 void draw_seeds(Svg& svg, const Plot& plot, const Entry& entry, double y) {
@@ -54,14 +60,14 @@ void draw_seeds(Svg& svg, const Plot& plot, const Entry& entry, double y) {
                                           counted(std::ssize(entry.losses), "seed"));
   if (*entry.loss > plot.x.high) return svg.marker(at(*entry.loss), Marker::beyond, summary);
   svg.line({at(std::ranges::min(entry.losses)), at(std::ranges::max(entry.losses))}, "range");
-  if (entry.losses.size() > 1) {
-    const double x = at(*entry.loss).x;
-    svg.rectangle({x - 1.25, y - 8, x + 1.25, y + 8}, "bar", summary);
-  }
   for (const Run* run : entry.seeds) {
     if (!run->loss) continue;
     svg.marker(at(*run->loss), entry.losses.size() > 1 ? Marker::small_dot : Marker::dot,
                fmt::format("{}, seed {}: {}", entry.arm, run->seed, format_loss(*run->loss)));
+  }
+  if (entry.losses.size() > 1) {
+    const double x = at(*entry.loss).x;
+    svg.rectangle({x - 0.75, y - 7.5, x + 0.75, y + 7.5}, "ink", summary);
   }
 }
 
@@ -73,17 +79,17 @@ struct Bar {
 };
 
 void draw_bars(Svg& svg, const Rows& rows, const Box& box, const std::vector<Bar>& bars, const std::string& title) {
-  constexpr double kLabelRoom = 66;
+  const double label_room = 8 + text_width(mapped(bars, &Bar::label));
   double longest = 0;
   for (const Bar& bar : bars) longest = std::max(longest, bar.length.value_or(0));
-  svg.text({box.left, box.top - 8}, title, "ink strong");
+  svg.text({box.left, box.top - 8}, title, "ink");
   svg.line({{box.left, box.top}, {box.left, box.bottom}}, "axis");
   for (size_t i = 0; i < bars.size(); ++i) {
     if (!bars[i].length) continue;
     const double y = rows.centre(i);
-    const double end = box.left + (longest > 0 ? *bars[i].length / longest : 0) * (box.width() - kLabelRoom);
+    const double end = box.left + (longest > 0 ? *bars[i].length / longest : 0) * (box.width() - label_room);
     svg.begin_series(rows.entries[i].series);
-    svg.rectangle({box.left, y - 6, end, y + 6}, bars[i].is_uncertain ? "bar faint" : "bar", bars[i].tip);
+    svg.rectangle({box.left, y - 5, end, y + 5}, bars[i].is_uncertain ? "bar faint" : "bar", bars[i].tip);
     svg.text({end + 6, y + 4}, bars[i].label, "ink");
     svg.end();
   }
@@ -108,10 +114,13 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
   if (!rows.entries[0].loss) return "";
   Svg svg("Final " + metric, subtitle_of(comparison, true) + ". Lower is better.");
   constexpr double kIntervalColumn = kFigureWidth - kMargin;
-  const double difference_column = kIntervalColumn - (comparison.knows_noise ? 58 : 0);
-  const double spread_column = difference_column - 70;
-  const double loss_column = spread_column - (comparison.knows_noise ? 58 : 0);
-  const Plot plot{rows.box(rows.left, loss_column - 70), final_loss_axis(rows.entries), {}};
+  const double column =
+      9 + text_width(mapped(rows.entries, [](const Entry& entry) { return format_loss(entry.loss.value_or(0)); }));
+  const double difference_column = kIntervalColumn - (comparison.knows_noise ? column : 0);
+  const double spread_column = difference_column - column - 10;
+  const double loss_column = spread_column - (comparison.knows_noise ? column : 0);
+  const double bracket = loss_column - text_width(mapped(rows.entries, &Entry::outcome)) - 8;
+  const Plot plot{rows.box(rows.left, bracket - 10), final_loss_axis(rows.entries), {}};
   rows.draw_names(svg);
   plot.draw_x_axis(svg, metric);
   svg.text({loss_column, Rows::kTop - 8}, "loss", "muted small end");
@@ -124,9 +133,9 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
     const Entry& entry = rows.entries[i];
     if (std::ranges::count(entry.ties, static_cast<int>(i)) == 0) continue;  // i is the rank of the row above
     widest_tie = std::max(widest_tie.value_or(0), entry.tie_margin);
-    svg.line({plot.inside({plot.at(*rows.entries[i - 1].loss, 0).x, rows.centre(i - 1)}),
-              plot.inside({plot.at(*entry.loss, 0).x, rows.centre(i)})},
-             "tie");
+    const double top = rows.centre(i - 1) + 1.5;
+    const double bottom = rows.centre(i) - 1.5;
+    svg.line({{bracket + 4, top}, {bracket, top}, {bracket, bottom}, {bracket + 4, bottom}}, "axis");
   }
   for (size_t i = 0; i < rows.entries.size(); ++i) {
     const Entry& entry = rows.entries[i];
@@ -142,13 +151,13 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
     svg.end();
   }
   std::string footnote =
-      comparison.knows_noise ? "Dots are seeds, and the stroke is their mean." : "With one seed the noise is unknown.";
+      comparison.knows_noise ? "Marks are seeds, and the stroke is their mean." : "With one seed the noise is unknown.";
   if (widest_tie) {
     footnote +=
-        fmt::format(" Dotted lines join neighbours within seed noise (up to ±{} at 95%).", format_loss(*widest_tie));
+        fmt::format(" Brackets join neighbours within seed noise (up to ±{} at 95%).", format_loss(*widest_tie));
   }
   if (std::ranges::any_of(rows.entries, [&](const Entry& entry) { return entry.loss > plot.x.high; })) {
-    footnote += " ► Off the scale.";
+    footnote += " → Off the scale.";
   }
   return svg.finish(plot.box.bottom + 36, footnote);
 }
@@ -159,7 +168,7 @@ std::string speed_up_figure(const Comparison& comparison, const std::string& bas
   if (factors.size() < 2) return "";
   factors.push_back(1);
   const Plot plot{rows.box(rows.left, kFigureWidth - kMargin - 70),
-                  padded_axis(std::ranges::min(factors), std::ranges::max(factors), 7),
+                  padded_axis(std::ranges::min(factors), std::ranges::max(factors), 6),
                   {}};
   Svg svg(
       "Token speed-up over " + figure_name(baseline),
@@ -177,7 +186,7 @@ std::string speed_up_figure(const Comparison& comparison, const std::string& bas
     svg.text({kFigureWidth - kMargin, y + 4}, label, factor ? "ink end" : "muted end");
     if (factor) {
       const double x = plot.at(*factor, 0).x;
-      svg.rectangle({std::min(x, even) - 0.5, y - 6, std::max(x, even) + 0.5, y + 6}, "bar",
+      svg.rectangle({std::min(x, even) - 0.5, y - 5, std::max(x, even) + 0.5, y + 5}, "bar",
                     fmt::format("{}: {}, at a loss of {}", entry.arm, label, entry.outcome()));
     }
     svg.end();

@@ -19,14 +19,16 @@
 
   try {
     const curves = figure("loss-by-tokens");
-    const area = curves.querySelector(".plot .area");
-    const drawnCurves = () => [...area.parentNode.querySelectorAll("[data-values]")].filter(isDrawn).length;
+    // Two rows of eight arms, each with the whole run and its end.
+    const [area, , lowerArea] = curves.querySelectorAll(".plot .area");
+    const drawnCurves = () =>
+      [area, lowerArea].flatMap((one) => [...one.parentNode.querySelectorAll("[data-values]")]).filter(isDrawn).length;
     expect("curves", drawnCurves(), 16);
 
-    send("pointermove", area, 0.5, 0.99);
+    send("pointermove", area, 0.48, 0.99);
     expect("place", shownTip().firstElementChild.textContent, "20K tokens");
-    expect("values", shownTip().querySelectorAll(".value").length, 16);
-    expect("highest", shownTip().querySelector("div").textContent, "arm154.7500");
+    expect("values", shownTip().querySelectorAll(".value").length, 8);
+    expect("highest", shownTip().querySelector("div").textContent, "arm74.3500");
     expect("nearest", shownTip().querySelector(".near .value").textContent, "4.0000");
     expect("odd name", shownTip().querySelector(".near .arm").textContent.slice(0, 13), "<\/script><img");
     expect("images", document.images.length, 0);
@@ -43,7 +45,7 @@
     expect("after a click", drawnCurves(), 15);
     expect("its switch", button.getAttribute("aria-pressed"), "false");
     expect("its bar", isDrawn(figure("cost").querySelector('.mark[data-series="15"] .bar')), false);
-    send("pointermove", area);
+    send("pointermove", lowerArea);
     expect("highest left", shownTip().querySelector("div").textContent, "arm144.7000");
     send("click", curves.querySelector('.key[data-series="15"] .area'));
     expect("after a click in the legend", drawnCurves(), 16);

@@ -1,7 +1,8 @@
-// Opens a report in headless Chromium, where drive_page.js points and clicks.
+// Opens reports in headless Chromium, where drive_page.js points and clicks, and check_figures.js measures.
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 
 #include "runtime/io/file.h"
@@ -33,6 +34,14 @@ class Browser : public Workspace {
         dir.path().string(), geteuid() == 0 ? "setpriv --reuid=65534 --regid=65534 --clear-groups" : "");
     return std::system(command.c_str()) == 0 ? read("dom.html") : "";
   }
+
+  // What that script of tests/data_files leaves of the page's body.
+  std::string run_script(const std::string& html, const char* name) const {
+    const std::string script = read_file(source_dir() / "tests/data_files" / name, 1 << 20);
+    const std::string page = open(html + "<script>" + script + "</script>");
+    const size_t body = page.find("<body");
+    return body == std::string::npos ? read("browser.log") : page.substr(body, page.find("</body>") - body);
+  }
 };
 
 TEST_F(Browser, ShowsValuesAndHidesArms) {
@@ -43,11 +52,42 @@ TEST_F(Browser, ShowsValuesAndHidesArms) {
   sweep.save();
   ASSERT_TRUE(succeeds(lathe({"report", "sweep"})));
 
-  const std::string driver = read_file(source_dir() / "tests/data_files/drive_page.js", 1 << 20);
-  const std::string page = open(read("sweep/report.html") + "<script>" + driver + "</script>");
-  const size_t body = page.find("<body");
-  ASSERT_NE(body, std::string::npos) << read("browser.log");
-  EXPECT_EQ(page.substr(body, page.find("</body>") - body), "<body>all is as expected");
+  EXPECT_EQ(run_script(read("sweep/report.html"), "drive_page.js"), "<body>all is as expected");
+}
+
+// Close losses, learning rates over three decades, trials that end far too high or diverge, and three budgets.
+void write_crowded_sweep(const fs::path& out, int arms, const std::string& suffix) {
+  MadeUpSweep sweep(out);
+  for (int i = 0; i < arms; ++i) {
+    const std::string arm = fmt::format("{}{}", i, i % 2 == 0 ? suffix : "");
+    const std::string optimizer = i == 1 ? "adamw" : "lion";
+    const double loss = 1.29 + 0.3 * std::pow(i / 28.0, 2);
+    const double lr = 1e-4 * std::pow(10, i % 4);
+    sweep.add_winner(arm, {.optimizer = optimizer, .loss = loss + 0.3, .lr = lr, .steps = 10});
+    sweep.add_winner(arm, {.optimizer = optimizer, .loss = loss + 0.1, .lr = lr, .steps = 20});
+    sweep.add_winner(arm, {.optimizer = optimizer, .loss = loss, .lr = lr});
+    sweep.add(arm, {.optimizer = optimizer, .loss = loss + 0.01, .lr = lr, .seed = 2});
+    sweep.add(arm, {.optimizer = optimizer, .loss = loss + 0.04, .lr = lr / 2});
+    sweep.add(arm, {.optimizer = optimizer, .loss = i % 3 == 0 ? 3 : loss + 0.05, .lr = 2 * lr});
+    if (i % 5 == 0) sweep.add(arm, {.optimizer = optimizer, .lr = 4 * lr, .steps_done = 3, .status = "diverged"});
+  }
+  sweep.save();
+}
+
+TEST_F(Browser, LabelsAreClearAndCurvesWholeWithFewArmsAndMany) {
+  write_crowded_sweep(dir / "few", 4, "");
+  write_crowded_sweep(dir / "many", 29, "-schedule_free");
+  write_crowded_sweep(dir / "long", 9, "-WITH-MOMENTUM-and-a-warm-up-that-is-much-too-long-WWWWWWWWWWWWWWWWWWWW");
+  std::string html = R"(<!DOCTYPE html><meta charset="utf-8">)";
+  for (const std::string sweep : {"few", "many", "long"}) {
+    ASSERT_TRUE(succeeds(lathe({"report", sweep})));
+    for (const char* name : {"final-loss", "speed-up", "loss-by-tokens", "loss-by-time", "lr-sensitivity", "cost",
+                             "loss-by-budget", "speed-up-by-budget"}) {
+      const std::string path = fmt::format("{}/figures/{}.svg", sweep, name);
+      html += fmt::format(R"(<figure title="{}">{}</figure>)", path, read(path));
+    }
+  }
+  EXPECT_EQ(run_script(html, "check_figures.js"), "<body>24 figures are clean");
 }
 
 }  // namespace
