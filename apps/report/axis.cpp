@@ -61,20 +61,20 @@ PlotAxis learning_rate_axis(double low, double high) {
 
 // Offers ever finer round values, and takes those that keep their distance from the ticks so far.
 PlotAxis logarithmic_axis(double low, double high, int ticks, double origin) {
-  const double near = std::max(low - origin, 1e-6);
-  const double far = std::max(high - origin, 1.01 * near);
+  const double near = std::clamp(low - origin, 1e-6, 1e200);
+  const double far = std::max(std::min(high - origin, 1e200), 1.01 * near);
   const double room = std::pow(far / near, 0.08);
   PlotAxis axis{origin + near / room, origin + far * room, true, {}, origin};
   const double gap = 0.8 / ticks;
-  const double finest = near * (std::pow(far / near, gap) - 1) / 5;
   for (int power = static_cast<int>(std::min(std::log10(std::abs(origin) + far), 300.0)); power > -9; --power) {
     for (const double step : {std::pow(10.0, power), std::pow(10.0, power) / 2}) {
-      for (int i = 0; i < 10 && step >= std::min(finest, near / 2) && std::ssize(axis.ticks) < ticks; ++i) {
+      for (int i = 0; i < 10 && std::ssize(axis.ticks) < ticks; ++i) {
         const double value = (std::ceil(axis.low / step) + i) * step;
         const auto is_near = [&](const Tick& tick) {
           return std::abs(axis.fraction(tick.value) - axis.fraction(value)) < gap;
         };
-        if (value > axis.high || std::ranges::any_of(axis.ticks, is_near)) continue;
+        const bool is_too_fine = axis.ticks.size() > 2 && axis.fraction(value + step) - axis.fraction(value) < gap / 3;
+        if (value > axis.high || is_too_fine || std::ranges::any_of(axis.ticks, is_near)) continue;
         axis.ticks.push_back({value, fmt::format("{:.5g}", value)});
       }
     }
@@ -87,6 +87,11 @@ PlotAxis axis_for_all(const std::vector<double>& values, int ticks) {
   const auto [low, high] = std::ranges::minmax(values);
   const double usual = std::max(quantile_of(values, 0.5) - low, 2e-3);
   return high - low < 5 * usual ? padded_axis(low, high, ticks) : logarithmic_axis(low, high, ticks, low - usual / 2);
+}
+
+std::string loss_scale_note(const PlotAxis& axis) {
+  if (!axis.is_logarithmic) return "";
+  return fmt::format("The loss scale is logarithmic in the distance from {:.4g}. ", axis.origin);
 }
 
 }  // namespace lathe

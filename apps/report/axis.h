@@ -37,5 +37,7 @@ PlotAxis logarithmic_axis(double low, double high, int ticks, double origin = 0)
 // Holds all the values. It is linear, unless a few high ones would flatten the rest: then it is logarithmic in the
 // distance from just below the lowest.
 PlotAxis axis_for_all(const std::vector<double>& values, int ticks);
+// A sentence for the footnote if that axis of losses is not linear, else "".
+std::string loss_scale_note(const PlotAxis& axis);
 
 }  // namespace lathe

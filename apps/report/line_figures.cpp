@@ -39,6 +39,7 @@ std::vector<Line> typical_lines(std::vector<Line> lines) {
 std::pair<double, double> loss_range(const std::vector<Line>& lines, double fraction) {
   std::vector<double> losses;
   for (const Line& line : lines) {
+    losses.push_back(line.points.back().y);
     const double x = fraction * line.points.back().x;
     const auto first = std::ranges::lower_bound(line.points, x, {}, &Point::x);
     for (const Point& point : std::ranges::subrange(first, line.points.end())) losses.push_back(point.y);
@@ -141,15 +142,15 @@ std::string curves_figure(const Comparison& comparison, const XQuantity& quantit
     if (groups.size() > 1) draw_grey_lines(svg, end, lines);
     draw_lines(svg, whole, rough_groups[i], quantity.unit, false);
     draw_lines(svg, end, groups[i], quantity.unit, false);
-    draw_legend(svg, end, groups[i], false);
+    draw_legend(svg, end, groups[i], groups.size() == 1 && !is_time);
     for (const Line& line : typical_lines(groups[i])) any_above = any_above || line.points.back().y > end.y.high;
   }
 
   std::vector<std::string> footnotes = {"The left scale is logarithmic."};
   if (groups.size() > 1) footnotes.emplace_back("The best arms are in the first row; grey lines are the other rows'.");
   if (!validates) footnotes.emplace_back("Smoothed, and more so on the right.");
-  if (any_above) footnotes.emplace_back("↑ Ends above the scale.");
-  if (std::ranges::any_of(lines, &Line::ends_in_cross)) footnotes.emplace_back("× Diverged or failed.");
+  if (any_above) footnotes.emplace_back("↑\u00a0Ends above the scale.");
+  if (std::ranges::any_of(lines, &Line::ends_in_cross)) footnotes.emplace_back("×\u00a0Diverged or failed.");
   if (is_time && std::ranges::any_of(entries, &Entry::shared_hardware)) {
     footnotes.emplace_back(kSharedHardwareFootnote);
   }
@@ -213,7 +214,8 @@ std::string finish_over_budgets(Svg& svg, const PlotAxis& y, const std::vector<L
     draw_lines(svg, plot, group, "tokens", true);
     draw_legend(svg, plot, group, false);
   }
-  return svg.finish(plot.box.bottom + 36, is_crowded ? "Thin grey lines are the arms of the other plots." : "");
+  return svg.finish(plot.box.bottom + 36,
+                    loss_scale_note(y) + (is_crowded ? "Thin grey lines are the arms of the other plots." : ""));
 }
 
 }  // namespace
@@ -248,7 +250,7 @@ std::string speed_up_by_budget_figure(const Findings& findings) {
   const auto [low, high] = std::ranges::minmax(values_of(lines, &Point::y));
   const PlotAxis factors = padded_axis(std::min(low, 1.0), std::max(high, 1.0), 5, format_factor);
   Svg svg(fmt::format("Token speed-up over {} by budget", figure_name(findings.baseline)),
-          "The tokens that the baseline would need for the same loss, over the tokens used. Higher is better.");
+          "The tokens that the baseline would need for the same loss, over those used.");
   return finish_over_budgets(svg, factors, lines, "speed-up", [](double) { return 1.0; });
 }
 

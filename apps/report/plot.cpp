@@ -195,7 +195,7 @@ void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool level
   const std::vector<double> rows = spread_out(targets, row, plot.box.top + row / 2, plot.box.bottom - row / 2);
 
   const double left = plot.box.right + kLegendGap;
-  const double right = plot.box.right + legend_width(lines);
+  const double right = kFigureWidth - kMargin;
   for (size_t i = 0; i < lines.size(); ++i) {
     const double y = rows[i];
     svg.begin_series(lines[i].series, "key");

@@ -57,8 +57,8 @@ std::vector<std::vector<Line>> in_groups(const std::vector<Line>& lines);
 double legend_width(const std::vector<Line>& lines);
 // A plot of this height has room for long names to take two lines. A lower one cuts them to one, in rows of kRowHeight.
 double legend_height(const std::vector<Line>& lines);
-// Draws it to the right of the plot, in the order of the lines' ends: level with them as far as room allows, or else
-// from the top. No line leads from a curve to its name, since it would look like more of the curve.
+// Draws it between the plot and the right margin, in the order of the lines' ends: level with them as far as room
+// allows, or else from the top. No line leads from a curve to its name, since it would look like more of the curve.
 void draw_legend(Svg& svg, const Plot& plot, std::vector<Line> lines, bool level_with_ends);
 
 }  // namespace lathe

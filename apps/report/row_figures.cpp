@@ -157,7 +157,7 @@ std::string final_loss_figure(const Comparison& comparison, const std::string& m
         fmt::format(" Brackets join neighbours within seed noise (up to ±{} at 95%).", format_loss(*widest_tie));
   }
   if (std::ranges::any_of(rows.entries, [&](const Entry& entry) { return entry.loss > plot.x.high; })) {
-    footnote += " → Off the scale.";
+    footnote += " →\u00a0Off the scale.";
   }
   return svg.finish(plot.box.bottom + 36, footnote);
 }

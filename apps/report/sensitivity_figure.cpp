@@ -165,11 +165,8 @@ std::string sensitivity_figure(const Comparison& comparison, const std::string& 
            "muted middle");
   std::vector<std::string> footnotes;
   if (count > 1) footnotes.emplace_back("Grey lines are the other panels' curves.");
-  if (plot.y.is_logarithmic) {
-    footnotes.push_back(fmt::format("The loss scale is logarithmic in the distance from {:.4g}.", plot.y.origin));
-  }
-  if (strip > 0) footnotes.emplace_back("× Diverged or failed.");
-  return svg.finish(bottom + 36, join(footnotes, " "));
+  if (strip > 0) footnotes.emplace_back("×\u00a0Diverged or failed.");
+  return svg.finish(bottom + 36, loss_scale_note(plot.y) + join(footnotes, " "));
 }
 
 }  // namespace lathe
