@@ -29,7 +29,8 @@ bool holds_report(const fs::path& folder) { return is_from_a_report(folder / kPa
 
 fs::path save_report(const fs::path& out, const ReportFiles& files) {
   const fs::path figures = out / "figures";
-  std::map<fs::path, std::string_view> contents = {{kPage, files.page}, {"results.csv", files.csv}};
+  std::map<fs::path, std::string_view> contents = {
+      {kPage, files.page}, {"results.csv", files.csv}, {"table.tex", files.latex}, {"table.md", files.markdown}};
   for (const auto& [name, svg] : files.figures) contents["figures/" + name + ".svg"] = svg;
 
   const StagingFolder staging(out, "--to", StagingFolder::Use::add);

@@ -8,12 +8,14 @@
 
 namespace lathe {
 
-// Near the start of the page and of each figure.
+// Near the start of each file but results.csv.
 inline constexpr std::string_view kReportSignature = "<!-- written by lathe report -->";
 
 struct ReportFiles {
   std::string page;
   std::string csv;
+  std::string latex;
+  std::string markdown;
   std::map<std::string, std::string> figures;  // by name, without ".svg"
 };
 

@@ -10,8 +10,10 @@
 #include "apps/report/output.h"
 #include "apps/report/page.h"
 #include "apps/report/scaling_figure.h"
+#include "apps/report/table_files.h"
 #include "apps/report/tables.h"
 #include "apps/report/text.h"
+#include "apps/report/vectors.h"
 #include "apps/terminal.h"
 
 namespace lathe {
@@ -70,11 +72,32 @@ Figures draw_figures(const Findings& findings, const std::vector<ScalingSection>
   return figures;
 }
 
+TitledTable titled(const Chart& chart) { return {chart.title, scaling_table(chart)}; }
+
+TitledTable titled(const Comparison& comparison, const std::string& metric) {
+  return {fmt::format("Final {}, {}", metric, comparison.label()), ranking_table(comparison)};
+}
+
+// With sizes, scaling comes first.
+std::vector<TitledTable> all_tables(const Findings& findings, const std::vector<ScalingSection>& scaling,
+                                    const std::string& metric) {
+  std::vector<TitledTable> tables =
+      mapped(findings.comparisons, [&](const Comparison& one) { return titled(one, metric); });
+  for (const ScalingSection& section : scaling) {
+    for (const Chart& chart : section.charts) tables.push_back(titled(chart));
+  }
+  if (findings.has_sizes()) std::ranges::rotate(tables, tables.begin() + std::ssize(findings.comparisons));
+  return tables;
+}
+
+void print_table(const TitledTable& titled) {
+  print_line(fmt::format("{}\n{}\n", titled.title, as_text(titled.table)));
+}
+
 void print_scaling(const std::vector<ScalingSection>& scaling) {
   for (const ScalingSection& section : scaling) {
     if (!section.is_summary) continue;
-    for (const Chart& chart : section.charts)
-      print_line(fmt::format("{}\n{}\n", chart.title, as_text(scaling_table(chart))));
+    for (const Chart& chart : section.charts) print_table(titled(chart));
     if (!section.notes.empty()) print_line(join(section.notes, "\n") + "\n");
   }
 }
@@ -86,7 +109,7 @@ void print_findings(const Findings& findings, const std::vector<ScalingSection>&
   int64_t left_out = 0;
   for (const Comparison& comparison : findings.comparisons) {
     if (sizes.insert(comparison.size).second || !findings.has_sizes()) {
-      print_line(fmt::format("Final {}, {}\n{}\n", metric, comparison.label(), as_text(ranking_table(comparison))));
+      print_table(titled(comparison, metric));
     } else {
       ++left_out;
     }
@@ -107,10 +130,14 @@ void write_report(const std::vector<std::filesystem::path>& folders, const std::
   ReportFiles files;
   files.page = make_page(all, findings, scaling, draw_figures(findings, scaling, metric, files));
   files.csv = results_csv(all, findings);
+  const std::vector<TitledTable> tables = all_tables(findings, scaling, metric);
+  files.latex = latex_file(tables);
+  files.markdown = markdown_file(tables);
   const std::filesystem::path page = save_report(out, files);
 
   print_findings(findings, scaling, metric);
-  print_line(fmt::format("wrote {}, results.csv and {}", page.string(), counted(std::ssize(files.figures), "figure")));
+  print_line(fmt::format("wrote {}, results.csv, table.tex, table.md and {}", page.string(),
+                         counted(std::ssize(files.figures), "figure")));
 }
 
 }  // namespace lathe

@@ -52,36 +52,18 @@ Line line_of(const Chart& chart, const Trend& trend) {
 // Has a tick at each size that is clear of the one before.
 PlotAxis size_axis(const Chart& chart, std::vector<double> sizes) {
   std::ranges::sort(sizes);
-  const double room = std::max(1.05, std::pow(sizes.back() / sizes.front(), 0.08));
+  const double room = std::max(1.05, std::pow(sizes.back() / sizes.front(), 0.1));
   PlotAxis axis{sizes.front() / room, sizes.back() * room, true};
   for (const double x : sizes) {
-    if (axis.ticks.empty() || axis.fraction(x) - axis.fraction(axis.ticks.back().value) > 0.1) {
+    if (axis.ticks.empty() || axis.fraction(x) - axis.fraction(axis.ticks.back().value) > 0.15) {
       axis.ticks.push_back({x, chart.format_x(x)});
     }
   }
   return axis;
 }
 
-// Logarithmic, so that a power law is straight. Its ticks are round: 1, 2 and 5 times a power of ten, if those suffice.
-PlotAxis value_axis(const Chart& chart, double low, double high) {
-  const double room = std::max(1.01, std::pow(high / low, 0.05));
-  const Format format = chart.kind == Kind::cost ? format_tokens : chart.format;
-  PlotAxis axis{low / room, high * room, true};
-  if (high < 6 * low) {
-    axis.ticks = linear_axis(axis.low, axis.high, 6, format).ticks;
-    return axis;
-  }
-  for (int power = static_cast<int>(std::floor(std::log10(axis.low))); std::pow(10.0, power) < axis.high; ++power) {
-    for (const double factor : {1, 2, 5}) {
-      const double value = factor * std::pow(10.0, power);
-      if (value < axis.low || value > axis.high || (factor > 1 && high > 1e4 * low)) continue;
-      axis.ticks.push_back({value, format(value)});
-    }
-  }
-  return axis;
-}
-
-// Holds all values, and the intervals as far as they do not flatten those.
+// Logarithmic, so that a power law is straight. Holds all values, and the intervals as far as they do not flatten
+// those.
 Plot plot_of(const Chart& chart, const std::vector<Trend>& trends, const std::vector<Line>& lines) {
   std::vector<double> sizes;
   std::vector<double> values(chart.kind == Kind::speed_up ? 1 : 0, 1.0);
@@ -99,10 +81,12 @@ Plot plot_of(const Chart& chart, const std::vector<Trend>& trends, const std::ve
   const double reach = std::clamp(std::sqrt(most / least), 1.3, 2.0);
   std::erase_if(ends, [](double end) { return !std::isfinite(end); });
   for (const double end : ends) values.push_back(std::clamp(end, least / reach, most * reach));
-  const double height = std::max(340.0, kRowHeight * static_cast<double>(lines.size() + 2));
-  return {{92, kContentTop + 4, kFigureWidth - kMargin - legend_width(lines), kContentTop + 4 + height},
-          size_axis(chart, sizes),
-          value_axis(chart, std::ranges::min(values), std::ranges::max(values))};
+  PlotAxis y = logarithmic_axis(std::ranges::min(values), std::ranges::max(values), 7);
+  for (Tick& tick : y.ticks)
+    tick.label = chart.kind == Kind::cost ? format_tokens(tick.value) : chart.format(tick.value);
+  const double bottom = kContentTop + std::max(300.0, legend_height(lines));
+  return {
+      {plot_left(y), kContentTop, kFigureWidth - kMargin - legend_width(lines), bottom}, size_axis(chart, sizes), y};
 }
 
 bool is_unbounded(const Measure& measure) {
@@ -154,17 +138,17 @@ std::string scaling_figure(const Chart& chart) {
   std::string subtitle = has_intervals ? "Bars are 95% intervals over seeds." : "With one seed the noise is unknown.";
   if (has_fits) subtitle += " A line with a slope is a fitted power law.";
   if (chart.kind == Kind::speed_up) subtitle += " Higher is better.";
-  if (chart.kind == Kind::cost) subtitle += " Targets: " + shorten(join(chart.sizes, "; "), 80) + ".";
+  if (chart.kind == Kind::cost) subtitle += " Targets: " + shorten(join(chart.sizes, "; "), 200) + ".";
   Svg svg(chart.title, subtitle);
   plot.draw_y_axis(svg, chart.quantity);
   plot.draw_x_axis(svg, chart.kind == Kind::loss ? "training FLOPs" : "non-embedding parameters");
   if (chart.kind == Kind::speed_up) svg.line({plot.at(plot.x.low, 1), plot.at(plot.x.high, 1)}, "reference");
   const auto count = static_cast<double>(trends.size());
-  const double spacing = has_intervals && chart.kind != Kind::loss ? std::min(7.0, 60 / count) : 0;
+  const double spacing = has_intervals && chart.kind != Kind::loss ? std::min(7.0, 48 / count) : 0;
   for (size_t i = trends.size(); i-- > 0;) {
     draw_trend(svg, plot, chart, trends[i], spacing * (static_cast<double>(i) - (count - 1) / 2));
   }
-  draw_legend(svg, plot, lines, false);
+  draw_legend(svg, plot, lines, true);
   std::vector<std::string> footnotes;
   if (spacing > 0) footnotes.emplace_back("The arms of one size are set side by side.");
   if (any_reading(is_unbounded)) footnotes.emplace_back("A dotted bar is unbounded.");

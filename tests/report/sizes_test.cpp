@@ -225,6 +225,9 @@ TEST_F(Sizes, TheReportLeadsWithScalingAndIsTheSameEachTime) {
         "final-loss-small-50000", "final-loss-size+2-140000", "loss-by-budget-large"}) {
     EXPECT_TRUE(mentions(page, {">figures/" + name + ".svg<", read("out/figures/" + name + ".svg")}));
   }
+  for (const char* file : {"out/table.tex", "out/table.md"}) {
+    EXPECT_TRUE(mentions(read(file), {"Speed-up in time over adamw", "large, 440K tokens"}));
+  }
   EXPECT_TRUE(mentions(read("out/results.csv"), {",cause,size\n", ",large\n"}));
   ASSERT_TRUE(succeeds(lathe({"report", "out", "--to", "again"})));
   EXPECT_EQ(read("again/report.html"), page);
