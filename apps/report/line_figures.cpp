@@ -175,6 +175,9 @@ std::vector<Line> lines_over_budgets(const Findings& findings,
   return lines;
 }
 
+// ", at large", for the end of a title.
+std::string size_of(const Findings& findings) { return findings.has_sizes() ? ", at " + findings.sizes[0].name : ""; }
+
 bool spans_budgets(const Line& line) { return line.points.size() > 1; }
 
 std::vector<double> values_of(const std::vector<Line>& lines, double Point::* coordinate) {
@@ -237,7 +240,7 @@ std::string loss_by_budget_figure(const Findings& findings, const std::string& m
   if (std::ranges::none_of(lines, spans_budgets)) return "";
   std::function<double(double)> fit;
   if (findings.law.value) fit = [law = *findings.law.value](double tokens) { return law.loss_at(tokens); };
-  Svg svg(fmt::format("Final {} by budget", metric),
+  Svg svg(fmt::format("Final {} by budget{}", metric, size_of(findings)),
           "Each point is an arm's best at that budget." +
               (fit ? fmt::format(" The grey band is the fit to {}.", figure_name(findings.baseline)) : ""));
   return finish_over_budgets(svg, axis_for_all(values_of(lines, &Point::y), 6), lines, metric, fit);
@@ -249,7 +252,7 @@ std::string speed_up_by_budget_figure(const Findings& findings) {
   if (std::ranges::count_if(lines, spans_budgets) < 2) return "";
   const auto [low, high] = std::ranges::minmax(values_of(lines, &Point::y));
   const PlotAxis factors = padded_axis(std::min(low, 1.0), std::max(high, 1.0), 5, format_factor);
-  Svg svg(fmt::format("Token speed-up over {} by budget", figure_name(findings.baseline)),
+  Svg svg(fmt::format("Token speed-up over {} by budget{}", figure_name(findings.baseline), size_of(findings)),
           "The tokens that the baseline would need for the same loss, over those used.");
   return finish_over_budgets(svg, factors, lines, "speed-up", [](double) { return 1.0; });
 }

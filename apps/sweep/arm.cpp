@@ -135,7 +135,7 @@ ConfigNode Arm::tree_at(const Point& point, int64_t tokens) const {
 
 RunConfig Arm::resolve(ConfigNode trial) const {
   trial.set("out", ConfigNode::scalar("trial"));
-  return read_run_config(trial);
+  return read_run_config(trial, carries_keys ? DefaultRates::by_width : DefaultRates::of_rule);
 }
 
 bool Arm::accepts(const Point& point, int64_t tokens) const {
