@@ -90,7 +90,8 @@ Plot enlarged_end(const std::vector<Line>& group, const std::vector<Line>& all, 
   constexpr double kFrom = 0.75;
   std::vector<Line> lines = typical_lines(group);
   if (lines.empty()) lines = typical_lines(all);
-  const double worst = largest_ordinary(mapped(lines, [](const Line& line) { return line.points.back().y; }));
+  const std::vector<double> ends = mapped(lines, [](const Line& line) { return line.points.back().y; });
+  const double worst = std::max(largest_ordinary(ends), 1.5 * std::ranges::min(ends));
   std::erase_if(lines, [&](const Line& line) { return line.points.back().y > worst; });
   const auto [shortest, longest] = std::ranges::minmax(mapped(lines, last_x));
   const double end = std::max(longest, std::ranges::max(mapped(group, last_x)));
@@ -139,7 +140,7 @@ std::string curves_figure(const Comparison& comparison, const XQuantity& quantit
     const Point to = whole.inside(whole.at(end.x.high, end.y.low));
     svg.rectangle({from.x, from.y, to.x, to.y}, "inset");
     svg.rectangle(end.box, "frame");
-    if (groups.size() > 1) draw_grey_lines(svg, end, lines);
+    draw_grey_lines(svg, end, lines, groups[i]);
     draw_lines(svg, whole, rough_groups[i], quantity.unit, false);
     draw_lines(svg, end, groups[i], quantity.unit, false);
     draw_legend(svg, end, groups[i], groups.size() == 1 && !is_time);
@@ -210,7 +211,7 @@ std::string finish_over_budgets(Svg& svg, const PlotAxis& y, const std::vector<L
     svg.begin_clip(plot.box);
     svg.line(mapped(band.points, [&](Point point) { return plot.at(point.x, point.y); }), "reference");
     svg.end();
-    if (is_crowded) draw_grey_lines(svg, plot, lines);
+    draw_grey_lines(svg, plot, lines, group);
     draw_lines(svg, plot, group, "tokens", true);
     draw_legend(svg, plot, group, false);
   }

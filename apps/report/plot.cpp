@@ -157,9 +157,14 @@ void draw_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, cons
   svg.end();
 }
 
-void draw_grey_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines) {
+void draw_grey_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, const std::vector<Line>& front) {
   svg.begin_clip(plot.box);
-  for (const Line& line : lines) svg.line(pixels_of(plot, line), "other");
+  for (const Line& line : lines) {
+    if (std::ranges::count(front, line.series, &Line::series) > 0) continue;
+    svg.begin_series(line.series);
+    svg.line(pixels_of(plot, line), "other");
+    svg.end();
+  }
   svg.end();
 }
 

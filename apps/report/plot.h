@@ -48,8 +48,8 @@ struct Line {
 // the lines' values under the pointer, with `x_unit` after x.
 void draw_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, const std::string& x_unit,
                 bool mark_points);
-// Thin and grey, as a background to compare with.
-void draw_grey_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines);
+// Thin and grey, as a background to compare with. Leaves out the series that are drawn in `front`.
+void draw_grey_lines(Svg& svg, const Plot& plot, const std::vector<Line>& lines, const std::vector<Line>& front = {});
 
 // Even groups of neighbours, each small enough for one plot: no two of its lines need have the same colour.
 std::vector<std::vector<Line>> in_groups(const std::vector<Line>& lines);

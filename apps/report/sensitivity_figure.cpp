@@ -31,7 +31,7 @@ struct Panel {
     return std::ranges::min_element(best, {}, [](const auto& trial) { return rank_of(trial.second); })->first;
   }
   Line valley() const {
-    Line line;
+    Line line{series, name, "", {}};
     for (const auto& [lr, run] : best) {
       if (const std::optional<double> loss = run->loss) line.points.push_back({lr / unit, *loss});
     }

@@ -43,6 +43,8 @@
     const button = document.querySelector('nav [data-series="15"]');
     send("click", button);
     expect("after a click", drawnCurves(), 15);
+    const greyLines = [...curves.querySelectorAll('[data-series="15"] .other')];
+    expect("its grey line", greyLines.map(isDrawn).join(), "false");
     expect("its switch", button.getAttribute("aria-pressed"), "false");
     expect("its bar", isDrawn(figure("cost").querySelector('.mark[data-series="15"] .bar')), false);
     send("pointermove", lowerArea);
