@@ -30,7 +30,8 @@ void require_free_or_ours(const fs::path& out) {
   std::error_code unreachable;
   if (!fs::exists(out, unreachable) || is_claimed(out)) return;
   if (!fs::is_directory(out, unreachable)) reject("out: {} is not a folder; choose another", out.string());
-  for (const char* name : {"trials", "report.html", "results.csv", "figures", "metrics.jsonl"}) {
+  for (const char* name :
+       {"trials", "report.html", "results.csv", "table.tex", "table.md", "figures", "metrics.jsonl"}) {
     if (!fs::exists(out / name, unreachable)) continue;
     reject("out: {} is not a sweep's folder, and already holds {}; choose another", out.string(), name);
   }
