@@ -63,7 +63,7 @@ void ColourScale::draw(Svg& svg, const Box& bar) const {
     svg.rectangle({bar.left + shade * width, bar.top, bar.right, bar.bottom}, "");  // overlaps leave no seams
     svg.end();
   }
-  for (const double t : {0.0, 0.25, 0.5, 0.75, 1.0}) {
+  for (const double t : {0.0, 1.0 / 3, 2.0 / 3, 1.0}) {
     const double x = std::lerp(bar.left, bar.right, t);
     const double value =
         axis.is_logarithmic ? axis.low * std::pow(axis.high / axis.low, t) : std::lerp(axis.low, axis.high, t);

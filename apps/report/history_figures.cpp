@@ -54,18 +54,6 @@ void draw_curve(Svg& svg, const Plot& plot, const std::vector<Point>& points, co
   svg.end();
 }
 
-// Leaves out the first steps' high losses, and what a divergence reaches, since either would flatten the rest.
-PlotAxis loss_axis(const History& history) {
-  std::vector<double> losses = mapped(history.losses, &StepLoss::loss);
-  std::erase(losses, INFINITY);
-  if (losses.empty()) return linear_axis(0, 1, 1);
-  double high = *std::max_element(losses.begin() + std::ssize(losses) / 40, losses.end());
-  for (const Spike& spike : history.spikes) {
-    if (std::isfinite(spike.peak.loss)) high = std::max(high, spike.peak.loss);
-  }
-  return padded_axis(std::ranges::min(losses), std::min(high, 3 * std::abs(losses[0])), 4);
-}
-
 std::string tip_of(const Spike& spike) {
   const std::string start = fmt::format("Spike at step {:.0f}: ", spike.first_step);
   if (std::isinf(spike.peak.loss))
@@ -112,10 +100,10 @@ class Panels {
     const auto bounded = [](double tokens) { return std::clamp(tokens, 1e-3, 1e15); };
     PlotAxis axis = learning_rate_axis(bounded(std::ranges::min(values)) / 2, 2 * bounded(std::ranges::max(values)));
     for (Tick& tick : axis.ticks) tick.label = format_measure(tick.value);
-    add_plot("Gradient noise scale in tokens, smoothed", axis);
+    add_plot("Gradient noise scale, in tokens", axis);
     draw_curve(svg_, plot_, batches, "c1 d1");
     draw_curve(svg_, plot_, scales, "c0");
-    add_key(kRight - 200, "c0", "noise scale");
+    add_key(kRight - 184, "c0", "smoothed");
     add_key(kRight - 84, "c1 d1", "batch size");
   }
 
@@ -144,7 +132,9 @@ class Panels {
   }
 
   void add_loss() {
-    add_plot("Training loss", loss_axis(history_));
+    std::vector<double> losses = mapped(history_.losses, &StepLoss::loss);
+    std::erase(losses, INFINITY);
+    add_plot("Training loss", losses.empty() ? PlotAxis{} : axis_for_all(losses, 4));
     draw_curve(svg_, plot_, mapped(history_.losses, [](const StepLoss& at) { return Point{at.step, at.loss}; }), "c0");
     for (const Spike& spike : marked_) mark(spike, plot_.inside(plot_.at(spike.peak.step, spike.peak.loss)));
   }

@@ -22,7 +22,7 @@ struct Strip {
   int right = 0;
 };
 
-// A measurement also colours the steps since the one before it, unless some are missing there.
+// A measurement colours the steps that are nearest to it. Where some are missing, a blank remains.
 std::vector<Strip> strips_of(const History& history, const Plot& plot) {
   constexpr int kLeastWidth = 2;
   std::vector<Strip> strips;
@@ -34,12 +34,14 @@ std::vector<Strip> strips_of(const History& history, const Plot& plot) {
     gaps.push_back(history.bins[i].first_step - std::exchange(before, history.bins[i].last_step));
   }
   const double usual_gap = quantile_of(gaps, 0.5);
+  gaps.push_back(usual_gap);
+  const auto reach = [&](size_t gap) { return std::min(gaps[gap], usual_gap) / 2; };
   const auto pixel = [&](double step) { return static_cast<int>(std::lround(plot.at(step, plot.y.low).x)); };
   int limit = pixel(plot.x.high);
   for (size_t i = strips.size(); i-- > 0;) {  // from the right, so that a narrow last bin can push the others aside
     const StepBin& bin = history.bins[strips[i].bin];
-    strips[i].right = std::min(limit, pixel(bin.last_step));
-    strips[i].left = std::min(strips[i].right - kLeastWidth, pixel(bin.first_step - std::min(gaps[i], usual_gap)));
+    strips[i].right = std::min(limit, pixel(bin.last_step + reach(i + 1)));
+    strips[i].left = std::min(strips[i].right - kLeastWidth, pixel(bin.first_step - reach(i)));
     limit = strips[i].left;
   }
   return strips;

@@ -118,11 +118,11 @@ TEST_F(Maps, OneOddStepAmongManySurvives) {
 }
 
 TEST_F(Maps, ACellLiesUnderItsStepsAndInItsLayer) {
-  const auto members = [](int step) { return fmt::format(R"("layers":{{"max_logit":[1,{}]}})", step == 30 ? 2 : 1); };
-  const std::string svg = history_figures(history_of(lines(40, 10, members)), "").at(0).svg;
-  // The 40 steps take the pixels from 152 to 620, and the rows, of 18 each, begin at 240.
-  EXPECT_TRUE(mentions(svg, {colour_of(kShades - 1) + R"(" d="m386 267h117")",
-                             colour_of(0) + R"(" d="m152 249h468m-468 18h234m117 0h117")"}));
+  const auto members = [](int step) { return fmt::format(R"("layers":{{"max_logit":[1,{}]}})", step == 20 ? 2 : 1); };
+  const std::string svg = history_figures(history_of(lines(30, 10, members)), "").at(0).svg;
+  // The 30 steps take the pixels from 152 to 620, and the rows, of 18 each, begin at 240.
+  EXPECT_TRUE(mentions(svg, {colour_of(kShades - 1) + R"(" d="m386 267h156")",
+                             colour_of(0) + R"(" d="m230 249h390m-390 18h156m156 0h78")"}));
 }
 
 TEST_F(Maps, TheNoiseScaleIsARatioOfMeans) {
