@@ -134,7 +134,8 @@ class Panels {
   void add_loss() {
     std::vector<double> losses = mapped(history_.losses, &StepLoss::loss);
     std::erase(losses, INFINITY);
-    add_plot("Training loss", losses.empty() ? PlotAxis{} : axis_for_all(losses, 4));
+    const PlotAxis axis = losses.empty() ? PlotAxis{} : axis_for_all(losses, 4);
+    add_plot(axis.is_logarithmic ? "Training loss, with high values compressed" : "Training loss", axis);
     draw_curve(svg_, plot_, mapped(history_.losses, [](const StepLoss& at) { return Point{at.step, at.loss}; }), "c0");
     for (const Spike& spike : marked_) mark(spike, plot_.inside(plot_.at(spike.peak.step, spike.peak.loss)));
   }

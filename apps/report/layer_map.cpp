@@ -24,7 +24,6 @@ struct Strip {
 
 // A measurement colours the steps that are nearest to it. Where some are missing, a blank remains.
 std::vector<Strip> strips_of(const History& history, const Plot& plot) {
-  constexpr int kLeastWidth = 2;
   std::vector<Strip> strips;
   std::vector<double> gaps;
   double before = 0;
@@ -40,8 +39,9 @@ std::vector<Strip> strips_of(const History& history, const Plot& plot) {
   int limit = pixel(plot.x.high);
   for (size_t i = strips.size(); i-- > 0;) {  // from the right, so that a narrow last bin can push the others aside
     const StepBin& bin = history.bins[strips[i].bin];
+    const int least_width = i + 1 == strips.size() ? 5 : 2;  // the last is where a run diverges
     strips[i].right = std::min(limit, pixel(bin.last_step + reach(i + 1)));
-    strips[i].left = std::min(strips[i].right - kLeastWidth, pixel(bin.first_step - reach(i)));
+    strips[i].left = std::min(strips[i].right - least_width, pixel(bin.first_step - reach(i)));
     limit = strips[i].left;
   }
   return strips;
