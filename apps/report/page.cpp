@@ -40,14 +40,6 @@ std::string table_html(const Table& table, const std::function<int(size_t row)>&
   return html + "</tbody></table></div>\n";
 }
 
-std::string figures_html(const std::vector<Figure>& figures) {
-  std::string html;
-  for (const Figure& figure : figures) {
-    html += fmt::format("<figure>{}<figcaption>figures/{}.svg</figcaption></figure>\n", figure.svg, figure.name);
-  }
-  return html;
-}
-
 std::string configurations_html(const Comparison& comparison) {
   std::string html = "<h3>Each arm's best configuration</h3>\n";
   for (const Entry& entry : comparison.entries) {
@@ -155,6 +147,14 @@ std::string summary_of(const Collection& all, const Findings& findings) {
 
 }  // namespace
 
+std::string figures_html(const std::vector<Figure>& figures) {
+  std::string html;
+  for (const Figure& figure : figures) {
+    html += fmt::format("<figure>{}<figcaption>figures/{}.svg</figcaption></figure>\n", figure.svg, figure.name);
+  }
+  return html;
+}
+
 std::string make_page(const Collection& all, const Findings& findings, const std::vector<ScalingSection>& scaling,
                       const Figures& figures) {
   std::string html =
@@ -172,6 +172,7 @@ alone.</p></header>
                   kReportSignature, element("title", all.title + " · lathe report"), kFigureStyle, kPageStyle,
                   element("h1", all.title), element("p", summary_of(all, findings)), switches_html(findings));
   html += findings.has_sizes() ? sizes_html(findings, scaling, figures) : budgets_html(findings, scaling, figures);
+  html += figures.history_section;
   if (!all.runs.empty()) {
     std::map<std::string, int> series;
     for (const std::string& arm : findings.arms) series.emplace(arm, static_cast<int>(series.size()));

@@ -19,7 +19,10 @@ struct Figures {
   std::map<std::string, Figure> by_chart;                   // by name
   std::map<std::string, std::vector<Figure>> over_budgets;  // by size
   std::vector<std::vector<Figure>> by_comparison;
+  std::string history_section;  // HTML
 };
+
+std::string figures_html(const std::vector<Figure>& figures);
 
 std::string make_page(const Collection& all, const Findings& findings, const std::vector<ScalingSection>& scaling,
                       const Figures& figures);

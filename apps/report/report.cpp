@@ -7,6 +7,7 @@
 #include <set>
 
 #include "apps/report/figures.h"
+#include "apps/report/history_section.h"
 #include "apps/report/output.h"
 #include "apps/report/page.h"
 #include "apps/report/scaling_figure.h"
@@ -69,6 +70,7 @@ Figures draw_figures(const Findings& findings, const std::vector<ScalingSection>
     }
     figures.by_comparison.push_back(keep(drawn, suffix_of(findings, comparison)));
   }
+  figures.history_section = history_section(findings, files);
   return figures;
 }
 

@@ -167,6 +167,7 @@ bool holds_run(const fs::path& folder) {
 // Reads the status before the metrics. Otherwise a run that ends in between would look finished but lack steps.
 Run read_run(const fs::path& folder) {
   Run run;
+  run.folder = folder;
   run.status = read_status(folder / "status");
   read_config(folder / "config.yaml", run);
   read_starts(folder / "starts.jsonl", run);

@@ -25,6 +25,7 @@ const char* name_of(Aspect aspect);
 struct Run {
   // From its folder. Most of these are empty for a trial that failed at its start.
   std::string status = "running";  // or finished, stopped, diverged or failed
+  std::filesystem::path folder;
   std::string config_yaml;
   Facts settings;
   std::map<Aspect, Facts> aspects;

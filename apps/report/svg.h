@@ -55,6 +55,7 @@ class Svg {
   void line(const std::vector<Point>& points, std::string_view style, const std::string& attributes = "");
   void rectangle(const Box& box, std::string_view style, std::string_view tip = "");
   void marker(Point at, Marker shape, std::string_view tip = "");
+  void add_shape(std::string_view element, const std::string& attributes, std::string_view tip);
 
   // Each of these opens a group, which end() closes.
   void begin_group(std::string_view style, const std::string& attributes = "");
@@ -75,7 +76,6 @@ class Svg {
   };
 
   int series() const { return open_.empty() ? 0 : open_.back().series; }
-  void add_shape(std::string_view element, const std::string& attributes, std::string_view tip);
 
   std::string title_;
   std::string subtitle_;

@@ -6,9 +6,8 @@
 #include <cmath>
 #include <span>
 
-#include "apps/train/log/metrics_line.h"
+#include "apps/train/log/step_lines.h"
 #include "runtime/base/integer.h"
-#include "runtime/io/lines.h"
 
 namespace lathe {
 namespace {
@@ -44,36 +43,16 @@ struct Step {
   std::optional<double> val_loss{};
 };
 
-Step parse_step(std::string_view text) {
-  const LogLine line = parse_log_line(text);
-  const auto within = [&](const char* key, double low, double high) -> double {
-    const double value = number_at(line, key).value_or(NAN);
-    return value >= low && value <= high ? value : NAN;
+Step step_of(const StepLine& line) {
+  const auto loss = [&](const char* key) -> double {
+    const double value = number_at(line.values, key).value_or(NAN);
+    return std::abs(value) <= FLT_MAX ? value : NAN;
   };
-  const auto amount = [&](const char* key) { return within(key, 0, 9e18); };  // fits an int64_t
-  const auto loss = [&](const char* key) { return within(key, -FLT_MAX, FLT_MAX); };
-  Step step{amount("step"),    amount("tokens"),       loss("loss"),
-            amount("step_ms"), amount("optimizer_ms"), amount("peak_memory_bytes")};
-  if (number_at(line, "val_loss")) step.val_loss = loss("val_loss");
+  const auto amount = [&](const char* key) { return amount_at(line.values, key); };
+  Step step{
+      line.step, line.tokens, loss("loss"), amount("step_ms"), amount("optimizer_ms"), amount("peak_memory_bytes")};
+  if (number_at(line.values, "val_loss")) step.val_loss = loss("val_loss");
   return step;
-}
-
-// The lines whose steps and tokens ascend. The others are counted in `damaged_lines`.
-std::vector<Step> read_steps(const std::filesystem::path& path, int64_t& damaged_lines) {
-  const auto follows = [](const Step& next, const Step& last) {
-    return next.step > last.step && next.tokens > last.tokens;
-  };
-  std::vector<Step> steps(1);  // step 0
-  for_each_line(path, [&](std::string_view line, bool has_ended) {
-    const Step step = parse_step(line);
-    if (follows(step, steps.back())) return steps.push_back(step);
-    // Training may still be writing a line that has not ended.
-    if (has_ended && line.find_first_not_of(" \t") != std::string_view::npos) ++damaged_lines;
-    // If this line fits in place of the last one, that one had a number that was too large.
-    if (steps.size() > 1 && follows(step, steps[steps.size() - 2])) steps.back() = step;
-  });
-  steps.erase(steps.begin());
-  return steps;
 }
 
 }  // namespace
@@ -84,7 +63,8 @@ LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_st
   Mean tail_loss;
   Mean step_ms;
   Mean optimizer_ms;
-  for (const Step& step : read_steps(path, metrics.damaged_lines)) {
+  metrics.damaged_lines = for_each_step(path, [&](const StepLine& line) {
+    const Step step = step_of(line);
     if (step.step_ms >= 0) metrics.seconds += step.step_ms / 1e3;
     const bool is_timed = metrics.step > optimizer_from_step;  // the first step is slow
     if (is_timed && step.step_ms >= 0) step_ms.add(step.step_ms);
@@ -102,7 +82,7 @@ LoggedMetrics read_metrics(const std::filesystem::path& path, int64_t planned_st
       metrics.validation.push_back({step.tokens, metrics.seconds, *step.val_loss});
       metrics.val_loss = step.val_loss;
     }
-  }
+  });
   metrics.train_loss = tail_loss.value();
   metrics.step_ms = step_ms.value();
   metrics.optimizer_ms = optimizer_ms.value();
