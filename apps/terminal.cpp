@@ -6,10 +6,13 @@
 #include <unicode/utf8.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <stdexcept>
+
+#include "apps/screen.h"
 
 namespace lathe {
 namespace {
@@ -18,6 +21,12 @@ constexpr const char* kReplacement = "\xef\xbf\xbd";
 
 bool is_muted = false;
 bool ignores_terminal = false;
+
+// Empty if it is not set.
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
 
 }  // namespace
 
@@ -52,7 +61,9 @@ void print_raw(std::string_view bytes, std::FILE* stream) {
   std::fflush(stream);
 }
 
-void print_text(std::string_view text, std::FILE* stream) { print_raw(SafeText().feed(text), stream); }
+void print_text(std::string_view text, std::FILE* stream) {
+  print_raw(lay_out(SafeText().feed(text), screen_of(stream)), stream);
+}
 
 void print_line(std::string_view text, std::FILE* stream) { print_text(std::string(text) + "\n", stream); }
 
@@ -69,13 +80,18 @@ void require_output_written() {
 
 void ignore_terminal() { ignores_terminal = true; }
 
-int terminal_columns() {
-  if (ignores_terminal) return 0;
-  const char* kind = std::getenv("TERM");
-  if (isatty(STDOUT_FILENO) == 0 || (kind != nullptr && std::string_view(kind) == "dumb")) return 0;
+// COLUMNS may narrow a terminal but not widen it, since its value outlives a change of the window's size.
+Screen screen_of(std::FILE* stream) {
+  constexpr int64_t kWidest = 1000;
+  if (ignores_terminal || isatty(fileno(stream)) == 0 || variable("TERM") == "dumb") return {};
   winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  int64_t columns = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+  const int64_t wanted = std::strtoll(variable("COLUMNS").c_str(), nullptr, 10);
+  if (wanted > 0 && (columns == 0 || wanted < columns)) columns = wanted;
+  return {static_cast<int>(columns > 0 ? std::min(columns, kWidest) : 80), variable("NO_COLOR").empty()};
 }
+
+int terminal_columns() { return screen_of(stdout).columns; }
 
 std::string labelled(const std::string& label, const std::string& text) {
   constexpr int kLabelWidth = 11;

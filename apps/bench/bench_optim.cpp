@@ -3,6 +3,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <utility>
 
 #include "apps/bench/bench.h"
 #include "apps/bench/optimizer_bench.h"
@@ -23,6 +24,8 @@ using Json = nlohmann::ordered_json;
 
 // Keeps a vocabulary from getting a preconditioner, whose factorization would dwarf all else.
 constexpr const char* kMaxPrecondDim = "4096";
+// The width of a row, without a long note.
+constexpr int kRowColumns = 84;
 
 // The run's own optimizer if it is that rule. Otherwise the rule's defaults, with the run's state types and groups.
 OptimizerConfig settings_for(const std::string& rule, const RunConfig& run) {
@@ -155,8 +158,12 @@ void bench_optim_command(const BenchOptimOptions& options) {
                            name_of(precision.compute), device.description()));
     print_line(fmt::format("measured ceilings: {:.1f} GB/s of memory traffic, {:.1f} GFLOP/s in fp32 matmuls\n",
                            bench.bandwidth() / 1e9, matmul_speed / 1e9));
-    print_line(fmt::format(kRow, "rule", "step ms", "floor ms", "bound", "x floor", "state", "B/param", "timed"));
   }
+  // A narrow terminal cuts a table into several, for which it needs all rows at once.
+  const bool is_narrow = terminal_columns() > 0 && terminal_columns() < kRowColumns;
+  std::string rows =
+      fmt::format(kRow, "rule", "step ms", "floor ms", "bound", "x floor", "state", "B/param", "timed") + "\n";
+  if (!options.json && !is_narrow) print_text(std::exchange(rows, ""));
   std::vector<Weights*> models;
   for (Weights& weights : declared) {
     weights.allocate(device, precision);
@@ -170,8 +177,15 @@ void bench_optim_command(const BenchOptimOptions& options) {
     const std::vector<StepCost> costs = bench.measure(optimizer, models, options.seconds);
     const StepCost* as_one = options.split > 0 ? &costs[1] : nullptr;
     rules.push_back(json_of(optimizer.main.name, costs[0], as_one));
-    if (!options.json) print_line(row_of(optimizer.main.name, costs[0], as_one, parameters));
+    if (options.json) continue;
+    rows += row_of(optimizer.main.name, costs[0], as_one, parameters) + "\n";
+    if (is_narrow) {
+      print_line("timed " + optimizer.main.name);
+    } else {
+      print_text(std::exchange(rows, ""));
+    }
   }
+  if (!options.json && is_narrow) print_text("\n" + rows);
   if (options.json) {
     const Json result = {{"device", name_of(device.kind())},    {"parameters", parameters},
                          {"tensors", registry.params().size()}, {"bytes_per_s", bench.bandwidth()},

@@ -4,9 +4,11 @@
 #include <CLI/Formatter.hpp>
 #include <filesystem>
 #include <memory>
+#include <sstream>
 #include <type_traits>
 
 #include "apps/commands/commands.h"
+#include "apps/terminal.h"
 #include "apps/version.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
@@ -216,6 +218,40 @@ void add_machine_commands(CLI::App& app) {
   doctor.require_subcommand(0)->callback(doctor_command);
 }
 
+// The commands below `parent`, and theirs, so that "prepare" leads to "data prepare".
+Words commands_of(const CLI::App& parent) {
+  Words names;
+  for (const CLI::App* command : parent.get_subcommands({})) {
+    names.push_back(command->get_name());
+    for (const std::string& inner : commands_of(*command)) names.push_back(command->get_name() + " " + inner);
+  }
+  return names;
+}
+
+std::string unknown_word(const std::string& word, const Words& valid) {
+  const std::string nearest = nearest_word(word, valid);
+  return "'" + word + "' is not known" + (nearest.empty() ? "" : " (did you mean " + nearest + "?)");
+}
+
+void print_help(const CLI::App& app, const Words& names) {
+  const CLI::App* command = &app;
+  std::string path;
+  for (const std::string& name : names) {
+    const auto found = command->get_subcommands([&](const CLI::App* inner) { return inner->get_name() == name; });
+    if (found.empty()) reject("{}; see `lathe help{}`", unknown_word(name, commands_of(*command)), path);
+    command = found.front();
+    path += " " + name;
+  }
+  print_text(command->get_formatter()->make_help(command, "lathe" + path, CLI::AppFormatMode::Normal));
+}
+
+void add_help_command(CLI::App& app) {
+  CLI::App& help = *app.add_subcommand("help", "Show a command's arguments, as in `lathe help train`");
+  const auto names = std::make_shared<Words>();
+  help.add_option("COMMAND", *names, "Such as train, or data prepare; by default, list them")->type_name("");
+  help.require_subcommand(0)->callback([&app, names] { print_help(app, *names); });
+}
+
 // CLI11 says only that a subcommand is required, or that a word was not expected. This adds the nearest valid word.
 std::string explain(const CLI::App& app, const CLI::ParseError& error) {
   std::string invocation = "lathe";
@@ -224,15 +260,13 @@ std::string explain(const CLI::App& app, const CLI::ParseError& error) {
     deepest = deepest->get_subcommands().front();
     invocation += " " + deepest->get_name();
   }
-  Words valid;
-  for (const CLI::App* choice : deepest->get_subcommands({})) valid.push_back(choice->get_name());
-  for (const CLI::Option* option : deepest->get_options()) valid.push_back(option->get_name());
-
-  std::string problem = error.what();
-  if (const Words unexpected = deepest->remaining(); !unexpected.empty()) {
-    const std::string nearest = nearest_word(unexpected[0], valid);
-    problem = "'" + unexpected[0] + "' is not known" + (nearest.empty() ? "" : " (did you mean " + nearest + "?)");
+  Words valid = commands_of(*deepest);
+  for (const CLI::Option* option : deepest->get_options()) {
+    if (option->nonpositional()) valid.push_back(option->get_name());
   }
+
+  const Words unexpected = deepest->remaining();
+  const std::string problem = unexpected.empty() ? error.what() : unknown_word(unexpected[0], valid);
   return problem + "; see `" + invocation + " --help`";
 }
 
@@ -266,11 +300,15 @@ void run_command_line(int argc, char** argv) {
   add_comparison_commands(app);
   add_optim_commands(app);
   add_machine_commands(app);
+  add_help_command(app);
+  const ScopedWarningHandler warnings([](const std::string& message) { print_line("warning: " + message, stderr); });
   try {
     const std::vector<const char*> words = expand_bench(argc, argv);
     app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::Success& request) {  // --help or --version
-    app.exit(request);
+    std::ostringstream text;
+    app.exit(request, text);
+    print_text(text.str());
   } catch (const CLI::ParseError& error) {
     throw InputError(explain(app, error));
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "apps/screen.h"
 #include "apps/train/signals.h"
 #include "runtime/base/shell.h"
 #include "runtime/base/text.h"
@@ -53,18 +54,18 @@ void ProgressBar::show(const std::string& activity, int64_t done, std::optional<
   if (columns == 0 && seconds_since(shown_) < 10) return;
   shown_ = now;
 
-  constexpr int64_t kWidth = 20;
+  constexpr int kRoomForNumbers = 42;
   const int64_t whole = std::max<int64_t>({total.value_or(0), done, 1});
-  std::string line = activity + "  ";
-  if (total && columns > 0) line += fmt::format("[{:<{}}] ", std::string(kWidth * done / whole, '='), kWidth);
-  line += total ? fmt::format("{}% of {}", 100 * done / whole, format_(whole)) : format_(done);
+  std::string line = total ? fmt::format("{}% of {}", 100 * done / whole, format_(whole)) : format_(done);
   if (done > done_at_start_) {
     const double per_second = static_cast<double>(done - done_at_start_) / seconds_since(started_);
     line += fmt::format("  {}/s", format_(std::llround(per_second)));
     if (total) line += fmt::format("  {} left", format_duration(static_cast<double>(whole - done) / per_second));
   }
-  if (columns == 0) return print_line(line);
-  print_raw(kEraseLine + SafeText().feed(line.substr(0, columns - 1)));  // a wrapped line cannot be redrawn
+  if (columns == 0) return print_line(activity + "  " + line);
+  std::optional<double> share;
+  if (total) share = static_cast<double>(done) / static_cast<double>(whole);
+  print_raw(kEraseLine + progress_line(SafeText().feed(activity + "  "), share, line, kRoomForNumbers, columns));
   is_drawn_ = true;
 }
 

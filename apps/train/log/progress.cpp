@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "apps/screen.h"
 #include "runtime/base/text.h"
 
 namespace lathe {
@@ -102,17 +102,13 @@ std::string Progress::describe(const StepMetrics& metrics) const {
       metrics.mfu ? fmt::format("{:.1f}%", 100 * *metrics.mfu) : "unknown", format_duration(seconds_left));
 }
 
-// The line stays narrower than the terminal, since a wrapped one cannot be redrawn.
 void Progress::draw(const std::string& text) {
-  constexpr int64_t kRoomForMetrics = 58;
+  constexpr int kRoomForMetrics = 58;
   const std::string total = std::to_string(total_steps_);
-  const std::string count = fmt::format("{:>{}}/{}", step_, total.size(), total);
-  const int64_t columns = std::max(terminal_columns() - 1, 1);
-  const int64_t width = std::min<int64_t>(columns - std::ssize(count) - kRoomForMetrics - 3, 40);
+  const double share = static_cast<double>(step_) / static_cast<double>(total_steps_);
   const std::scoped_lock lock(bar_mutex_);
-  bar_ = count + " ";
-  if (width >= 5) bar_ += fmt::format("[{:<{}}] ", std::string(width * step_ / total_steps_, '='), width);
-  bar_ = (bar_ + text).substr(0, columns);
+  bar_ = progress_line(fmt::format("{:>{}}/{} ", step_, total.size(), total), share, text, kRoomForMetrics,
+                       terminal_columns());
   print_raw(kEraseLine + bar_);
 }
 
