@@ -4,6 +4,7 @@
 #include "apps/commands/commands.h"
 #include "apps/plan/report.h"
 #include "apps/terminal.h"
+#include "apps/train/layout.h"
 #include "apps/train/session.h"
 #include "dist/launch/launcher.h"
 #include "dist/pipeline/schedule.h"
@@ -21,7 +22,7 @@ constexpr int64_t kMostRoundsChecked = 4096;  // more would only repeat them
 
 // A batch that `train` would refuse is rounded up, since a world size is often chosen before the batch.
 void fit_batch(RunConfig& config, int world_size) {
-  const int ranks = make_grid(config.dist, world_size).data_parallel;
+  const int ranks = grid_for(config, world_size).data_parallel;
   try {
     settle_batch(config, world_size);
   } catch (const InputError& error) {
@@ -87,7 +88,7 @@ std::string answer(const PlanOptions& options) {
 
 void plan_command(const PlanOptions& options) {
   require_single_process();
-  print_raw(answer(options));
+  print_text(answer(options));
   require_output_written();
 }
 

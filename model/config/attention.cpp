@@ -12,7 +12,8 @@ namespace {
 constexpr Range kAtLeastOne{1, kInfinity, true, false};
 
 void require_order(const Section& keys, const char* lower, double low, const char* upper, double high) {
-  if (high < low) keys.reject(upper, fmt::format("= {} must not be below {} = {}", high, keys.path_of(lower), low));
+  if (high < low)
+    keys.reject(upper, fmt::format("= {} must not be below {} = {}; raise it", high, keys.path_of(lower), low));
 }
 
 RopeScaling read_rope_scaling(Section& keys) {
@@ -46,15 +47,6 @@ void read_rope(Section& keys, ModelConfig& config) {
   read_pattern(keys, "rope_layers", config.rope_layers);
   keys.read("local_rope_theta", config.local_rope_theta, kAtLeastOne);
 
-  const char* size = config.rope_dim ? "rope_dim" : "head_dim";
-  if (config.rotary_dim() % 2 != 0) {
-    keys.reject(size, fmt::format("= {} is odd, but rotary positions turn pairs of elements; make it even",
-                                  config.rotary_dim()));
-  }
-  if (config.rotary_dim() > config.head_dim - (config.latent ? 1 : 0)) {
-    keys.reject(size, fmt::format("= {} must be {} {} = {}", config.rotary_dim(), config.latent ? "below" : "at most",
-                                  keys.path_of("head_dim"), config.head_dim));
-  }
   if (config.rope_scaling && config.rope_scaling->kind == RopeScaling::Kind::yarn && config.rope_theta == 1) {
     keys.reject("rope_theta", "= 1 gives all pairs one frequency, so YaRN has none to tell apart; raise it");
   }
@@ -64,7 +56,9 @@ void read_positions(Section& keys, ModelConfig& config) {
   keys.read_enum("positions", config.positions, {"learned", "rotary"});
   if (config.positions == Positions::rotary) return read_rope(keys, config);
   for (const char* key : {"rope_theta", "rope_scaling", "rope_dim", "rope_layers", "local_rope_theta"}) {
-    if (keys.has(key)) keys.reject(key, "has no effect on learned positions; remove it, or set positions: rotary");
+    if (keys.has(key))
+      keys.reject(key,
+                  "has no effect on learned positions; remove it, or set " + keys.path_of("positions") + "=rotary");
   }
   if (config.latent)
     keys.reject("positions", "= learned does not go with latent attention, whose heads share a rotary key; use rotary");
@@ -78,10 +72,6 @@ void read_latent(Section& model, ModelConfig& config) {
   keys->read("kv_rank", latent.kv_rank, kWidth);
   keys->finish();
   config.latent = latent;
-  if (config.kv_heads != config.heads) {
-    model.reject("kv_heads", fmt::format("= {}, but latent attention makes a key for each of the {} heads; remove it",
-                                         config.kv_heads, config.heads));
-  }
 }
 
 void read_query_growth(Section& model, ModelConfig& config) {

@@ -75,7 +75,7 @@ MoeConfig read_moe(Section& keys, const ModelConfig& model) {
   }
   check_groups(keys, config);
   if (config.bias_rate > 0 && !config.routing_bias) {
-    keys.reject("bias_rate", "has no bias to move; remove it, or remove " + keys.path_of("routing_bias"));
+    keys.reject("bias_rate", "has no bias to move; set it to 0, or remove " + keys.path_of("routing_bias"));
   }
   return config;
 }
@@ -87,7 +87,7 @@ void read_mlp(Section& keys, ModelConfig& config) {
   if (Section* moe = optional_child(keys, "moe", config.moe.has_value())) {
     config.moe = read_moe(*moe, config);
     if (config.moe_layers() == 0)
-      moe->reject("layers", fmt::format("leaves none of the {} layers for experts; put a 1 in it", config.layers));
+      moe->reject("layers", fmt::format("leaves none of the {} layers for experts; set it to [1]", config.layers));
   }
   config.hidden = default_hidden(config);
   keys.read("hidden", config.hidden, kHidden);

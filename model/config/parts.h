@@ -17,6 +17,8 @@ inline constexpr Range kRows = between(1, 1 << 24);
 ModelConfig read_preset(Section& keys);
 void read_attention(Section& keys, ModelConfig& config);
 void read_mlp(Section& keys, ModelConfig& config);
+// After read_attention().
+void check_heads(const Section& keys, const ModelConfig& config);
 
 // An optional mapping, which resolves to null where it is off.
 Section* optional_child(Section& keys, const std::string& key, bool is_in_preset);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "model/config/parts.h"
-#include "runtime/base/text.h"
 
 namespace lathe {
 namespace {
@@ -48,25 +47,14 @@ void read_ends(Section& keys, ModelConfig& config) {
 
 void read_initialization(Section& keys, ModelConfig& config) {
   keys.read_enum("init", config.init, {"normal", "fan_in"});
-  if (applies(keys, "init_std", config.init == InitKind::normal, "with init: fan_in; remove it, or set init: normal")) {
+  if (applies(keys, "init_std", config.init == InitKind::normal,
+              "with init: fan_in; remove it, or set " + keys.path_of("init") + "=normal")) {
     keys.read("init_std", config.init_std, kPositive);
   }
   keys.read("scale_residual_init", config.scale_residual_init);
   keys.read("zero_init", config.zero_init);
   if (config.latent && config.growth().width != 1) {
     keys.reject("base_dim", "does not say how the ranks of latent attention grow; remove it");
-  }
-}
-
-void check_heads(const Section& keys, const ModelConfig& config) {
-  if (!keys.has("head_dim") && config.dim % config.heads != 0) {
-    keys.reject("heads",
-                fmt::format("= {} does not divide {} = {}; use {}, or set {}", config.heads, keys.path_of("dim"),
-                            config.dim, list_divisors(config.dim), keys.path_of("head_dim")));
-  }
-  if (config.heads % config.kv_heads != 0) {
-    keys.reject("kv_heads", fmt::format("= {} does not divide {} = {}; use {}", config.kv_heads, keys.path_of("heads"),
-                                        config.heads, list_divisors(config.heads)));
   }
 }
 
@@ -102,7 +90,6 @@ ModelConfig read_model_config(Section& keys, const ModelDefaults& defaults) {
   keys.read("vocab_size", vocab_size, kRows);
   config.max_seq_len = defaults.seq_len;
   keys.read("max_seq_len", config.max_seq_len, kRows);
-  check_heads(keys, config);
   read_mlp(keys, config);
   read_attention(keys, config);
   read_block(keys, config);
@@ -110,6 +97,7 @@ ModelConfig read_model_config(Section& keys, const ModelDefaults& defaults) {
   read_initialization(keys, config);
   keys.finish();
 
+  check_heads(keys, config);
   if (!vocab_size) keys.reject("vocab_size", "is not implied by the data; set it");
   config.vocab_size = *vocab_size;
   check_lengths(keys, config, defaults);

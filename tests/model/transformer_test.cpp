@@ -101,7 +101,7 @@ TEST(Transformer, BadShapesAreRefusedWithValuesThatWouldFit) {
   const auto error_of = [](const std::string& yaml) { return input_error_of([&] { config_of(yaml); }); };
   EXPECT_EQ(error_of("dim: 96\nheads: 12\nkv_heads: 5"),
             "test:3: model.kv_heads = 5 does not divide model.heads = 12; use 1, 2, 3, 4, 6 or 12");
-  EXPECT_TRUE(mentions(error_of("{dim: 10, heads: 4}"), {"does not divide model.dim = 10", "1, 2, 5 or 10"}));
+  EXPECT_TRUE(mentions(error_of("{dim: 10, heads: 4}"), {"does not divide model.dim = 10", "use 1 or 5, or"}));
   EXPECT_TRUE(mentions(error_of("{dim: 2, heads: 4}"), {"does not divide model.dim = 2"}));
   EXPECT_TRUE(mentions(error_of("{dim: 12, heads: 4}"), {"model.head_dim = 3 is odd"}));
   EXPECT_TRUE(mentions(error_of("{max_seq_len: 4}"), {"train.seq_len = 8"}));
