@@ -62,9 +62,10 @@ Schedule read_schedule(Section& keys, int64_t total_steps, bool is_final) {
       keys.reject(
           "decay_fraction",
           fmt::format(
-              "= {} gives {} steps of decay, which with {} of warm-up exceed the run's {}; lower {} to {} or less",
+              "= {} gives {} steps of decay, which with {} of warm-up exceed the run's {}; lower {} to {} or less{}",
               schedule.decay_fraction, decay_steps, schedule.warmup_steps, total_steps, keys.path_of("warmup_steps"),
-              total_steps - decay_steps));
+              total_steps - decay_steps,
+              keys.has("warmup_fraction") ? " in place of " + keys.path_of("warmup_fraction") : ""));
     }
   }
   if (schedule.warmup_steps > total_steps) {

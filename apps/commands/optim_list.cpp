@@ -33,7 +33,7 @@ void print_field(const std::string& label, const Words& items) {
   std::string line = fmt::format("  {:<12}", label);
   const size_t indent = line.size();
   for (const std::string& item : items) {
-    if (line.size() > indent && line.size() + item.size() > kWidth) {
+    if (terminal_columns() == 0 && line.size() > indent && line.size() + item.size() > kWidth) {
       print_line(line);
       line.assign(indent, ' ');
     }

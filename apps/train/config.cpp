@@ -5,10 +5,10 @@
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
 #include "apps/train/default_rates.h"
+#include "apps/train/layout.h"
 #include "apps/train/run_folder.h"
 #include "apps/train/start/init_from.h"
 #include "data/dataset.h"
-#include "dist/grid.h"
 #include "runtime/base/count.h"
 #include "runtime/base/integer.h"
 #include "runtime/base/require.h"
@@ -52,10 +52,11 @@ void check_ramp(const Section& keys, const TrainConfig& config) {
                                           ramp.from, config.batch_size));
   }
   if (!config.tokens) {
-    keys.reject(
-        "batch_ramp",
-        fmt::format("needs the run's length in tokens; set train.tokens={:.0f}, which is {} full batches",
-                    static_cast<double>(config.steps) * static_cast<double>(config.tokens_per_step()), config.steps));
+    const int64_t steps = std::max(config.steps, ceil_div(ramp.tokens, config.tokens_per_step()));
+    keys.reject("batch_ramp",
+                fmt::format("needs the run's length in tokens; set train.tokens={:.0f} in place of train.steps, which "
+                            "is {} full batches",
+                            static_cast<double>(steps) * static_cast<double>(config.tokens_per_step()), steps));
   }
   if (ramp.tokens > *config.tokens) {
     keys.reject("batch_ramp", fmt::format("takes {} tokens, and the run only train.tokens = {}; shorten the ramp",
@@ -327,7 +328,7 @@ Precision settle_precision(RunConfig& config, DeviceKind device) {
 
 void settle_batch(RunConfig& config, int world_size) {
   TrainConfig& train = config.train;
-  const Grid grid = make_grid(config.dist, world_size);
+  const Grid grid = grid_for(config, world_size);
   const int ranks = grid.data_parallel;
   const int64_t batch = train.smallest_batch();
   if (train.micro_batch_size_is_given) {

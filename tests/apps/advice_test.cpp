@@ -6,7 +6,6 @@
 
 #include "apps/terminal.h"
 #include "apps/train/config_file.h"
-#include "apps/train/layout.h"
 #include "apps/train/session.h"
 
 #include "tests/apps/workspace.h"
@@ -108,6 +107,8 @@ const std::vector<Mistake>& mistakes() {
       {"train.batch_size=6 train.micro_batch_size=2", 4, 2},
       {"train.batch_size=6", 2, 4},
       {"schedule.name=wsd schedule.warmup_steps=8", 1},
+      {"schedule.name=wsd schedule.warmup_fraction=0.9", 1},
+      {"train.steps=8 train.batch_ramp.from=2 train.batch_ramp.tokens=1000", 1},
       {"schedule.fallback.name=constant", 1},
       {"optimizer.fallback.lr=0.1", 1},
       {"optimizer.qk_clip_alpha=0.3", 1},
@@ -145,7 +146,6 @@ TEST_F(AdviceOnARun, LeadsToOneThatCanBePlanned) {
     // A fix goes into the same layer as the mistake, as it does when a file is edited.
     const auto plan = [&](const Words& overrides) {
       RunConfig config = load_run_config(dir / "tiny.yaml", Words{"model.vocab_size=256"} + overrides);
-      grid_for(config, mistake.ranks);
       settle_batch(config, mistake.ranks);
       settle_precision(config, DeviceKind::cpu);
       Weights weights;
@@ -154,6 +154,19 @@ TEST_F(AdviceOnARun, LeadsToOneThatCanBePlanned) {
       plan_run(config, model, weights.registry(), mistake.ranks);
     };
     EXPECT_EQ(follow(split(mistake.overrides, std::regex(" ")), plan), mistake.fixes) << mistake.overrides;
+  }
+}
+
+TEST_F(AdviceOnARun, OffersToForceOnlyWhatCanBeContinued) {
+  ASSERT_TRUE(succeeds(train({"train.stop_after=4"})));
+  for (const char* change :
+       {"model.dim=32", "optimizer.name=lion", "optimizer.state_dtype=int8", "optimizer.lr=0.02"}) {
+    const std::string advice = train({change}).err;
+    const auto offers = [&](const char* way) { return advice.find(way) != std::string::npos; };
+    if (offers("train.resume_from")) {
+      EXPECT_TRUE(succeeds(train({change, "out=branch", "train.resume_from=run", "--restart"})));
+    }
+    EXPECT_EQ(offers("--force"), train({change, "--force"}).status == 0) << advice;
   }
 }
 

@@ -110,8 +110,8 @@ class OnATerminal : public Workspace {
 };
 
 TEST_F(OnATerminal, EveryCommandKeepsWithinTheWidth) {
-  ASSERT_TRUE(succeeds(train()));
   for (const Words& command : std::vector<Words>{{"help", "data", "prepare"},
+                                                 {"train", "tiny.yaml", "optimizer.name=muon"},
                                                  {"train", "tiny.yaml", "model.wrong=1"},
                                                  {"report", "run"},
                                                  {"plan", "tiny.yaml", "--world-size", "2"}}) {

@@ -74,7 +74,7 @@ TEST_F(Layouts, APipelineGetsManyMicroBatchesByDefault) {
 }
 
 TEST_F(Layouts, OneThatCannotWorkIsRefusedWithTheValuesThatWould) {
-  expect_refusal({"dist.pipeline=3"}, 4, {"dist.pipeline = 3", "4 ranks", "1, 2 or 4"});
+  expect_refusal({"dist.pipeline=3"}, 4, {"dist.pipeline = 3", "4 ranks", "use 1 or 2, or"});
   expect_refusal(moe + Words{"dist.pipeline=2", "dist.expert_parallel=4"}, 4,
                  {"dist.expert_parallel = 4", "2 ranks of each pipeline stage", "1 or 2"});
   expect_refusal(moe + Words{"dist.expert_parallel=3", "train.batch_size=6"}, 3,

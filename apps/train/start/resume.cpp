@@ -4,9 +4,11 @@
 
 #include "apps/train/config_file.h"
 #include "apps/train/log/step_log.h"
+#include "apps/train/start/branch.h"
 #include "data/shards/manifest.h"
 #include "data/tokenizer.h"
 #include "dist/comm/agree.h"
+#include "model/transformer.h"
 #include "runtime/base/log.h"
 #include "runtime/base/require.h"
 #include "runtime/config/yaml.h"
@@ -70,6 +72,23 @@ std::map<std::string, std::string> changed_settings(const RunConfig& before, con
   }
   if (before.train.tokens && now.train.tokens) changes.erase("train.steps");
   return changes;
+}
+
+std::map<std::string, Shape> shapes_of(const ModelConfig& config) {
+  Weights weights;
+  const Transformer model(config, weights);
+  std::map<std::string, Shape> shapes;
+  for (const ParamInfo& param : weights.registry().params()) shapes.emplace(param.name, param.shape);
+  return shapes;
+}
+
+// --force cannot convert weights or optimizer state.
+const char* way_to_go_on(const EarlierRun& earlier, const RunConfig& config) {
+  if (earlier.checkpoint && shapes_of(earlier.config.model) != shapes_of(config.model)) return "";
+  if (earlier.checkpoint && why_state_does_not_fit(earlier.config, config)) {
+    return ". To keep its weights, give another `out`, and this run as train.resume_from";
+  }
+  return ", or --force to continue it with these changes";
 }
 
 // The run's copy of its tokenizer, if the run began with the tokenizer of that name.
@@ -160,10 +179,8 @@ std::vector<std::string> check_changes(const EarlierRun& earlier, const RunConfi
 
   if (serious.empty()) return changes;
   if (!force) {
-    reject(
-        "{} holds a run with other settings or data:{}\nchoose another `out`, or add --restart to delete that run, "
-        "or --force to continue it with these changes",
-        config.out, serious);
+    reject("{} holds a run with other settings or data:{}\nchoose another `out`, or add --restart to delete that run{}",
+           config.out, serious, way_to_go_on(earlier, config));
   }
   warn("continuing with other settings or data:" + serious);
   return changes;

@@ -101,8 +101,8 @@ void Startup::load_model() {
     memory = session->require_memory(*device_, precision_, ranks.sharing_memory());
   });
   if (ranks.is_first()) {
-    print_raw(describe_run(config, data, from->position(), session->weights.registry(), *device_, world, session->plan,
-                           memory));
+    print_text(describe_run(config, data, from->position(), session->weights.registry(), *device_, world, session->plan,
+                            memory));
   }
   warn_unless_exportable(config.model);
   session->allocate(*device_, precision_);
