@@ -6,7 +6,7 @@
 #include "apps/sweep/arm.h"
 #include "apps/sweep/overrides.h"
 #include "apps/terminal.h"
-#include "model/cost.h"
+#include "apps/train/model_size.h"
 #include "model/transformer.h"
 #include "runtime/base/require.h"
 
@@ -129,11 +129,7 @@ int64_t non_embedding_parameters(const Arm& arm) {
   const ModelConfig config = arm.resolve(tree).model;
   Weights weights;
   const Transformer model(config, weights);
-  int64_t count = -inactive_parameters(config);
-  for (const ParamInfo& param : weights.registry().params()) {
-    if (param.role != Role::embedding && param.role != Role::head) count += param.numel();
-  }
-  return count;
+  return non_embedding_parameters(config, weights.registry());
 }
 
 int64_t corresponding_budget(const Arm& arm, size_t index, const Arm& smaller) {

@@ -64,7 +64,7 @@ SweepRecord Runner::run() {
                       fmt::format("{} have ended, and at least {} are to run, {}{}", ended_, foreseen_ - ended_,
                                   describe(workers_, config_.placement), may_grow_ ? "; a search may add more" : "")));
   if (const size_t retired = plan_.record.retired.size(); retired > 0) {
-    print_raw(labelled("retired", fmt::format("{} of the earlier trials; their folders stay", retired)));
+    print_text(labelled("retired", fmt::format("{} of the earlier trials; their folders stay", retired)));
   }
 
   const auto is_busy = [&] { return std::ranges::any_of(tasks_, [](const auto& task) { return task != nullptr; }); };
