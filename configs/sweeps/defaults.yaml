@@ -27,6 +27,10 @@ sweep:
         optimizer.fallback.lr: {factor: 2}
     soap-128: {optimizer: {name: soap, lr: 8e-3}, schedule.warmup_steps: 60}
 
+    adamw-128-default: {optimizer.name: adamw, search: &untuned {optimizer.lr: null, schedule.warmup_steps: null}}
+    muon-128-default: {optimizer.name: muon, search: *untuned}
+    soap-128-default: {optimizer.name: soap, search: *untuned}
+
     # These searches start at the defaults, so each arm's first trial is the run with only a name.
     adamw-384:
       <<: &wide {model: {dim: 384, heads: 6, layers: 2}, tokens: 409_600}
