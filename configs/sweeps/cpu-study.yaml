@@ -1,5 +1,5 @@
 # Every rule on Python's documentation, each with its learning rate tuned, and three seeds at the best.
-# docs/sweeps.md has the results. Run it from the top of the checkout:
+# docs/study.md has the results. Run it from the top of the checkout:
 #
 #   scripts/study-text.sh
 #   build/lathe sweep configs/sweeps/cpu-study.yaml

@@ -37,5 +37,9 @@ sweep:
         lr: 0.032
         weight_decay: 0.1
         fallback: {name: adamw, lr: 0.016, weight_decay: 0.1, beta2: 0.98}
-    soap:
-      optimizer: {name: soap, lr: 0.016, weight_decay: 0.1, beta2: 0.98}
+    kl_soap:
+      optimizer:
+        name: kl_soap
+        lr: 8e-3
+        weight_decay: 0.1
+        fallback: {name: adamw, lr: 0.016, weight_decay: 0.1, beta2: 0.98}
