@@ -76,7 +76,7 @@ ConfigNode without_training_settings(ConfigNode tree) {
   train.erase("eval_choices");
   if (const ConfigNode* size = train.find("micro_batch_size")) train.set("batch_size", *size);
   const ConfigNode* precision = train.find("precision");
-  if (precision == nullptr || precision->text != name_of(DType::bf16)) train.erase("master_weights");
+  if (precision == nullptr || (precision->text != "bf16" && precision->text != "fp8")) train.erase("master_weights");
   return tree;
 }
 

@@ -32,7 +32,7 @@ DataParallel::DataParallel(Weights& weights, Communicator& world, ShardPlan plan
   }
   auto store = std::make_unique<ShardedStore>(weights.registry(), plan_, groups_, device, precision);
   store_ = store.get();
-  weights.attach(std::move(store));
+  weights.attach(std::move(store), precision.fp8);
 }
 
 bool DataParallel::saves(int param) const { return store_ == nullptr || store_->saves(param); }

@@ -24,6 +24,18 @@ Cost block_cost(const ModelConfig& config, int64_t layer, const PassShape& pass)
   return cost;
 }
 
+// The rounded copies of the factors of a block's widest matmul. A GPU's codes take no more.
+double fp8_copy_bytes(const ModelConfig& config, int64_t layer, const PassShape& pass) {
+  if (!pass.fp8) return 0;
+  const bool is_sparse = config.has_experts(layer);
+  const int64_t rows = is_sparse ? config.moe->top_k : 1;
+  const int64_t up = is_sparse ? config.hidden : config.dense_hidden() * (is_gated(config.activation) ? 2 : 1);
+  const auto widest =
+      static_cast<double>(std::max(rows * (up + config.dim), config.head_layout().width() + config.dim));
+  const auto weights = static_cast<double>(up * config.dim) * static_cast<double>(is_sparse ? config.moe->experts : 1);
+  return (static_cast<double>(pass.tokens) * widest + weights) * sizeof(BFloat16);
+}
+
 }  // namespace
 
 // The backward pass frees what each layer kept, so a layer works on top of the earlier ones only.
@@ -39,7 +51,7 @@ ActivationBytes activations_of(const ModelConfig& config, LayerRange layers, con
   const auto add_block = [&](int64_t layer) {
     const Cost cost = block_cost(config, layer, pass);
     const double saved = cost.saved * element + cost.saved_fp32 * tokens * sizeof(float);  // its input among them
-    add(pass.recompute ? stream : saved, saved + cost.gradients * element);
+    add(pass.recompute ? stream : saved, saved + cost.gradients * element + fp8_copy_bytes(config, layer, pass));
   };
   // The head keeps its norm's input, and the gradient of the norm's output.
   const auto logits =

@@ -22,6 +22,7 @@ struct PassShape {
   // If the experts' rows travel, a host's buffers hold this multiple of the rows that it sends. Otherwise 0.
   double expert_capacity = 0;
   bool has_waves = false;  // uneven routing could overflow those buffers
+  bool fp8 = false;
 };
 
 struct ActivationBytes {

@@ -143,6 +143,10 @@ struct RowMix {
   Tensor weights{};  // fp32 [N, K]; absent: all 1
 };
 
+// In fp8.h.
+struct Fp8Cast;
+struct Fp8LinearBackward;
+
 // How the factorization of one matrix ended. After `failed` its output is left as it was.
 enum class Factorized : uint8_t { in_fp32, in_fp64, failed };
 enum class Side : uint8_t { left, right };
@@ -187,6 +191,12 @@ class Kernels {
   virtual void activated_linear(const ActivatedLinear& args);
   // The result's values are in h or in scratch.
   virtual SummedGradient activated_linear_backward(const ActivatedLinearBackward& args);
+
+  virtual void fp8_cast(const Fp8Cast& args) = 0;
+  // y [N, F] = x [N, C] weight' + an optional bias, from factors rounded to fp8, and its gradients. By default each
+  // matmul is a bf16 one, of the rounded values.
+  virtual void fp8_linear(const Tensor& y, const Tensor& x, const Tensor& weight, const Tensor& bias);
+  virtual void fp8_linear_backward(const Fp8LinearBackward& args);
 
   virtual void cross_entropy(const CrossEntropy& args) = 0;
   // The output projection, its loss and its gradients, head_chunk_tokens() at a time: [N, V] is never stored.

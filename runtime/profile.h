@@ -64,6 +64,8 @@ class Profiler {
   // The events so far, in the order they opened; the next call's times start from 0 again. No recorded span may be
   // open. Waits for the device.
   std::vector<SpanEvent> take_events();
+  // The index that the innermost open span will have among them, or -1.
+  int64_t innermost() const { return innermost_; }
 
  private:
   friend class Span;

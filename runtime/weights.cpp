@@ -12,8 +12,8 @@
 namespace lathe {
 namespace {
 
-const std::string& first_name_in(const Registry& registry, int buffer) {
-  return registry.params()[registry.buffers()[buffer].params[0]].name;
+const ParamInfo& first_in(const Registry& registry, int buffer) {
+  return registry.params()[registry.buffers()[buffer].params[0]];
 }
 
 }  // namespace
@@ -26,16 +26,24 @@ const Shape& Param::shape() const {
 Tensor Param::value() const {
   if (weights_ == nullptr) return {};
   Tensor value = weights_->store().value(buffer_);
-  NanCheck::expect(value, "the weights", first_name_in(weights_->registry(), buffer_));
+  NanCheck::expect(value, "the weights", first_in(weights_->registry(), buffer_).name);
   return value;
 }
 
 GradientTarget Param::gradient() const {
   if (weights_ == nullptr) return {};
   GradientTarget target = weights_->store().gradient(buffer_);
-  NanCheck::expect(target.tensor, "the gradient", first_name_in(weights_->registry(), buffer_));
+  NanCheck::expect(target.tensor, "the gradient", first_in(weights_->registry(), buffer_).name);
   return target;
 }
+
+bool Param::is_fp8() const {
+  if (weights_ == nullptr || !weights_->fp8_) return false;
+  const Role role = first_in(weights_->registry(), buffer_).role;
+  return role != Role::embedding && role != Role::head && role != Role::router;
+}
+
+const char* name_of(Precision precision) { return precision.fp8 ? "fp8" : name_of(precision.compute); }
 
 Tensor LayerState::value() const { return weights_ != nullptr ? weights_->layer_state().at(index_).tensor : Tensor(); }
 
@@ -69,11 +77,13 @@ LayerState Weights::add_state(std::string name, const Shape& shape) {
 }
 
 void Weights::allocate(Device& device, Precision precision) {
-  attach(std::make_unique<LocalStore>(registry_, device, precision));
+  attach(std::make_unique<LocalStore>(registry_, device, precision), precision.fp8);
 }
 
-void Weights::attach(std::unique_ptr<ParamStore> store) {
+void Weights::attach(std::unique_ptr<ParamStore> store, bool fp8) {
   LATHE_REQUIRE(!store_, "the weights are already allocated");
+  LATHE_REQUIRE(!fp8 || store->dtype() == DType::bf16, "fp8 needs bf16 weights; set Precision::compute to bf16");
+  fp8_ = fp8;
   store_ = std::move(store);
   for (const auto& [name, shape] : declared_state_)
     layer_state_.push_back({name, Tensor::zeros(store_->device(), shape)});

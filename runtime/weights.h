@@ -25,6 +25,8 @@ class Param {
   // For an absent Param these return absent tensors.
   Tensor value() const;
   GradientTarget gradient() const;
+  // Whether matmuls with it round their factors to fp8: with Precision::fp8, unless it is an embedding, head or router.
+  bool is_fp8() const;
 
   Weights& weights() const { return *weights_; }
   int buffer() const { return buffer_; }
@@ -74,7 +76,11 @@ class ParamBlock {
 struct Precision {
   DType compute = DType::f32;  // of weights and activations: fp32 or bf16
   bool master_weights = true;  // in bf16: keep fp32 copies to update, or else round each update stochastically
+  bool fp8 = false;            // in bf16: linear layers and experts round their factors to fp8 (fp8.h)
 };
+
+// "fp32", "bf16" or "fp8".
+const char* name_of(Precision precision);
 
 // A model's parameters: first declared, which fills the registry, and then given a place to live.
 class Weights {
@@ -91,7 +97,7 @@ class Weights {
   // Puts everything on one device, as zeros.
   void allocate(Device& device, Precision precision = {});
   // Or hands the weights to another kind of store.
-  void attach(std::unique_ptr<ParamStore> store);
+  void attach(std::unique_ptr<ParamStore> store, bool fp8 = false);
   // Draws the initial values.
   void initialize(uint64_t seed);
 
@@ -100,11 +106,13 @@ class Weights {
   const std::vector<NamedTensor>& layer_state() const { return layer_state_; }
 
  private:
+  friend class Param;
   friend class ParamBlock;
   Registry& registry_to_extend();
 
   Registry registry_;
   std::unique_ptr<ParamStore> store_;
+  bool fp8_ = false;
   std::vector<std::pair<std::string, Shape>> declared_state_;
   std::vector<NamedTensor> layer_state_;
 };

@@ -13,6 +13,7 @@ struct BenchStepOptions {
   std::vector<std::string> overrides;
   float seconds = 5;
   bool fast_paths = false;
+  std::optional<int64_t> threads;
   bool json = false;
 };
 void bench_step_command(const BenchStepOptions& options);

@@ -8,6 +8,7 @@
 #include "apps/bench/fast_path_gains.h"
 #include "apps/bench/optimizer_bench.h"
 #include "apps/bench/step_report.h"
+#include "apps/bench/thread_bound.h"
 #include "apps/bench/timing.h"
 #include "apps/terminal.h"
 #include "apps/train/step.h"
@@ -16,6 +17,7 @@
 #include "optim/rule.h"
 #include "runtime/base/require.h"
 #include "runtime/base/text.h"
+#include "runtime/cpu/processor.h"
 #include "runtime/cuda/fast_paths/fast_paths.h"
 
 namespace lathe {
@@ -25,6 +27,7 @@ namespace {
 constexpr int64_t kWarmUpSteps = 2;
 constexpr int64_t kMinSteps = 3;
 constexpr int64_t kMaxSteps = 200;
+constexpr int64_t kPeaksAtFirst = 20;  // one after each step, and later one after every so many
 
 int64_t page_faults() {
   rusage usage{};
@@ -58,6 +61,10 @@ StepReport profile_steps(const RunConfig& config, Device& device, Precision prec
 
   StepReport report;
   report.system_allocations = -device.allocator().stats().system_allocations;
+  report.peak_flops = config.train.peak_flops ? config.train.peak_flops : device.peak_flops(precision.compute);
+  // A CPU's peak drifts with its clock and its neighbours, so it is measured again between the steps.
+  const bool follows_peak = report.peak_flops && !config.train.peak_flops && device.kind() == DeviceKind::cpu;
+  std::vector<double> peaks;
   std::vector<SpanEvent> events;
   Profiler profiler(device);
   const int64_t period = std::max<int64_t>(config.optimizer.main.rule->hessian_interval(), 1);  // has one Hessian pass
@@ -66,6 +73,8 @@ StepReport profile_steps(const RunConfig& config, Device& device, Precision prec
     report.page_faults -= page_faults();
     seconds -= seconds_of(device, [&] { step_on_random_tokens(session); });
     report.page_faults += page_faults();
+    if (follows_peak && (report.steps < kPeaksAtFirst || report.steps % kPeaksAtFirst == 0))
+      peaks.push_back(cpu::measure_peak_flops());
     const int64_t earlier = std::ssize(events);
     for (SpanEvent& event : profiler.take_events()) {
       if (event.parent >= 0) event.parent += earlier;
@@ -79,7 +88,7 @@ StepReport profile_steps(const RunConfig& config, Device& device, Precision prec
   report.system_allocations += memory.system_allocations;
   report.model_flops =
       training_flops_per_token(config.model, config.train.seq_len) * static_cast<double>(report.tokens_per_step);
-  report.peak_flops = config.train.peak_flops ? config.train.peak_flops : device.peak_flops(precision.compute);
+  if (follows_peak) report.peak_flops = median_of(peaks);
   return report;
 }
 
@@ -104,8 +113,7 @@ void time_ops(const BenchStepOptions& options, const RunConfig& config, const Re
   device.allocator().release_cached();
   if (!options.json) {
     print_line(fmt::format("{} parameters, {} x {} tokens a step, {}, on {}", format_count(parameters),
-                           config.train.batch_size, config.train.seq_len, name_of(precision.compute),
-                           device.description()));
+                           config.train.batch_size, config.train.seq_len, name_of(precision), device.description()));
     print_line(fmt::format("measured ceilings: {:.1f} GFLOP/s in {} matmuls, {:.1f} GB/s of memory traffic\n",
                            ceilings.matmul_speed() / 1e9, name_of(precision.compute), bandwidth / 1e9));
   }
@@ -143,15 +151,23 @@ void bench_step_command(const BenchStepOptions& options) {
   if (options.fast_paths && (options.json || device.kind() != DeviceKind::cuda)) {
     reject("--fast-paths prints a table of a GPU's fast paths; set device=cuda, and leave out --json");
   }
+  if (options.threads && device.kind() != DeviceKind::cpu) {
+    reject("--threads times the tasks of the CPU's kernels; set device=cpu");
+  }
   cuda::set_choice_settings({.may_time = !config.dist.reproducible});
   const Precision precision = settle_precision(config, device.kind());
   Session session(config);
   session.require_memory(device, precision);
-  if (options.fast_paths) {
+  const auto take_step = [&] { step_on_random_tokens(session); };
+  if (options.fast_paths || options.threads) {
     session.allocate(device, precision);
     session.weights.initialize(config.seed);
-    const auto take_step = [&] { step_on_random_tokens(session); };
+  }
+  if (options.fast_paths) {
     print_line(fast_path_gains(device, config.train.deterministic_attention, take_step, options.seconds));
+  } else if (options.threads) {
+    const ThreadBound bound = bound_on_threads(device, static_cast<int>(*options.threads), take_step, options.seconds);
+    print_line(options.json ? json_of(bound) : table_of(bound));
   } else {
     time_ops(options, config, session.weights.registry(), device, precision);
   }

@@ -18,15 +18,25 @@ std::string row_name(const SpanName& span) {
 
 }  // namespace
 
-std::vector<OpCost> costs_by_op(const std::vector<SpanEvent>& events, int64_t steps) {
-  std::map<std::string, OpCost> by_name;
-  std::vector<OpCost*> rows;  // each event's
+std::vector<std::string> op_of_each(const std::vector<SpanEvent>& events) {
+  std::vector<std::string> names;
+  names.reserve(events.size());
   for (const SpanEvent& event : events) {
-    OpCost* const outer = event.parent >= 0 ? rows[event.parent] : nullptr;
+    const bool is_inside_optimizer = event.parent >= 0 && names[event.parent] == "optimizer";
+    names.push_back(is_inside_optimizer ? "optimizer" : row_name(event.name));
+  }
+  return names;
+}
+
+std::vector<OpCost> costs_by_op(const std::vector<SpanEvent>& events, int64_t steps) {
+  const std::vector<std::string> names = op_of_each(events);
+  std::map<std::string, OpCost> by_name;
+  for (size_t i = 0; i < events.size(); ++i) {
+    const SpanEvent& event = events[i];
+    OpCost* const outer = event.parent >= 0 ? &by_name[names[event.parent]] : nullptr;
     const bool is_inside_optimizer = outer != nullptr && outer->name == "optimizer";
-    const std::string name = is_inside_optimizer ? outer->name : row_name(event.name);
-    OpCost& op = *rows.emplace_back(&by_name[name]);
-    op.name = name;
+    OpCost& op = by_name[names[i]];
+    op.name = names[i];
     if (!is_inside_optimizer && !holds_ops(event.name.name)) op.calls += 1;
     op.flops += event.flops;
     op.bytes += event.bytes;

@@ -21,6 +21,9 @@ struct OpCost {
   bool is_matmul_bound = false;
 };
 
+// The name of the op that each event's own time counts for.
+std::vector<std::string> op_of_each(const std::vector<SpanEvent>& events);
+
 // Each op has its own time, without that of the spans inside it, so the times add up to the step's.
 // The optimizer counts as one op, which has no floor here.
 std::vector<OpCost> costs_by_op(const std::vector<SpanEvent>& events, int64_t steps);

@@ -14,6 +14,11 @@ double seconds_of(Device& device, const std::function<void()>& work) {
   return clock.seconds();
 }
 
+double median_of(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
 Timings time_in_turn(const std::vector<std::function<double()>>& variants, double seconds) {
   constexpr int64_t kEnoughRounds = 200;
   std::vector<std::vector<double>> samples(variants.size());
@@ -23,10 +28,7 @@ Timings time_in_turn(const std::vector<std::function<double()>>& variants, doubl
     for (size_t i = 0; i < variants.size(); ++i) samples[i].push_back(variants[i]());
     ++timings.rounds;
   }
-  for (std::vector<double>& times : samples) {
-    std::ranges::sort(times);
-    timings.medians.push_back((times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2);
-  }
+  for (const std::vector<double>& times : samples) timings.medians.push_back(median_of(times));
   return timings;
 }
 

@@ -12,6 +12,8 @@ namespace lathe {
 // The seconds that `work` takes, from an idle device until it is idle again.
 double seconds_of(Device& device, const std::function<void()>& work);
 
+double median_of(std::vector<double> samples);
+
 struct Timings {
   std::vector<double> medians;
   int64_t rounds = 0;

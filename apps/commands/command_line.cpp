@@ -202,6 +202,8 @@ void add_machine_commands(CLI::App& app) {
   add_positional(step, "CONFIG", s.config, "A YAML file, for its model, batch, optimizer, device and precision");
   add_overrides(step, s.overrides, "Changes to it, as in train.seq_len=1024");
   add_number(step, "--seconds", s.seconds, kNonNegative, "How long to repeat the step");
+  add_number(step, "--threads", s.threads, between(1, 1024),
+             "On a CPU, show instead the speed-up that the step's tasks allow on this many threads");
   step.add_flag("--fast-paths", s.fast_paths, "On a GPU, time the step without each fast path in turn instead");
   step.add_flag("--json", s.json, "Print one JSON object");
 

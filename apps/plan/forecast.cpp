@@ -79,7 +79,8 @@ std::vector<int64_t> activations_by_stage(const RunConfig& config, const Grid& g
       platform.precision.compute,
       train.recompute,
       grid.expert_parallel > 1 ? std::min<double>(config.dist.expert_capacity, grid.expert_parallel) : 0,
-      config.dist.expert_capacity < grid.expert_parallel};
+      config.dist.expert_capacity < grid.expert_parallel,
+      platform.precision.fp8};
   std::vector<ActivationBytes> passes;
   passes.reserve(layers.size());
   for (const LayerRange& range : layers) passes.push_back(activations_of(config.model, range, shape));

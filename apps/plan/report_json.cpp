@@ -62,7 +62,7 @@ std::string PlanReport::json() const {
            {"pipeline_cuts", cuts_of(config)},
            {"expert_parallel", plan.grid.expert_parallel},
            {"device", name_of(platform.device)},
-           {"precision", name_of(platform.precision.compute)},
+           {"precision", name_of(platform.precision)},
            {"parameters", registry.parameter_count()},
            {"active_parameters", registry.parameter_count() - inactive_parameters(config.model)},
            {"batch_size", config.train.batch_size},

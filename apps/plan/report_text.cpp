@@ -111,8 +111,7 @@ int64_t PlanReport::traffic_bytes() const {
 
 std::string PlanReport::text() const {
   const TrainConfig& train = config.train;
-  std::string text =
-      labelled("device", fmt::format("{}, {}", name_of(platform.device), name_of(platform.precision.compute)));
+  std::string text = labelled("device", fmt::format("{}, {}", name_of(platform.device), name_of(platform.precision)));
   text += labelled("ranks", fmt::format("{}; {}", plan.world_size(), describe_sharding(plan)));
   if (plan.grid.pipeline > 1)
     text += labelled("cuts", fmt::format("before layers [{}]", fmt::join(cuts_of(config), ", ")));

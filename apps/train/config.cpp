@@ -102,7 +102,7 @@ TrainConfig read_train_config(Section& keys, bool is_stored) {
   keys.read("document_mask", config.document_mask);
   keys.read("end_of_text", config.end_of_text, kNonNegative);
 
-  keys.read_enum("precision", config.precision, {"auto", "fp32", "bf16"});
+  keys.read_enum("precision", config.precision, {"auto", "fp32", "bf16", "fp8"});
   keys.read("master_weights", config.master_weights);
   keys.read("recompute", config.recompute);
   keys.read("deterministic_attention", config.deterministic_attention);
@@ -317,12 +317,13 @@ Precision settle_precision(RunConfig& config, DeviceKind device) {
   if (choice == PrecisionChoice::automatic) {
     choice = device == DeviceKind::cuda ? PrecisionChoice::bf16 : PrecisionChoice::fp32;
   }
-  const Precision precision{choice == PrecisionChoice::bf16 ? DType::bf16 : DType::f32, config.train.master_weights};
+  const Precision precision{choice == PrecisionChoice::fp32 ? DType::f32 : DType::bf16, config.train.master_weights,
+                            choice == PrecisionChoice::fp8};
   if (!precision.master_weights && precision.compute == DType::f32) {
     reject("{} = false needs bf16 weights, and this run is in fp32; remove it, or set train.precision: bf16",
            config.where("train.master_weights"));
   }
-  config.resolved.find("train")->find("precision")->text = name_of(precision.compute);
+  config.resolved.find("train")->find("precision")->text = name_of(precision);
   return precision;
 }
 

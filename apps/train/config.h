@@ -19,7 +19,7 @@
 
 namespace lathe {
 
-enum class PrecisionChoice : uint8_t { automatic, fp32, bf16 };
+enum class PrecisionChoice : uint8_t { automatic, fp32, bf16, fp8 };
 
 struct TrainConfig {
   int64_t steps = 200;

@@ -81,7 +81,8 @@ class HostedLayer {
     Hosted hosted{buffer(down[1]), buffer(down[2] * (is_gated(mlps_.activation) ? 2 : 1)), buffer(down[2]), {}};
     for (const Piece& piece : wave) {
       hosted.products.push_back({experts_, piece.first_expert,
-                                 Tensor::from_ints(store.device(), {std::ssize(piece.offsets)}, piece.offsets)});
+                                 Tensor::from_ints(store.device(), {std::ssize(piece.offsets)}, piece.offsets),
+                                 mlps_.up.is_fp8()});
     }
     return hosted;
   }

@@ -8,7 +8,6 @@ namespace lathe::host {
 namespace {
 
 constexpr int kTile = 1024;  // a multiple of kQuantBlock, small enough that the buffers stay in the L1 cache
-constexpr int64_t kElementsPerTask = 16 * kChunk;
 
 // Calls body(begin, count) for the parts of [0, total) that lie between multiples of `period`, counted from `offset`.
 template <class Body>
@@ -134,9 +133,10 @@ class StagedTile {
   alignas(64) float buffers_[kMaxElementSlots + 1][kTile];
 };
 
-// Calls body(index) for `count` chunks, in tasks of about kElementsPerTask.
+// Calls body(index) for `count` chunks, on all threads.
 void for_each_in_tasks(const Segments& segments, int64_t count, FunctionRef<void(int64_t)> body) {
-  const int64_t tasks = ceil_div(segments.chunks * kChunk, kElementsPerTask);
+  const int64_t elements = segments.chunks * kChunk;
+  const int64_t tasks = ceil_div(elements, task_elements(elements));
   parallel_for(tasks, [&](int64_t task, int /*thread*/) {
     for (int64_t index = count * task / tasks; index < count * (task + 1) / tasks; ++index) body(index);
   });

@@ -5,6 +5,8 @@
 // softmax runs down the rows and needs no reduction within a vector. The matmuls are too thin for the matrix library,
 // so they have a register-tile loop of their own.
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/matmul/tiling.h"
@@ -45,6 +47,13 @@ struct Geometry {
   Range keys_of(int64_t sequence, Range queries) const {
     const int64_t first = first_key(sequence, static_cast<int>(queries.first));
     return {first, queries.end() - first};
+  }
+
+  // Cuts each of `count` heads into whole strips, so that every thread gets several tasks.
+  Cut chunks_for(int64_t count) const {
+    Cut chunks{time, 512};
+    while (chunks.step > kStrip && count * chunks.count() < 4 * thread_count()) chunks.step /= 2;
+    return chunks;
   }
 };
 
@@ -128,29 +137,28 @@ void scatter_strip(MatrixView head, float* strip, Range queries, int64_t dim) {
   transpose_matrix(head.from(queries.first, 0), {strip, kStrip}, dim, queries.size);
 }
 
-// scores[key, query] = k . q, or -infinity where the query does not see the key. Returns the keys.
-Range score_strip(const Geometry& geometry, const Workspace& work, const QueryHead& head, Range queries) {
-  const Range keys = geometry.keys_of(head.sequence, queries);
+// scores[key, query] = k . q, or -infinity where the query does not see the key.
+void score_strip(const Geometry& geometry, const Workspace& work, const QueryHead& head, Range queries, Range keys) {
   gather_strip(work.operand, head.q, queries, geometry.dim);
   dot_with_rows(work.scores, work.keys, geometry.pitch, work.operand, geometry.dim, keys);
   for (int64_t lane = 0; lane < kStrip; lane += kLanes) {  // keys after the query
-    for (int64_t i = lane + 1; i < queries.size; ++i) {
-      float* const row = work.scores + (queries.first + i - keys.first) * kStrip;
-      const auto masked = hn::FirstN(kFloats, std::min(i - lane, kLanes));
+    for (int64_t key = std::max(keys.first, queries.first + lane + 1); key < keys.end(); ++key) {
+      float* const row = work.scores + (key - keys.first) * kStrip;
+      const auto masked = hn::FirstN(kFloats, std::min(key - queries.first - lane, kLanes));
       store(row, lane, hn::IfThenElse(masked, splat(-INFINITY), load(row, lane)));
     }
   }
   for (int64_t lane = queries.size - 1; lane > 0; --lane) {  // keys before the first that the query sees
     const int64_t hidden = geometry.first_key(head.sequence, static_cast<int>(queries.first + lane)) - keys.first;
     if (hidden <= 0) break;
-    for (int64_t key = 0; key < hidden; ++key) work.scores[key * kStrip + lane] = -INFINITY;
+    for (int64_t key = 0; key < std::min(hidden, keys.size); ++key) work.scores[key * kStrip + lane] = -INFINITY;
   }
-  return keys;
 }
 
 void attend_strip(const Geometry& geometry, const Workspace& work, const QueryHead& head, Range queries) {
   float* const scores = work.scores;
-  const Range keys = score_strip(geometry, work, head, queries);
+  const Range keys = geometry.keys_of(head.sequence, queries);
+  score_strip(geometry, work, head, queries, keys);
 
   float tops[kStrip];
   float sums[kStrip];
@@ -181,10 +189,9 @@ void attend_strip(const Geometry& geometry, const Workspace& work, const QueryHe
 }
 
 void attend(const AttentionArgs& args) {
-  constexpr int64_t kTaskQueries = 512;
   const Geometry geometry(args);
-  const Cut chunks{geometry.time, kTaskQueries};
   const int64_t heads = args.q.size(0) * geometry.heads;
+  const Cut chunks = geometry.chunks_for(heads);
   const Scratch scratch(args.q.device(), Workspace::floats(geometry));
   parallel_for(heads * chunks.count(), [&](int64_t task, int thread) {
     const Range queries = chunks[chunks.count() - 1 - task / heads];  // the latest queries have the most keys
@@ -227,12 +234,12 @@ void add_to_keys(Strip sum, const float* weights, MatrixView head, int64_t dim, 
   }
 }
 
-// With p the probabilities: dv += p dout; ds = scale p (v . dout - out . dout); dk += ds q; dq = ds k.
-void differentiate_strip(const Geometry& geometry, const GradientWorkspace& work, const QueryHead& head, MatrixView dq,
-                         MatrixView dout, Range queries) {
+// With p the probabilities, and ds = scale p (v . dout - out . dout), this leaves p in scores and ds in dscores.
+void differentiate_scores(const Geometry& geometry, const GradientWorkspace& work, const QueryHead& head,
+                          MatrixView dout, Range queries, Range keys) {
   float* const scores = work.scores;
   float* const dscores = work.dscores;
-  const Range keys = score_strip(geometry, work, head, queries);
+  score_strip(geometry, work, head, queries, keys);
   gather_strip(work.operand, dout, queries, geometry.value_dim);
   gather_strip(work.result, head.out, queries, geometry.value_dim);
   dot_with_rows(dscores, work.values, geometry.pitch, work.operand, geometry.value_dim, keys);
@@ -252,34 +259,83 @@ void differentiate_strip(const Geometry& geometry, const GradientWorkspace& work
       store(dscores, i, p * scale * (load(dscores, i) - expected));
     }
   }
-
-  add_to_keys({work.dvalues, geometry.pitch}, scores, dout, geometry.value_dim, keys, queries, work.rows);
-  add_to_keys({work.dkeys, geometry.pitch}, dscores, head.q, geometry.dim, keys, queries, work.rows);
-  mix_rows(work.result, work.keys, geometry.pitch, dscores, geometry.dim, keys);
-  scatter_strip(dq, work.result, queries, geometry.dim);
 }
 
-// A task owns one key head and the query heads that read it, so no two tasks add to the same gradient.
-void differentiate_attention(const AttentionArgs& args, const AttentionGradients& d) {
-  const Geometry geometry(args);
-  const Cut strips{geometry.time, kStrip};
-  const int64_t kv_heads = args.k.size(2);
-  const Scratch scratch(args.q.device(), GradientWorkspace::floats(geometry));
-  parallel_for(args.q.size(0) * kv_heads, [&](int64_t task, int thread) {
-    const int64_t sequence = task / kv_heads;
-    const int64_t kv_head = task % kv_heads;
-    const GradientWorkspace work(geometry, scratch.of(thread));
-    work.copy_keys_and_values(geometry, args, sequence, kv_head, {0, geometry.time});
-    std::fill(work.dkeys, work.dscores, 0.0f);
-    for (int64_t h = kv_head * geometry.group_size; h < (kv_head + 1) * geometry.group_size; ++h) {
-      const QueryHead head(args, sequence, h);
-      for (int64_t strip = 0; strip < strips.count(); ++strip) {
-        differentiate_strip(geometry, work, head, head_of(d.dq, sequence, h), head_of(d.dout, sequence, h),
-                            strips[strip]);
+// A part of the backward pass: what some queries of some heads, which share a key head, do with some keys.
+struct GradientTask {
+  int64_t sequence;
+  Range heads;
+  Range queries;  // whole strips
+  Range keys;
+  bool owns_queries;  // it has all keys of its queries, and writes their dq
+  bool owns_keys;     // it has all queries of its keys, and writes their dk and dv
+};
+
+// dv += p dout; dk += ds q; dq = ds k.
+void differentiate_part(const Geometry& geometry, const AttentionArgs& args, const AttentionGradients& d,
+                        const GradientTask& task, const GradientWorkspace& work) {
+  const int64_t kv_head = task.heads.first / geometry.group_size;
+  const auto rows_of = [&](float* copy) { return MatrixView{copy, geometry.pitch}.from(task.keys.first, 0); };
+  work.copy_keys_and_values(geometry, args, task.sequence, kv_head, task.keys);
+  if (task.owns_keys) {
+    for (float* sum : {work.dkeys, work.dvalues})
+      std::fill_n(rows_of(sum).first.fp32(), task.keys.size * geometry.pitch, 0.0f);
+    std::fill_n(work.rows, kStrip * kStrip, 0.0f);
+  }
+  for (int64_t h = task.heads.first; h < task.heads.end(); ++h) {
+    const QueryHead head(args, task.sequence, h);
+    const MatrixView dout = head_of(d.dout, task.sequence, h);
+    for (int64_t first = task.queries.first; first < task.queries.end(); first += kStrip) {
+      const Range queries{first, std::min(kStrip, task.queries.end() - first)};
+      const int64_t first_key = std::max(task.keys.first, geometry.keys_of(task.sequence, queries).first);
+      const Range keys{first_key, std::min(task.keys.end(), queries.end()) - first_key};
+      if (keys.size <= 0) break;
+      differentiate_scores(geometry, work, head, dout, queries, keys);
+      if (task.owns_keys) {
+        add_to_keys({work.dvalues, geometry.pitch}, work.scores, dout, geometry.value_dim, keys, queries, work.rows);
+        add_to_keys({work.dkeys, geometry.pitch}, work.dscores, head.q, geometry.dim, keys, queries, work.rows);
+      }
+      if (!task.owns_queries) continue;
+      mix_rows(work.result, work.keys, geometry.pitch, work.dscores, geometry.dim, keys);
+      scatter_strip(head_of(d.dq, task.sequence, h), work.result, queries, geometry.dim);
+    }
+  }
+  if (!task.owns_keys) return;
+  for (const auto& [gradient, sum] : {std::pair{&d.dk, work.dkeys}, {&d.dv, work.dvalues}}) {
+    copy_matrix(head_of(*gradient, task.sequence, kv_head).from(task.keys.first, 0), rows_of(sum), task.keys.size,
+                gradient->size(3));
+  }
+}
+
+// No two tasks add to the same gradient. One task for each key head does the least work. If that would leave many
+// threads idle, chunks of keys and chunks of queries get tasks of their own. Both kinds compute p and ds, which is 7
+// matmuls for 5, and every sum keeps its order.
+std::vector<GradientTask> gradient_tasks(const Geometry& geometry, int64_t sequences) {
+  const int64_t group = geometry.group_size;
+  const int64_t kv_heads = sequences * geometry.heads / group;
+  const bool splits = 2 * round_up(kv_heads, thread_count()) > 3 * kv_heads;
+  const Cut chunks = splits ? geometry.chunks_for(kv_heads) : Cut{geometry.time, geometry.time};
+  std::vector<GradientTask> tasks;
+  for (int64_t i = 0; i < chunks.count(); ++i) {  // the longest first
+    const Range keys = chunks[i];
+    const Range queries = chunks[chunks.count() - 1 - i];
+    for (int64_t b = 0; b < sequences; ++b) {
+      for (int64_t h = 0; h < geometry.heads; ++h) {
+        if (h % group == 0)
+          tasks.push_back({b, {h, group}, {keys.first, geometry.time - keys.first}, keys, !splits, true});
+        if (splits) tasks.push_back({b, {h, 1}, queries, geometry.keys_of(b, queries), true, false});
       }
     }
-    copy_matrix(head_of(d.dk, sequence, kv_head), {work.dkeys, geometry.pitch}, geometry.time, geometry.dim);
-    copy_matrix(head_of(d.dv, sequence, kv_head), {work.dvalues, geometry.pitch}, geometry.time, geometry.value_dim);
+  }
+  return tasks;
+}
+
+void differentiate_attention(const AttentionArgs& args, const AttentionGradients& d) {
+  const Geometry geometry(args);
+  const std::vector<GradientTask> tasks = gradient_tasks(geometry, args.q.size(0));
+  const Scratch scratch(args.q.device(), GradientWorkspace::floats(geometry));
+  parallel_for(std::ssize(tasks), [&](int64_t task, int thread) {
+    differentiate_part(geometry, args, d, tasks[task], GradientWorkspace(geometry, scratch.of(thread)));
   });
 }
 

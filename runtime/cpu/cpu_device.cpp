@@ -32,7 +32,10 @@ GemmLibrary CpuDevice::library_for(DType factors) const {
 
 // bf16 that is converted to fp32 for the matmul has fp32's peak. We do not know the peak of bf16 instructions.
 std::optional<double> CpuDevice::peak_flops(DType type) const {
-  if (type == DType::bf16 && library_for(type) == GemmLibrary::onednn_primitive) return std::nullopt;
+  const GemmLibrary library = library_for(type);
+  const bool is_native =
+      library == GemmLibrary::onednn_primitive || (library == GemmLibrary::builtin && multiplies_pairs());
+  if (type == DType::bf16 && is_native) return std::nullopt;
   static const double per_thread = measure_peak_flops() / thread_count();
   return per_thread * thread_count();
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/host/pitch.h"
+
 #define HWY_TARGET_INCLUDE "runtime/cpu/matrix_copy.cpp"
 #include "runtime/cpu/simd.h"
 
@@ -23,40 +25,44 @@ void copy_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols) {
   }
 }
 
-HWY_INLINE void transpose_4x4(float* to, int64_t to_pitch, const float* from, int64_t from_pitch) {
-#if HWY_TARGET == HWY_SCALAR
-  for (int64_t i = 0; i < 16; ++i) to[i % 4 * to_pitch + i / 4] = from[i / 4 * from_pitch + i % 4];
-#else
-  const hn::FixedTag<float, 4> quad;
-  const auto a = hn::LoadU(quad, from);
-  const auto b = hn::LoadU(quad, from + from_pitch);
-  const auto c = hn::LoadU(quad, from + 2 * from_pitch);
-  const auto d = hn::LoadU(quad, from + 3 * from_pitch);
-  const auto ac_low = hn::InterleaveLower(quad, a, c);  // a0 c0 a1 c1
-  const auto bd_low = hn::InterleaveLower(quad, b, d);
-  const auto ac_high = hn::InterleaveUpper(quad, a, c);  // a2 c2 a3 c3
-  const auto bd_high = hn::InterleaveUpper(quad, b, d);
-  hn::StoreU(hn::InterleaveLower(quad, ac_low, bd_low), quad, to);
-  hn::StoreU(hn::InterleaveUpper(quad, ac_low, bd_low), quad, to + to_pitch);
-  hn::StoreU(hn::InterleaveLower(quad, ac_high, bd_high), quad, to + 2 * to_pitch);
-  hn::StoreU(hn::InterleaveUpper(quad, ac_high, bd_high), quad, to + 3 * to_pitch);
+// A square of up to kLanes x kLanes, in registers. Each round rotates the bits of an element's index by one, so after
+// log2(kLanes) rounds its row and its column have changed places.
+HWY_INLINE void transpose_square(MatrixView to, MatrixView from, int64_t rows, int64_t cols) {
+  Floats square[kLanes];
+#pragma GCC unroll 16
+  for (int64_t r = 0; r < kLanes; ++r) square[r] = r < rows ? Lanes{0, cols}.read(from.row(r)) : splat(0);
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (int64_t done = 1; done < kLanes; done *= 2) {
+    Floats next[kLanes];
+#pragma GCC unroll 8
+    for (int64_t r = 0; r < kLanes / 2; ++r) {
+      next[r] = hn::ConcatEven(kFloats, square[2 * r + 1], square[2 * r]);
+      next[r + kLanes / 2] = hn::ConcatOdd(kFloats, square[2 * r + 1], square[2 * r]);
+    }
+#pragma GCC unroll 16
+    for (int64_t r = 0; r < kLanes; ++r) square[r] = next[r];
+  }
 #endif
+#pragma GCC unroll 16
+  for (int64_t c = 0; c < kLanes; ++c) {
+    if (c < cols) Lanes{0, rows}.write(to.row(c), square[c]);
+  }
 }
 
 void transpose_matrix(MatrixView to, MatrixView from, int64_t rows, int64_t cols) {
-  // Bands of 16 source rows fill whole cache lines of the target.
-  constexpr int64_t kBand = 16;
   const bool fp32 = to.first.is_fp32() && from.first.is_fp32();
-  for (int64_t top = 0; top < rows; top += kBand) {
-    const int64_t bottom = std::min(rows, top + kBand);
-    int64_t c = 0;
-    for (; fp32 && bottom - top == kBand && c + 4 <= cols; c += 4) {
-      for (int64_t r = top; r < bottom; r += 4) {
-        transpose_4x4(to.first.fp32() + c * to.pitch + r, to.pitch, from.first.fp32() + r * from.pitch + c, from.pitch);
+  // Bands of 16 source rows fill whole cache lines of the target.
+  for (int64_t top = 0; top < rows; top += kCacheLineFloats) {
+    for (int64_t c = 0; c < cols; c += kLanes) {
+      for (int64_t r = top; r < std::min(rows, top + kCacheLineFloats); r += kLanes) {
+        if (fp32 && r + kLanes <= rows && c + kLanes <= cols) {  // with constant types and sizes, nothing branches
+          transpose_square({to.first.fp32() + c * to.pitch + r, to.pitch},
+                           {from.first.fp32() + r * from.pitch + c, from.pitch}, kLanes, kLanes);
+        } else {
+          transpose_square(to.from(c, r), from.from(r, c), std::min(kLanes, rows - r), std::min(kLanes, cols - c));
+        }
       }
-    }
-    for (; c < cols; ++c) {
-      for (int64_t r = top; r < bottom; ++r) to.first.set(c * to.pitch + r, from.first.get(r * from.pitch + c));
     }
   }
 }

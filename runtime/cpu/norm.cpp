@@ -145,8 +145,9 @@ void CpuDevice::norm_forward(const NormForward& args) {
 
 void CpuDevice::norm_backward(const NormBackward& args) {
   constexpr int64_t kLeastChunkRows = 32;  // keeps the chunks' sums small next to the rows
+  constexpr int64_t kLeastChunkElements = 4096;
   const RowLayout rows(args.x);
-  const Cut chunks{rows.count, std::max(kLeastChunkRows, kTaskElements / rows.width)};
+  const Cut chunks{rows.count, std::max(kLeastChunkRows, kLeastChunkElements / rows.width)};
   const ChunkedGradient dweight(args.dweight, chunks.count(), rows.width);
   const ChunkedGradient dbias(args.dbias, chunks.count(), rows.width);
   parallel_for(chunks.count(), [&](int64_t chunk, int /*thread*/) {

@@ -64,6 +64,7 @@ HWY_EXPORT(reduce_columns);
 
 namespace {
 
+constexpr int64_t kChunkLength = 16384;  // of a single row
 constexpr int64_t kChunkRows = 128;
 constexpr int64_t kChunkCols = 512;
 
@@ -93,7 +94,7 @@ void reduce_chunks(float* out, const Tensor& x, Cut chunks, Reduction kind, bool
 }  // namespace
 
 void CpuDevice::reduce(const Tensor& out, const Tensor& x, Reduction reduction, bool accumulate) {
-  const int64_t chunk_length = x.size(2) == 1 ? kTaskElements : kChunkRows;
+  const int64_t chunk_length = x.size(2) == 1 ? kChunkLength : kChunkRows;
   Tensor remaining = x;
   while (remaining.size(1) > chunk_length) {
     const Cut chunks{remaining.size(1), chunk_length};

@@ -51,12 +51,15 @@ HWY_INLINE void store(Values to, int64_t i, Floats x) {
 }
 
 static HWY_MAYBE_UNUSED HWY_NOINLINE Floats load_some(Values from, int64_t count) {
+  if (HWY_TARGET == HWY_AVX3 && from.is_fp32()) return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, from.fp32());
   float lanes[kLanes] = {};
   for (int64_t i = 0; i < count; ++i) lanes[i] = from.get(i);
   return load(lanes, 0);
 }
 
 static HWY_MAYBE_UNUSED HWY_NOINLINE void store_some(Values to, int64_t count, Floats x) {
+  if (HWY_TARGET == HWY_AVX3 && to.is_fp32())
+    return hn::BlendedStore(x, hn::FirstN(kFloats, count), kFloats, to.fp32());
   float lanes[kLanes];
   store(lanes, 0, x);
   for (int64_t i = 0; i < count; ++i) to.set(i, lanes[i]);

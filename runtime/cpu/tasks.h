@@ -8,13 +8,10 @@
 
 namespace lathe::cpu {
 
-// A task of this size hides the cost of scheduling it, in a memory-bound kernel.
-inline constexpr int64_t kTaskElements = 16384;
-
 // Calls body(row) for each of `rows` independent rows of about `width` elements, on all threads.
 template <class Body>
 void parallel_rows(int64_t rows, int64_t width, const Body& body) {
-  const int64_t task_rows = ceil_div(kTaskElements, width);
+  const int64_t task_rows = ceil_div(task_elements(rows * width), width);
   parallel_for(ceil_div(rows, task_rows), [&](int64_t task, int /*thread*/) {
     const int64_t end = std::min(rows, (task + 1) * task_rows);
     for (int64_t row = task * task_rows; row < end; ++row) body(row);

@@ -43,6 +43,9 @@ class CudaDevice final : public Device {
   void activation_backward(const Tensor& dx, const Tensor& dy, const Tensor& x, Activation activation) override;
   void activated_linear(const ActivatedLinear& args) override;
   SummedGradient activated_linear_backward(const ActivatedLinearBackward& args) override;
+  void fp8_cast(const Fp8Cast& args) override;
+  void fp8_linear(const Tensor& y, const Tensor& x, const Tensor& weight, const Tensor& bias) override;
+  void fp8_linear_backward(const Fp8LinearBackward& args) override;
   void cross_entropy(const CrossEntropy& args) override;
   int64_t head_chunk_tokens(int64_t padded_vocab) const override;
   void grouped_matmul(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& offsets,

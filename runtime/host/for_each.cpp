@@ -9,8 +9,7 @@
 namespace lathe {
 namespace {
 
-constexpr int64_t kTile = 512;            // all operands' buffers together fit the L1 cache
-constexpr int64_t kTaskElements = 32768;  // enough work to be worth another thread
+constexpr int64_t kTile = 512;  // all operands' buffers together fit the L1 cache
 
 template <class T>
 void gather(float* out, const T* in, int64_t stride, int64_t count) {
@@ -74,9 +73,10 @@ bool detail::cpu_has_avx2() {
 
 void for_each_run(int64_t rows, int64_t cols, FunctionRef<void(int64_t row, int64_t first, int64_t count)> body) {
   const int64_t total = rows * cols;
-  parallel_for(ceil_div(total, kTaskElements), [&](int64_t task, int /*thread*/) {
-    const int64_t end = std::min(total, (task + 1) * kTaskElements);
-    for (int64_t index = task * kTaskElements; index < end;) {
+  const int64_t each = task_elements(total);
+  parallel_for(ceil_div(total, each), [&](int64_t task, int /*thread*/) {
+    const int64_t end = std::min(total, (task + 1) * each);
+    for (int64_t index = task * each; index < end;) {
       const int64_t col = index % cols;
       const int64_t count = std::min(cols - col, end - index);
       body(index / cols, col, count);

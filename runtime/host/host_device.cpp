@@ -12,6 +12,7 @@
 #include <string>
 
 #include "runtime/host/control_group.h"
+#include "runtime/host/for_each.h"
 
 namespace lathe {
 namespace {
@@ -71,6 +72,13 @@ void HostDevice::download(void* host_destination, const void* source, int64_t by
   std::memcpy(host_destination, source, bytes);
 }
 
-void HostDevice::zero(void* destination, int64_t bytes) { std::memset(destination, 0, bytes); }
+void HostDevice::zero(void* destination, int64_t bytes) {
+  constexpr int64_t kWord = 16;  // about the bytes that other passes move for an element
+  auto* const first = static_cast<std::byte*>(destination);
+  std::memset(first + bytes / kWord * kWord, 0, bytes % kWord);
+  for_each_run(1, bytes / kWord, [&](int64_t /*row*/, int64_t word, int64_t count) {
+    std::memset(first + word * kWord, 0, count * kWord);
+  });
+}
 
 }  // namespace lathe

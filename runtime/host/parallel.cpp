@@ -9,8 +9,10 @@
 #include <exception>
 #include <vector>
 
+#include "runtime/base/integer.h"
 #include "runtime/base/require.h"
 #include "runtime/host/control_group.h"
+#include "runtime/host/task_timer.h"
 #include "runtime/host/team.h"
 
 namespace lathe {
@@ -44,13 +46,22 @@ void set_thread_count(int count) {
   threads() = count;
 }
 
+int64_t task_elements(int64_t elements) {
+  constexpr int64_t kTasksEach = 8;
+  constexpr int64_t kLeast = 4096;  // hides the cost of taking a task
+  constexpr int64_t kWorthAThread = 16384;
+  if (elements <= kWorthAThread) return kWorthAThread;
+  return std::min(kWorthAThread, round_up(ceil_div(elements, kTasksEach * thread_count()), kLeast));
+}
+
 // Each thread starts on its own share of the tasks, and then steals from the others. So in consecutive kernels a core
 // tends to get the same rows, which are still in its caches.
 void parallel_for(int64_t tasks, FunctionRef<void(int64_t task, int thread)> body) {
   struct alignas(64) Share {
     std::atomic<int64_t> taken{0};
   };
-  const int size = tasks > 1 ? thread_count() : 1;
+  TaskTimer* const timer = TaskTimer::active();
+  const int size = tasks > 1 && timer == nullptr ? thread_count() : 1;
   std::vector<Share> shares(size);
   std::atomic<bool> has_failed{false};
   std::exception_ptr failure;
@@ -58,7 +69,8 @@ void parallel_for(int64_t tasks, FunctionRef<void(int64_t task, int thread)> bod
     const int library_threads = omp_get_max_threads();
     omp_set_num_threads(1);  // so that libraries called from this thread start no threads
     try {
-      for (int i = 0; i < size; ++i) {
+      if (timer != nullptr) timer->run(tasks, body);
+      for (int i = 0; timer == nullptr && i < size; ++i) {
         const int owner = (thread + i) % size;
         const int64_t first = tasks * owner / size;
         const int64_t count = tasks * (owner + 1) / size - first;

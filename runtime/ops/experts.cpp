@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "runtime/fp8.h"
 #include "runtime/ops/layers.h"
 #include "runtime/ops/support.h"
 
@@ -83,8 +84,9 @@ Tensor dispatch_tokens(const Tensor& x, const Tensor& gates, const Routes& route
 void ExpertProducts::forward(const Tensor& y, const Tensor& x, const Tensor& stack) const {
   if (x.size(0) == 0) return;
   count_work(matmul_flops(x, y.size(1)), {&y, &x});
+  const Tensor input = fp8 ? fp8_by_rows(x) : x;
   for_each_projection(*this, stack, y, [&](const Tensor& matrices, const Tensor& columns, int64_t /*p*/) {
-    x.device().grouped_matmul(columns, x, matrices.transposed(), offsets, false);
+    x.device().grouped_matmul(columns, input, (fp8 ? fp8_by_squares(matrices) : matrices).transposed(), offsets, false);
   });
 }
 
@@ -92,14 +94,18 @@ void ExpertProducts::input_gradient(const Tensor& dx, const Tensor& dy, const Te
   if (dx.size(0) == 0) return;
   count_work(matmul_flops(dx, dy.size(1)), {});
   for_each_projection(*this, stack, dy, [&](const Tensor& matrices, const Tensor& columns, int64_t p) {
-    dx.device().grouped_matmul(dx, columns, matrices, offsets, p > 0);
+    dx.device().grouped_matmul(dx, fp8 ? fp8_by_rows(columns) : columns, fp8 ? fp8_by_squares(matrices) : matrices,
+                               offsets, p > 0);
   });
 }
 
 void ExpertProducts::weight_gradient(const GradientTarget& dstack, const Tensor& dy, const Tensor& x) const {
   count_work(matmul_flops(x, dy.size(1)), {&dstack.tensor, &dy, &x});
+  const auto factor = [&](const Tensor& rows) { return fp8 && x.size(0) > 0 ? fp8_by_columns(rows, offsets) : rows; };
+  const Tensor input = factor(x);
   for_each_projection(*this, dstack.tensor, dy, [&](const Tensor& matrices, const Tensor& columns, int64_t /*p*/) {
-    if (x.size(0) > 0) return x.device().grouped_outer_product({matrices, dstack.accumulate}, columns, x, offsets);
+    if (x.size(0) > 0)
+      return x.device().grouped_outer_product({matrices, dstack.accumulate}, factor(columns), input, offsets);
     if (!dstack.accumulate) fill(matrices, 0);
   });
 }
@@ -107,7 +113,7 @@ void ExpertProducts::weight_gradient(const GradientTarget& dstack, const Tensor&
 Tensor expert_linear(const Tensor& rows, const Param& weights, const Routes& routes) {
   const Span span("expert_linear");
   const Shape& shape = weights.shape();
-  const ExpertProducts products{routes.offsets.numel() - 1, 0, routes.offsets};
+  const ExpertProducts products{routes.offsets.numel() - 1, 0, routes.offsets, weights.is_fp8()};
   LATHE_REQUIRE(shape.dims() == 3 && shape[0] % products.experts == 0, "expert_linear: {} is no stack for {} experts",
                 to_string(shape), products.experts);
   const Tensor input = activations("expert_linear", routed_rows("expert_linear", rows, routes), weights, shape[2]);

@@ -51,6 +51,7 @@ struct ExpertProducts {
   int64_t experts;  // E
   int64_t first;
   Tensor offsets;  // as in Routes, for the experts from `first` on
+  bool fp8;        // the factors are rounded, and multiplied as bf16 on every back end
 
   void forward(const Tensor& y, const Tensor& x, const Tensor& stack) const;
   void input_gradient(const Tensor& dx, const Tensor& dy, const Tensor& stack) const;

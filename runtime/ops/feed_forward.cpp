@@ -1,3 +1,4 @@
+#include "runtime/ops/general.h"
 #include "runtime/ops/linear.h"
 #include "runtime/ops/support.h"
 
@@ -18,6 +19,10 @@ void check_feed_forward(const LinearParams& up, Activation activation, const Lin
 // h = x Wup' + b        a = activation(h)        y = a Wdown' + b + residual
 Tensor feed_forward(const Tensor& x, const LinearParams& up, Activation activation, const LinearParams& down,
                     const Tensor& residual) {
+  if (up.weight.is_fp8() || down.weight.is_fp8()) {  // whose matmuls fuse nothing but the bias
+    const Tensor y = linear(activate(linear(x, up.weight, up.bias), activation), down.weight, down.bias);
+    return residual ? residual + y : y;
+  }
   const Span span("feed_forward");
   const Tensor input = linear_input("feed_forward", x, up.weight);
   check_feed_forward(up, activation, down);

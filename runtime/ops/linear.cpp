@@ -9,24 +9,29 @@ Tensor linear_input(std::string_view op, const Tensor& x, const Param& weight) {
   return activations(op, x, weight, weight.shape()[1]);
 }
 
-// dW = dy' x        db = the sum of dy's rows
+// dW = dy' x
 void differentiate_params(const LinearParams& params, const SummedGradient& dy, const Tensor& x) {
-  Device& device = x.device();
   const GradientTarget dweight = params.weight.gradient();
   count_work(matmul_flops(dy.values, x.size(-1)), {&dweight.tensor, &dy.values, &x});
-  device.matmul(dweight.tensor, transposed_matrix(dy.values.rows()), x.rows(),
-                {.beta = dweight.accumulate ? 1.0f : 0.0f});
-  const GradientTarget dbias = params.bias.gradient();
+  x.device().matmul(dweight.tensor, transposed_matrix(dy.values.rows()), x.rows(),
+                    {.beta = dweight.accumulate ? 1.0f : 0.0f});
+  differentiate_bias(params.bias, dy);
+}
+
+// db = the sum of dy's rows
+void differentiate_bias(const Param& bias, const SummedGradient& dy) {
+  const GradientTarget dbias = bias.gradient();
   if (!dbias.tensor) return;
   const Tensor& terms = dy.partial_sums ? dy.partial_sums : dy.values;
-  device.reduce(dbias.tensor.reshaped({1, -1}), terms.reshaped({1, -1, terms.size(-1)}), Reduction::sum,
-                dbias.accumulate);
+  terms.device().reduce(dbias.tensor.reshaped({1, -1}), terms.reshaped({1, -1, terms.size(-1)}), Reduction::sum,
+                        dbias.accumulate);
 }
 
 namespace {
 
 // y = x W' + b        dx = dy W
 Tensor linear_to(DType type, const Tensor& x, const LinearParams& params) {
+  if (params.weight.is_fp8()) return fp8_linear(type, x, params);
   const Span span("linear");
   const Tensor input = linear_input("linear", x, params.weight);
   Tensor y = Tensor::empty(x.device(), x.shape().with(-1, params.weight.shape()[0]), type);

@@ -8,6 +8,7 @@
 #   tests       the GPU tests, and sharded training if there are several GPUs
 #   sanitizers  op tests under compute-sanitizer
 #   speed       GPT-2 without each fast path in turn, and beside torch.compile
+#   fp8         GPT-2 in fp8 beside bf16: their speeds, and their losses on text
 #   optimizers  what Muon and SOAP add to a step
 #   experts     the 1B MoE model
 #   layouts     pipeline and expert parallelism against one GPU, if there are several
@@ -17,7 +18,7 @@
 # without a GPU, counts as a failure. LATHE_CHECK_SECONDS sets another limit for each part.
 set -uo pipefail
 
-readonly all_parts=(first tests sanitizers speed optimizers experts layouts cpu)
+readonly all_parts=(first tests sanitizers speed fp8 optimizers experts layouts cpu)
 
 refuse_arguments() {
   sed -n '2,/^[^#]/s/^# \?//p' "$0"
@@ -116,15 +117,20 @@ part_tests() {
 
 # These look at our kernels, and at what CUTLASS does with the addresses that we give it.
 part_sanitizers() {
-  without cudnn_attention check_sanitizer memcheck 60 'Ops.Match*/cuda:TensorMath.*/cuda:KernelPaths.*/cuda'
+  without cudnn_attention check_sanitizer memcheck 60 'Ops.Match*/cuda:TensorMath.*/cuda:KernelPaths.*/cuda:Fp8.*/cuda'
   without cudnn_attention,cutlass_products check_sanitizer racecheck 100 \
-    'Ops.MatchTheReferenceInBf16/cuda:KernelPaths.Attention*/cuda:KernelPaths.Norm*/cuda'
+    'Ops.MatchTheReferenceInBf16/cuda:KernelPaths.Attention*/cuda:KernelPaths.Norm*/cuda:Fp8.Codes*/cuda'
 }
 
 part_speed() {
   measure fast_paths 25 bin/lathe bench $gpt2 device=cuda --fast-paths --seconds 25
   measure pytorch 100 python3 -B bench/compare.py --lathe bin/lathe --device cuda --compile gpt2-gpu \
     --json "$logs/pytorch.json"
+}
+
+part_fp8() {
+  measure fp8_speed 70 libexec/measure fp8 "$gpus" "$scratch"
+  measure fp8_losses 100 libexec/check-losses fp8 "$scratch/fp8"
 }
 
 part_optimizers() { measure optimizers 100 libexec/measure optimizers "$gpus" "$scratch"; }

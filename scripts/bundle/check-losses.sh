@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Usage: libexec/check-losses text FOLDER
+# Usage: libexec/check-losses text|fp8 FOLDER
 #        libexec/check-losses ranks|layouts FOLDER GPUS
 #
 # Trains a tiny model in several ways, and compares the runs step by step. They go into FOLDER. Run it from the
 # bundle's top.
 #
 #   text     the quickstart's model on the manual: the GPU's losses in bf16 against the CPU's in fp32, to 1%
+#   fp8      the same model's losses on the GPU, in fp8 against bf16: to 3% at each step, and 1% in the last 20's mean
 #   ranks    sharded over GPUS against one GPU: losses and gradient norms digit for digit in reproducible mode, and
 #            otherwise to 1%
 #   layouts  the same for an MoE model in a pipeline, with its experts spread, and with both on four GPUS or more
@@ -49,6 +50,19 @@ check_text() {
   compare gpu cpu 0.01
 }
 
+check_fp8() {
+  local steps=100 keys=(loss) precision status=0
+  for precision in bf16 fp8; do
+    train $precision configs/quickstart.yaml 'data={train: docs/*.md, val: null}' device=cuda train.precision=$precision
+  done
+  compare fp8 bf16 0.03 || status=1
+  awk -v steps=$steps '
+    FNR > steps - 20 { mean[FILENAME == ARGV[2]] += $1 / 20 }
+    END { print "the last 20 steps: " mean[1] " in fp8, and " mean[0] " in bf16"; exit (mean[1] - mean[0]) ^ 2 > (0.01 * mean[0]) ^ 2 }
+  ' "$out/bf16.txt" "$out/fp8.txt" || status=1
+  return $status
+}
+
 check_ranks() {
   local steps=6 keys=(loss grad_norm) status=0 stage
   # The last round of micro-batches leaves some ranks without one.
@@ -86,6 +100,7 @@ check_layouts() {
 
 case $what in
   text) check_text ;;
+  fp8) check_fp8 ;;
   ranks) check_ranks ;;
   layouts) check_layouts ;;
   *) exit 2 ;;

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Usage: libexec/measure summary|optimizers|experts|cores GPUS FOLDER
+# Usage: libexec/measure summary|fp8|optimizers|experts|cores GPUS FOLDER
 #
 # Prints speeds on this node. Runs go into FOLDER, and are deleted once read. Run it from the bundle's top.
 #
 #   summary     the speed, losses and memory of the run that is in FOLDER
+#   fp8         gpt2-gpu in fp8 beside bf16, and by op
 #   optimizers  what Muon and SOAP add to a step of gpt2-gpu, and what their fast paths gain
 #   experts     the 1B MoE model on one GPU and on GPUS of them; by op and without each fast path, two layers
 #   cores       the CPU's speed by the number of threads
@@ -53,6 +54,16 @@ summary() {
   bytes=$(values peak_memory_bytes "$folder" | tail -n 1)
   values loss "$folder" | awk '{ losses = losses sprintf(" %.4f", $1) } END { print "losses:" losses }'
   row '%s: %.0f tokens/s, in %.1f GB at most' 'GPT-2 124M' "$speed" "$bytes" 'a, b / 1e9'
+}
+
+fp8() {
+  local precision ms first=
+  printf '%-12s%12s%14s%12s\n' precision 'step ms' tokens/s speed-up
+  for precision in bf16 fp8; do
+    ms=$(step_ms $gpt2 train.precision=$precision train.steps=10)
+    row '%-12s%12.1f%14.0f%12.3f' $precision "$ms" "${first:=$ms}" 'a, 524288e3 / a, b / a'
+  done
+  bin/lathe bench $gpt2 device=cuda train.precision=fp8 --seconds 0
 }
 
 # gains RULE 'PATH...' SETTING...: the time of the rule's update without each of the paths in turn.
@@ -111,6 +122,6 @@ cores() {
 }
 
 case $what in
-  summary | optimizers | experts | cores) "$what" ;;
+  summary | fp8 | optimizers | experts | cores) "$what" ;;
   *) exit 2 ;;
 esac

@@ -1,6 +1,7 @@
 // lathe bench, and train's --trace and --find-nan.
 #include <algorithm>
 
+#include "apps/bench/thread_bound.h"
 #include "tests/apps/workspace.h"
 
 namespace lathe {
@@ -44,6 +45,33 @@ class Profiling : public Workspace {
     return list_in(parse_json_lines(text).at(0), "traceEvents");
   }
 };
+
+TEST(ThreadBound, EachTaskGoesToTheFirstFreeThread) {
+  EXPECT_EQ(seconds_on_threads({3, 1, 1, 4}, 1), 9);
+  EXPECT_EQ(seconds_on_threads({3, 1, 1, 4}, 2), 6);
+  EXPECT_EQ(seconds_on_threads({3, 1, 1, 4}, 64), 4);
+}
+
+TEST_F(Profiling, BenchBoundsTheSpeedUpOnMoreThreadsThanItHas) {
+  const Words small = {
+      "bench",     "tiny.yaml", "model={vocab_size: 256, heads: 2}", "train={seq_len: 128, batch_size: 4}",
+      "--seconds", "0"};
+  const Outcome outcome = lathe(small + Words{"device=cpu", "--threads", "64", "--json"});
+  ASSERT_TRUE(succeeds(outcome));
+  const Record report = parse_json_lines(outcome.out).at(0);
+  EXPECT_EQ(report["threads"], 64);
+  double alone = 0;
+  double bound = 0;
+  for (const Record& op : list_in(report, "ops")) {
+    EXPECT_GE(op["bound_ms"], op["serial_ms"]);
+    alone += op["one_thread_ms"];
+    bound += op["bound_ms"];
+  }
+  EXPECT_NEAR(report["speed_up_bound"], alone / bound, 1e-4 * alone / bound);
+  EXPECT_GE(named(list_in(report, "ops"), "attention backward").at(0)["tasks"], 64);
+  EXPECT_TRUE(mentions(lathe(small + Words{"device=cpu", "--threads", "8"}).out, {"is serial", "on 8", "a bound"}));
+  EXPECT_TRUE(fails(2, bench({"--threads", "8"}), {"--threads", "device=cpu"}));
+}
 
 TEST_F(Profiling, BenchAccountsForTheWholeStepAndItsProducts) {
   const Record report = bench_json({"train.micro_batch_size=2"});

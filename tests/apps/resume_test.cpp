@@ -77,12 +77,14 @@ TEST_P(ResumeWith, TwoStopsInARowChangeNoBit) {
   expect_same_run("run", "unbroken");
 }
 
-INSTANTIATE_TEST_SUITE_P(, ResumeWith,
-                         testing::Values(Words{"train.precision=fp32"}, Words{"train.precision=bf16"},
-                                         Words{"optimizer.name=muon", "train.micro_batch_size=2"},
-                                         Words{"optimizer.name=muon", "train.precision=bf16", "model.arch=gpt2"},
-                                         Words{"train.precision=bf16", "train.master_weights=false",
-                                               "optimizer.state_dtype=int8"}));
+INSTANTIATE_TEST_SUITE_P(
+    , ResumeWith,
+    testing::Values(Words{"train.precision=fp32"}, Words{"train.precision=bf16"},
+                    Words{"train.precision=fp8", "optimizer.name=soap", "model.moe={experts: 4, shared_experts: 1}"},
+                    Words{"train.precision=fp8", "train.master_weights=false"},
+                    Words{"optimizer.name=muon", "train.micro_batch_size=2"},
+                    Words{"optimizer.name=muon", "train.precision=bf16", "model.arch=gpt2"},
+                    Words{"train.precision=bf16", "train.master_weights=false", "optimizer.state_dtype=int8"}));
 
 TEST_F(Resume, AGpuRunResumesExactlyAndMovesToTheCpu) {
   const cuda::GpuStatus gpu = cuda::probe_gpu();

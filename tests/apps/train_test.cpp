@@ -74,6 +74,7 @@ TEST_F(Train, EverySettingOfTheRunChangesItsWeights) {
                                        {"train.batch_size=2"},
                                        {"train.grad_clip=0.1"},
                                        {"train.precision=bf16"},
+                                       {"train.precision=fp8"},
                                        {"train.precision=bf16", "train.master_weights=false"},
                                        {"schedule.name=cosine"},
                                        {"schedule.warmup_fraction=0.5"},

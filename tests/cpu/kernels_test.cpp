@@ -7,9 +7,11 @@
 
 #include "runtime/cpu/matrix_copy.h"
 #include "runtime/device.h"
+#include "runtime/host/task_timer.h"
 #include "runtime/ops/layers.h"
 #include "runtime/tensor_math.h"
 #include "tests/cpu/variants.h"
+#include "tests/device/attention_case.h"
 #include "tests/device/op_cases.h"
 #include "tests/support/random_tensor.h"
 
@@ -104,6 +106,30 @@ TEST(CpuKernels, AttentionSpansSeveralTasksOfQueries) {
     device.attention_backward(args, packed_attention_gradients(dqkv, kLayout, dout));
     return joined({args.out, dqkv});
   });
+}
+
+// On many threads the backward pass has tasks for keys and for queries, which each mask cuts differently.
+TEST(CpuKernels, MaskedAttentionHasTheSameBitsInAnyTasks) {
+  for (AttentionCase test : {AttentionCase{.time = 150, .layout = {4, 2, 20, 12}, .window = 41},
+                             {.time = 150, .layout = {2, 1, 8}, .chunk = 50},
+                             {.time = 150, .layout = {1, 1, 8}, .document = 37, .batch = 2}}) {
+    test.type = DType::f32;
+    expect_right_and_repeatable([&](Device& device) {
+      const std::vector<Tensor> results = test.run(device);
+      return joined({results[0], results[2], results[3], results[4]});
+    });
+  }
+}
+
+TEST(CpuKernels, OneSequenceWithOneKeyHeadHasAttentionTasksFor64Threads) {
+  const int threads = thread_count();
+  set_thread_count(64);
+  std::vector<size_t> loops;
+  const TaskTimer timer([&](const std::vector<double>& tasks) { loops.push_back(tasks.size()); });
+  AttentionCase{.time = 1024, .layout = {2, 1, 4}, .type = DType::f32}.run(fast());
+  set_thread_count(threads);
+  ASSERT_EQ(loops.size(), 2);
+  EXPECT_GE(std::ranges::min(loops), 64);
 }
 
 TEST(CpuKernels, NormGradientsSumOverSeveralChunks) {

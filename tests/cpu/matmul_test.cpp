@@ -194,14 +194,14 @@ TEST(OneDnnPrimitive, TakesTransposedFactorsWithAPitch) {
   EXPECT_EQ(sums, (std::array<float, 4>{10, 14, 14, 20}));
 }
 
-TEST(DefaultGemmLibrary, IsCblasOnlyWhereOurKernelIsUnmeasuredAndOneDnnIsAbsent) {
+TEST(DefaultGemmLibrary, IsOursOnX86UnlessOneDnnHasAmx) {
   for (const bool with_onednn : {false, true}) {
-    EXPECT_EQ(default_gemm_library("AVX2", with_onednn), GemmLibrary::builtin);
+    EXPECT_EQ(default_gemm_library("AVX2", with_onednn, false), GemmLibrary::builtin);
+    EXPECT_EQ(default_gemm_library("AVX-512", with_onednn, false), GemmLibrary::builtin);
   }
-  EXPECT_EQ(default_gemm_library("AVX-512", true), GemmLibrary::onednn);
-  EXPECT_EQ(default_gemm_library("AVX-512", false), GemmLibrary::builtin);
-  EXPECT_EQ(default_gemm_library("NEON", true), GemmLibrary::onednn);
-  EXPECT_EQ(default_gemm_library("NEON", false), GemmLibrary::cblas);
+  EXPECT_EQ(default_gemm_library("AVX-512", true, true), GemmLibrary::onednn);
+  EXPECT_EQ(default_gemm_library("NEON", true, false), GemmLibrary::onednn);
+  EXPECT_EQ(default_gemm_library("NEON", false, false), GemmLibrary::cblas);
 }
 
 TEST(PackedMatmul, IsRightOnEveryInstructionSetAndForEveryLastRow) {
@@ -210,11 +210,28 @@ TEST(PackedMatmul, IsRightOnEveryInstructionSetAndForEveryLastRow) {
   on_every_target([&] {
     for (int64_t rows = 97; rows < 97 + kKernelRows; ++rows) {
       for (const bool transposed : {false, true}) {
-        const Matmul p{{rows, 45, 390}, transposed, rows % 2 == 0, Extra::addend_and_bias};
+        const Matmul p{{rows, 109, 390}, transposed, rows % 2 == 0, Extra::addend_and_bias};
         EXPECT_TRUE(is_close(p.on(device), p.on(reference()), 1e-5)) << rows << " rows, transposed " << transposed;
       }
     }
   });
+}
+
+// Odd depths end in half a pair. The first two sizes have two chunks of the depth, and the last shares its b.
+TEST(PackedMatmul, MultipliesBf16InEveryOrientationWithTheSameBitsAtAnyAddress) {
+  CpuDevice device(GemmLibrary::builtin);
+  device.allocator().disable_caching();
+  for (const Size size : {Size{23, 109, 801}, Size{23, 96, 800}, Size{530, 70, 37}}) {
+    for (const int turned : {0, 1, 2, 3}) {
+      const Matmul p{size, turned % 2 == 1, turned >= 2, Extra::accumulate, DType::bf16, DType::f32};
+      const std::vector<float> expected = p.on(reference());
+      on_every_target([&] { EXPECT_TRUE(is_close(p.on(device), expected, 1e-5)) << size.k << ", " << turned; });
+      expect_same_bits_on_any_threads([&] { return p.on(device); });
+    }
+  }
+  const Tensor odd = random_tensor(device, {9, 42}, 1, DType::bf16).sliced(1, 1, 41);
+  EXPECT_TRUE(same_bits(product(odd, odd.transposed()).to_floats(),
+                        product(cloned(odd), cloned(odd).transposed()).to_floats()));
 }
 
 TEST(PackedMatmul, CutsTheDepthByShapeAlone) {

@@ -32,7 +32,7 @@ inline void expect_same_bits_on_any_threads(const std::function<std::vector<floa
   } const restore;
   set_thread_count(1);
   const std::vector<float> expected = compute();
-  for (const int threads : {2, 5}) {
+  for (const int threads : {2, 5, 64}) {
     set_thread_count(threads);
     EXPECT_TRUE(same_bits(compute(), expected)) << threads << " threads";
   }

@@ -62,7 +62,8 @@ TEST_P(FullSize, MaskedAndWideAttentionMatchesTheCpuWithAndWithoutCudnn) {
 TEST_P(FullSize, NoFastPathIsWrongAndOnHopperNvidiasRun) {
   const bool is_hopper = device().description().ends_with("sm_90");
   for (const auto& [name, verdict, detail] : cuda::check_fast_paths()) {
-    const bool is_required = is_hopper && (name == "cudnn_attention" || name == "cutlass_products");
+    const bool is_required =
+        is_hopper && (name == "cudnn_attention" || name == "cutlass_products" || name == "fp8_products");
     EXPECT_TRUE(is_required ? verdict == cuda::Verdict::passed : verdict != cuda::Verdict::wrong)
         << name << ": " << detail;
   }

@@ -33,11 +33,12 @@ ModelConfig small_config(const std::string& changes) {
 }
 
 // Three steps of two micro-batches.
-TrainingRun train(Device& device, const std::string& model_keys, const std::string& rule, DType type, bool recompute) {
+TrainingRun train(Device& device, const std::string& model_keys, const std::string& rule, Precision precision,
+                  bool recompute) {
   Weights weights;
   Transformer model(small_config(model_keys), weights);
   model.set_recompute(recompute);
-  weights.allocate(device, {.compute = type});
+  weights.allocate(device, precision);
   weights.initialize(1);
   Optimizer optimizer(parse_optimizer_config(rule), weights, 1);
 
@@ -67,14 +68,14 @@ class Training : public DeviceTest {
 
   // Rounding to bf16 changes some tokens' experts, so a mixture is held to it only if `in_bf16_too`.
   static void expect_match(const std::string& model_keys, const std::string& rule, bool in_bf16_too = true) {
-    const TrainingRun expected = train(reference(), model_keys, rule, DType::f32, false);
-    const TrainingRun got = train(device(), model_keys, rule, DType::f32, false);
+    const TrainingRun expected = train(reference(), model_keys, rule, {DType::f32}, false);
+    const TrainingRun got = train(device(), model_keys, rule, {DType::f32}, false);
     EXPECT_TRUE(is_close(got.losses, expected.losses, 1e-5));
     EXPECT_TRUE(is_close(got.gradients, expected.gradients, 1e-5));
     EXPECT_TRUE(is_close(got.changes, expected.changes, 1e-3));
     if (!in_bf16_too) return;
 
-    const TrainingRun narrow = train(device(), model_keys, rule, DType::bf16, false);
+    const TrainingRun narrow = train(device(), model_keys, rule, {DType::bf16}, false);
     EXPECT_TRUE(is_close(narrow.losses, expected.losses, 3e-3));
     EXPECT_TRUE(is_close(narrow.gradients, expected.gradients, 3e-2));
     EXPECT_LT(norm_of(difference(narrow.changes, expected.changes)), 0.15 * norm_of(expected.changes));
@@ -108,10 +109,36 @@ TEST_P(Training, TheLaterFamiliesMatchTheReference) {
   expect_match(kLlama4, kAdamW, false);
 }
 
+// Rounding to 4 bits puts errors of a few percent into each product.
+TEST_P(Training, Fp8StaysNearBf16AndRecomputesItsBits) {
+  for (const char* keys : {"arch: gpt2, heads: 1", "arch: qwen3_moe, heads: 1, moe: {experts: 2, top_k: 2}"}) {
+    const TrainingRun wide = train(reference(), keys, kAdamW, {DType::bf16}, false);
+    const TrainingRun got = train(device(), keys, kAdamW, {.compute = DType::bf16, .fp8 = true}, false);
+    const double error = norm_of(difference(got.gradients, wide.gradients)) / norm_of(wide.gradients);
+    EXPECT_GT(error, 0.03) << keys;
+    EXPECT_LT(error, 0.2) << keys;
+    EXPECT_TRUE(is_close(got.losses, wide.losses, 1e-2)) << keys;
+    EXPECT_TRUE(
+        same_bits(train(device(), keys, kAdamW, {.compute = DType::bf16, .fp8 = true}, true).changes, got.changes));
+  }
+}
+
+TEST(Fp8Weights, AreTheBlocksMatricesButNotTheRouter) {
+  Weights weights;
+  const Transformer model(small_config(kDeepSeek), weights);
+  weights.allocate(open_device(DeviceKind::reference), {.compute = DType::bf16, .fp8 = true});
+  for (const ParamInfo& param : weights.registry().params()) {
+    if (!param.is_matrix()) continue;
+    const auto has = [&](const char* part) { return param.name.find(part) != std::string::npos; };
+    EXPECT_EQ(Param(weights, param.buffer).is_fp8(), !has("embedding") && !has("head.") && !has("router"))
+        << param.name;
+  }
+}
+
 TEST_P(Training, RecomputationChangesNoBit) {
   for (const char* keys :
        {"arch: qwen3_moe, heads: 1, moe: {experts: 4, top_k: 2, dense_layers: 1, z_loss: 0.1}", kDeepSeek}) {
-    const auto run = [&](bool recompute) { return train(device(), keys, kAdamW, DType::bf16, recompute); };
+    const auto run = [&](bool recompute) { return train(device(), keys, kAdamW, {DType::bf16}, recompute); };
     EXPECT_TRUE(same_bits(run(true).changes, run(false).changes)) << keys;
   }
 }

@@ -25,8 +25,26 @@ struct Layout {
 
   DType dtype() const { return type == CUDA_R_32F ? DType::f32 : DType::bf16; }
   int64_t at(int64_t matrix, int64_t row, int64_t col) const { return matrix * batch_stride + col * pitch + row; }
-  int64_t bytes() const { return (at(batch - 1, rows - 1, cols - 1) + 1) * size_of(dtype()); }
+  bool is_fp8() const { return type == CUDA_R_8F_E4M3; }
+  int64_t bytes() const { return (at(batch - 1, rows - 1, cols - 1) + 1) * (is_fp8() ? 1 : size_of(dtype())); }
   bool operator==(const Layout&) const = default;
+};
+
+// Of an fp8 factor [depth, lines].
+struct Scales {
+  static constexpr int32_t kVec128 = 4;  // by number, since toolkits before 12.9 lack the names
+  static constexpr int32_t kBlk128x128 = 5;
+  int32_t mode = 0;
+  const float* data = nullptr;
+
+  int64_t index(const Layout& factor, int64_t depth, int64_t line) const {
+    return mode == kVec128 ? depth / 128 * factor.cols + line
+                           : line / 128 * ((factor.rows + 511) / 512 * 4) + depth / 128;
+  }
+  bool fit(const Layout& factor) const {
+    return (mode == kVec128 || mode == kBlk128x128) && reinterpret_cast<uintptr_t>(data) % 16 == 0 &&
+           is_device_memory(data, 4 * (index(factor, factor.rows - 1, factor.cols - 1) + 1));
+  }
 };
 
 struct Operation {
@@ -37,6 +55,8 @@ struct Operation {
   void* bias = nullptr;
   void* aux = nullptr;
   int64_t aux_pitch = 0;
+  Scales a_scales{};
+  Scales b_scales{};
 };
 
 struct Preference {
@@ -117,12 +137,22 @@ struct Matmul {
         (b_is_transposed() ? b.cols : b.rows) != depth() || c.rows != d.rows || c.cols != d.cols) {
       return "cuBLASLt: shapes that do not match";
     }
-    if (a.type != b.type || c.type != d.type || (d.type != a.type && d.type != CUDA_R_32F)) {
+    if (a.type != b.type || c.type != d.type || d.is_fp8() || (d.type == CUDA_R_16BF && a.type == CUDA_R_32F)) {
       return "cuBLASLt: an unsupported mix of types";
     }
+    if (const char* rule = a.is_fp8() ? broken_fp8_rule() : nullptr) return rule;
     if (d.batch > 1 && d.batch_stride == 0) return "cuBLASLt: the results of a batch overlap";
     if (operation.in_tf32 && a.type != CUDA_R_32F) return "cuBLASLt: TF32 for factors that are not fp32";
     return operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT ? nullptr : broken_epilogue_rule();
+  }
+
+  const char* broken_fp8_rule() const {
+    if (!a_is_transposed() || b_is_transposed() || d.batch > 1) return "cuBLASLt: fp8 needs one matmul in the form TN";
+    if (d.rows % 16 != 0 || d.cols % 16 != 0 || depth() % 16 != 0) return "cuBLASLt: fp8 sizes that are not padded";
+    if (!operation.a_scales.fit(a) || !operation.b_scales.fit(b)) return "cuBLASLt: block scales that do not fit";
+    const bool are_both_squares =
+        operation.a_scales.mode == Scales::kBlk128x128 && operation.b_scales.mode == Scales::kBlk128x128;
+    return are_both_squares || has_aux() ? "cuBLASLt: block scales with squares on both sides, or with GELU" : nullptr;
   }
 
   const char* broken_epilogue_rule() const {
@@ -146,8 +176,24 @@ std::vector<float> gather(const void* data, const Layout& layout, int64_t matrix
   return dense;
 }
 
+// E4M3 has a sign, 4 bits of exponent with a bias of 7, and 3 of fraction.
+std::vector<float> decode(const uint8_t* codes, const Layout& layout, const Scales& scales) {
+  std::vector<float> dense(layout.rows * layout.cols);
+  for (int64_t i = 0; i < std::ssize(dense); ++i) {
+    const int64_t line = i / layout.rows;
+    const int code = codes[layout.at(0, i % layout.rows, line)];
+    const int exponent = code >> 3 & 15;
+    const float size = std::ldexp(static_cast<float>((exponent > 0 ? 8 : 0) + (code & 7)), std::max(exponent, 1) - 10);
+    const float scale = scales.data[scales.index(layout, planted().reads_first_scales ? 0 : i % layout.rows, line)];
+    dense[i] = (code & 127) == 127 ? NAN : (code > 127 ? -size : size) * scale;
+  }
+  return dense;
+}
+
 // The tensor cores drop the bits that TF32 lacks.
-std::vector<float> gather_factor(const Matmul& p, const void* data, const Layout& layout, int64_t matrix) {
+std::vector<float> gather_factor(const Matmul& p, const void* data, const Layout& layout, const Scales& scales,
+                                 int64_t matrix) {
+  if (layout.is_fp8()) return decode(static_cast<const uint8_t*>(data), layout, scales);
   std::vector<float> dense = gather(data, layout, matrix);
   const int dropped = !p.operation.in_tf32 ? 0 : (planted().tf32_has_5_bits ? 18 : 13);
   for (float& x : dense) x = float_from_bits(bits_of(x) >> dropped << dropped);
@@ -186,8 +232,9 @@ void compute(const Matmul& p, float alpha, const void* a, const void* b, float b
     std::vector<float> result = beta != 0 ? gather(c, p.c, matrix) : std::vector<float>(p.d.rows * p.d.cols);
     cblas_sgemm(CblasColMajor, p.a_is_transposed() ? CblasTrans : CblasNoTrans,
                 p.b_is_transposed() ? CblasTrans : CblasNoTrans, size(p.d.rows), size(p.d.cols), size(p.depth()), alpha,
-                gather_factor(p, a, p.a, matrix).data(), size(p.a.rows), gather_factor(p, b, p.b, matrix).data(),
-                size(p.b.rows), beta, result.data(), size(p.d.rows));
+                gather_factor(p, a, p.a, p.operation.a_scales, matrix).data(), size(p.a.rows),
+                gather_factor(p, b, p.b, p.operation.b_scales, matrix).data(), size(p.b.rows), beta, result.data(),
+                size(p.d.rows));
     for (int64_t col = 0; col < p.d.cols; ++col) {
       for (int64_t row = 0; row < p.d.rows; ++row) store_element(p, d, matrix, row, col, result[col * p.d.rows + row]);
     }
@@ -211,7 +258,8 @@ const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "refused
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* handle, cudaDataType type, uint64_t rows,
                                           uint64_t cols, int64_t pitch) {
-  if (type != CUDA_R_32F && type != CUDA_R_16BF) return invalid("cuBLASLt: a type that the stand-in lacks");
+  if (type != CUDA_R_32F && type != CUDA_R_16BF && type != CUDA_R_8F_E4M3)
+    return invalid("cuBLASLt: a type that the stand-in lacks");
   return create(handle, Layout{type, static_cast<int64_t>(rows), static_cast<int64_t>(cols), pitch});
 }
 
@@ -245,6 +293,14 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cubla
   if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return assign(open(handle).bias, value, bytes);
   if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return assign(open(handle).aux, value, bytes);
   if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return assign(open(handle).aux_pitch, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return assign(open(handle).a_scales.data, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return assign(open(handle).b_scales.data, value, bytes);
+#if CUBLAS_VERSION >= 120900
+  static_assert(CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F == Scales::kVec128);
+  static_assert(CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F == Scales::kBlk128x128);
+  if (name == CUBLASLT_MATMUL_DESC_A_SCALE_MODE) return assign(open(handle).a_scales.mode, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_B_SCALE_MODE) return assign(open(handle).b_scales.mode, value, bytes);
+#endif
   return invalid("cuBLASLt: an attribute that the stand-in lacks");
 }
 
@@ -269,6 +325,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (handle == nullptr || wanted < 1) return invalid("cuBLASLt: no handle, or no result wanted");
   if (const char* rule = matmul.broken_rule()) return invalid(rule);
   ++counters().heuristic_queries;
+  if (matmul.a.is_fp8() && planted().declines_fp8) return CUBLAS_STATUS_NOT_SUPPORTED;
   *found = matmul.has_bias() && !settings().has_bias_epilogue ? 0 : std::min(wanted, 4);
   for (int number = 0; number < *found; ++number) {
     const Algorithm algorithm{open(preference), alignment_of(matmul.operation.bias), alignment_of(matmul.operation.aux),

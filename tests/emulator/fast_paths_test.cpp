@@ -17,6 +17,12 @@ Tensor biased_matmul(Device& on) {
   return product(random_tensor(on, {3, 8}, 1), random_tensor(on, {8, 8}, 2), {.bias = random_tensor(on, {8}, 3)});
 }
 
+Tensor fp8_layer(Device& on) {
+  Tensor y = Tensor::empty(on, {16, 16}, DType::bf16);
+  on.fp8_linear(y, random_bf16(on, {16, 8}, 1), random_bf16(on, {16, 8}, 2), {});
+  return y;
+}
+
 Tensor gelu_layer(Device& on) {
   Tensor y = Tensor::empty(on, {5, 16}, DType::bf16);
   on.activated_linear(
@@ -80,7 +86,7 @@ TEST_F(FastPaths, AllPassOnASoundGpuAndAreSelfTestedOnce) {
   planted() = {.cudnn = Cudnn::working, .cutlass = Cutlass::working};
   reopen();
   for (const auto& [name, verdict, detail] : cuda::check_fast_paths()) {
-    if (detail.starts_with("it needs a build with CUDA")) continue;
+    if (detail.find("needs a build with CUDA") != std::string::npos) continue;
     EXPECT_EQ(verdict, Verdict::passed) << name << ": " << detail;
   }
   EXPECT_TRUE(warnings.empty());
@@ -127,6 +133,14 @@ TEST_F(FastPaths, NorWhatALibraryDeclines) {
   expect_fall_back("bias_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_BIAS}, biased_matmul, "no algorithm");
   expect_fall_back("gelu_epilogue", {.declined_epilogue = CUBLASLT_EPILOGUE_GELU_AUX_BIAS}, gelu_layer, "CANNOT RUN");
   expect_fall_back("tf32", {.declines_tf32 = true}, tf32_matmul, "CANNOT RUN");
+}
+
+TEST_F(FastPaths, Fp8IsSimulatedWhereTheLibraryLacksItOrMisreadsTheScales) {
+  if (CUBLAS_VERSION < 120900) GTEST_SKIP() << "this cuBLASLt has no block scales";
+  expect_right(fp8_layer);
+  EXPECT_EQ(cuda::fast_paths_taken(), std::vector<std::string>{"fp8_products"});
+  expect_fall_back("fp8_products", {.declines_fp8 = true}, fp8_layer, "needs sm_90");
+  expect_fall_back("fp8_products", {.reads_first_scales = true}, fp8_layer, "IS WRONG");
 }
 
 TEST_F(FastPaths, AShapeThatIsDeclinedAfterTheSelfTestIsAnnouncedOnce) {

@@ -23,6 +23,8 @@ struct Planted {
   uint32_t wrong_epilogue = 0;  // is off by a tenth
   int declined_algorithm = -1;
   bool declines_tf32 = false;
+  bool declines_fp8 = false;        // as on any card but Hopper
+  bool reads_first_scales = false;  // for all of an fp8 factor's depth
   bool tf32_has_5_bits = false;
   bool skips_part_of_a_matrix = false;  // a result with gaps between its columns is not written
   bool mma_swaps_its_halves = false;

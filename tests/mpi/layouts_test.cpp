@@ -59,6 +59,21 @@ TEST(Layouts, SoDoesItWithBothAtEveryZeroStage) {
   });
 }
 
+// The rules take turns through the models and the ZeRO stages.
+TEST(Layouts, SoDoesItInFp8) {
+  const std::vector<std::string> rules = every_rule();
+  on_worlds({4}, [&](Communicator& world) {
+    for (size_t i = 0; i < rules.size(); ++i) {
+      const int zero = static_cast<int>(i / 2 % 4);
+      const bool is_sparse = i % 2 == 0;
+      ShardedRun run = run_of(is_sparse ? kDeepMoe : kDeepTied, rules[i], 1 + i / 2 % 2);
+      run.precision.fp8 = true;
+      const std::vector layouts{pipeline(1, 1, 1, 3 - zero), pipeline(2, 2, is_sparse ? 2 : 1, zero)};
+      EXPECT_EQ(first_difference(run, world, layouts), "") << rules[i];
+    }
+  });
+}
+
 // With shard groups of 2, 3 and 6 and experts over 2 ranks, the experts' groups have 1, 3 and 3.
 TEST(Layouts, SoDoShardGroupsAndEveryCut) {
   on_worlds({6}, [](Communicator& world) {

@@ -71,7 +71,7 @@ test_commands_add_to_one_report_and_one_archive() {
 test_all_runs_every_part_and_leaves_pytorch_its_own_libraries() {
   run 0 lathe/check-gpu report all
   local step
-  for step in text command racecheck fast_paths pytorch optimizers experts cores cpu_pytorch; do
+  for step in text command racecheck fast_paths pytorch fp8_speed fp8_losses optimizers experts cores cpu_pytorch; do
     expect report/report.md "^\| $step \| passed"
   done
   expect report/report.md 'lathe searches \[/site/nvidia/cu99/lib\]'
@@ -136,12 +136,12 @@ test_shards_over_the_gpus_that_it_may_use() {
   expect report/report.md 'sharding \| not run'
 }
 
-# fake_training RUN LOSS: that run logs this loss at its sixth step, and all others 5.25.
+# fake_training RUN LOSS [STEPS]: that run logs this loss at the steps that match, by default the sixth. All else is 5.25.
 fake_training() {
   fake bin/lathe 'out=${*: -3:1}; out=${out#out=}; steps=${*: -2:1}; mkdir -p "$out"
     for ((step = 1; step <= ${steps#*=}; ++step)); do
       loss=5.25
-      if [[ $step == 6 && $out == */'"$1"' ]]; then loss='"$2"'; fi
+      if [[ $step == '"${3:-6}"' && $out == */'"$1"' ]]; then loss='"$2"'; fi
       echo "{\"step\":$step,\"loss\":$loss,\"grad_norm\":1.5e-1}"
     done >"$out/metrics.jsonl"'
 }
@@ -155,6 +155,18 @@ test_the_gpus_loss_on_text_is_held_against_the_cpus() {
     run 1 lathe/libexec/real-check-losses text runs
     expect output 'gpu: 39 of 40 steps agree with cpu'
   done
+}
+
+test_fp8_is_held_against_bf16_at_each_step_and_more_tightly_at_the_end() {
+  fake_training fp8 5.4
+  run 0 lathe/libexec/real-check-losses fp8 runs
+  expect calls '^lathe train .* device=cuda train.precision=fp8'
+  fake_training fp8 5.5
+  run 1 lathe/libexec/real-check-losses fp8 runs
+  expect output 'fp8: 99 of 100 steps agree with bf16'
+  fake_training fp8 5.4 '9?'
+  run 1 lathe/libexec/real-check-losses fp8 runs
+  expect output '5.325 in fp8, and 5.25 in bf16'
 }
 
 test_only_the_default_mode_may_round_differently() {
@@ -209,6 +221,9 @@ test_measures_from_the_steps_after_the_warm_up() {
   expect output '^muon +25.0 +1.5%$'
   expect output '^soap, tf32 +25.00 +50.00 +2.000$'
   expect calls 'optimizer.name=soap .*precondition_frequency=50'
+  run 0 lathe/libexec/real-measure fp8 1 runs
+  expect output '^fp8 +1000.0 +524288 +1.000$'
+  expect calls '^lathe train .*train.precision=fp8'
   run 0 lathe/libexec/real-measure experts 4 runs
   expect output '^4 +1000.0 +524288 +131072$'
   fake nproc 'echo 6'

@@ -19,25 +19,30 @@ namespace lathe::cpu {
 #ifdef LATHE_WITH_ONEDNN
 bool has_onednn() { return true; }
 
+static bool onednn_has_amx() {
+  constexpr unsigned kNeeded = dnnl_cpu_isa_avx512_core_amx;  // later sets include its bits
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
+}
+
 std::string onednn_version() {
   const dnnl_version_t& version = *dnnl_version();
   return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
 }
 #else
 bool has_onednn() { return false; }
+static bool onednn_has_amx() { return false; }
 std::string onednn_version() { return "not in this build"; }
 #endif
 
-GemmLibrary default_gemm_library(std::string_view instructions, bool with_onednn) {
-  if (instructions == "AVX2") return GemmLibrary::builtin;
-  if (with_onednn) return GemmLibrary::onednn;
-  return instructions == "AVX-512" ? GemmLibrary::builtin : GemmLibrary::cblas;
+GemmLibrary default_gemm_library(std::string_view instructions, bool with_onednn, bool with_amx) {
+  if (instructions == "AVX2" || (instructions == "AVX-512" && !with_amx)) return GemmLibrary::builtin;
+  return with_onednn ? GemmLibrary::onednn : GemmLibrary::cblas;
 }
 
 GemmLibrary best_gemm_library() {
   const char* const variable = std::getenv("LATHE_CPU_GEMM");
   const std::string_view wanted = variable != nullptr ? variable : "";
-  if (wanted.empty()) return default_gemm_library(instruction_set(), has_onednn());
+  if (wanted.empty()) return default_gemm_library(instruction_set(), has_onednn(), onednn_has_amx());
   if (wanted == "builtin") return GemmLibrary::builtin;
   if (wanted == "cblas") return GemmLibrary::cblas;
   if (wanted == "onednn" && has_onednn()) return GemmLibrary::onednn;

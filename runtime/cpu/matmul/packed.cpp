@@ -1,6 +1,6 @@
-// Our own fp32 matmul, after Goto and van de Geijn (2008). Each level of memory holds one thing:
+// Our own matmul, after Goto and van de Geijn (2008). Each level of memory holds one thing:
 //
-//   registers   6 x kStrip sums
+//   registers   6 rows of sums, one strip wide, or two on AVX-512
 //   L1 cache    6 rows of a, kDepth long
 //   L2 cache    a chunk of b, kDepth x kWidth, copied into strips that are read from end to end
 //
@@ -23,7 +23,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace lathe::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kDepth = 384;
 constexpr int64_t kWidth = 128;
 static_assert(kKernelCols % kStrip == 0 && kWidth % kKernelCols == 0);
 
@@ -51,17 +50,17 @@ struct Operands {
 };
 
 // With one of a's strides a constant, the loop needs no arithmetic on addresses.
-template <int kRows, bool kFromPanel>
+template <int kRows, int kStrips, bool kFromPanel, bool kInPairs>
 HWY_NOINLINE void finish_rows(const Epilogue& all, const Operands& in, int64_t first_row, int64_t strip) {
   const Epilogue to = all.from(first_row, strip * kStrip);
   const float* const a = in.a.data + first_row * in.a.row_stride;
-  StripSums<kRows> sums;
+  StripSums<kRows, kStrips> sums;
   sums.for_each([&](int r, int64_t lane, Floats& sum) LATHE_LANES {
     sum = splat(0);
-    if (lane == 0) __builtin_prefetch(to.out.data + r * to.out.pitch, 1);
+    if (lane % kCacheLineFloats == 0) __builtin_prefetch(to.out.data + r * to.out.pitch + lane, 1);
   });
-  sums.add_matmul(kFromPanel ? Scalars{a, 1, kPanelPitch} : Scalars{a, in.a.row_stride, 1},
-                  {in.b + strip * kStrip * in.depth, kStrip}, in.depth);
+  sums.template add_matmul<kInPairs>(kFromPanel ? Scalars{a, 1, kPanelPitch} : Scalars{a, in.a.row_stride, 1},
+                                     {in.b + strip * kStrip * in.depth, kStrip}, in.depth, kStrip * in.depth);
   if (to.alpha != 1)
     sums.for_each([&](int /*r*/, int64_t /*lane*/, Floats& sum) LATHE_LANES { sum *= splat(to.alpha); });
   if (to.beta != 0) {
@@ -81,22 +80,42 @@ struct Upcoming {
   Lookahead b;
 };
 
-template <bool kFromPanel>
-HWY_NOINLINE void finish_strips(const Epilogue& to, const Operands& in, Upcoming& upcoming) {
-  for (int64_t strip = 0; strip < in.strips; ++strip) {
+template <int kStrips, bool kFromPanel, bool kInPairs>
+HWY_INLINE void finish_all_rows(const Epilogue& to, const Operands& in, int64_t strip, Upcoming& upcoming) {
+  for (int turn = 0; turn < kStrips; ++turn) {
     upcoming.a.take_turn();
     upcoming.b.take_turn();
-    if (HWY_LIKELY(in.rows == kKernelRows)) {
-      finish_rows<kKernelRows, kFromPanel>(to, in, 0, strip);
-      continue;
-    }
-    if (in.rows >= 4) finish_rows<4, kFromPanel>(to, in, 0, strip);
-    if (in.rows % 4 >= 2) finish_rows<2, kFromPanel>(to, in, 0, strip);
-    if (in.rows % 2 == 1) finish_rows<1, kFromPanel>(to, in, in.rows - 1, strip);
   }
+  if (HWY_LIKELY(in.rows == kKernelRows))
+    return finish_rows<kKernelRows, kStrips, kFromPanel, kInPairs>(to, in, 0, strip);
+  if (in.rows >= 4) finish_rows<4, kStrips, kFromPanel, kInPairs>(to, in, 0, strip);
+  if (in.rows % 4 >= 2) finish_rows<2, kStrips, kFromPanel, kInPairs>(to, in, 0, strip);
+  if (in.rows % 2 == 1) finish_rows<1, kStrips, kFromPanel, kInPairs>(to, in, in.rows - 1, strip);
+}
+
+template <bool kFromPanel, bool kInPairs>
+HWY_NOINLINE void finish_strips(const Epilogue& to, const Operands& in, Upcoming& upcoming) {
+  int64_t strip = 0;
+  if constexpr (kIsAvx512) {
+    for (; strip + 2 <= in.strips; strip += 2) finish_all_rows<2, kFromPanel, kInPairs>(to, in, strip, upcoming);
+  }
+  for (; strip < in.strips; ++strip) finish_all_rows<1, kFromPanel, kInPairs>(to, in, strip, upcoming);
 }
 
 using StripKernel = void (*)(const Epilogue&, const Operands&, Upcoming&);
+
+StripKernel kernel_for(const Factor& a) {
+  if (a.in_pairs) return a.transposed ? finish_strips<true, kIsAvx512> : finish_strips<false, kIsAvx512>;
+  return a.transposed ? finish_strips<true, false> : finish_strips<false, false>;
+}
+
+bool multiplies_pairs() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return false;
+#endif
+}
 
 // The last columns do not fill a strip, so they go through a copy.
 void finish_part_of_strip(StripKernel kernel, const Epilogue& to, const Operands& in, int64_t cols) {
@@ -109,20 +128,23 @@ void finish_part_of_strip(StripKernel kernel, const Epilogue& to, const Operands
   copy_matrix({to.out.data, to.out.pitch}, {sums, kStrip}, in.rows, cols);
 }
 
-Cut depth_chunks(int64_t depth) { return even_cut(depth, kDepth, kCacheLineFloats); }
+Cut depth_chunks(const Factor& b, int64_t depth) {
+  return even_cut(depth, b.elements(kDepth), b.elements(kCacheLineFloats));
+}
 
 // Where a chunk starts in a packed b. Each chunk of the depth has pack_strips' layout, over all columns.
-float* strips_of(PackedFactor b, Range depth, Range cols) {
-  return b.data + depth.first * round_up(b.cols, kKernelCols) + cols.first * depth.size;
+float* strips_of(PackedFactor packed, const Factor& b, Range depth, Range cols) {
+  return packed.data + b.words(depth.first) * round_up(packed.cols, kKernelCols) + cols.first * b.words(depth.size);
 }
 
 void pack_factor(PackedFactor to, const Factor& b, int64_t depth) {
-  const Cut depths = depth_chunks(depth);
-  const Cut widths{to.cols, kWidth};
+  const Cut depths = depth_chunks(b, depth);
+  const bool is_plenty = depths.count() * ceil_div(to.cols, kWidth) >= thread_count();
+  const Cut widths{to.cols, is_plenty ? kWidth : kKernelCols};
   parallel_for(depths.count() * widths.count(), [&](int64_t task, int /*thread*/) {
     const Range chunk = depths[task / widths.count()];
     const Range cols = widths[task % widths.count()];
-    pack_strips(strips_of(to, chunk, cols), b, chunk, cols);
+    pack_strips(strips_of(to, b, chunk, cols), b, chunk, cols);
   });
 }
 
@@ -131,8 +153,8 @@ class PackedMatmul {
   PackedMatmul(const MatmulTile& matmul, float* scratch)
       : matmul_(matmul),
         rows_(matmul.tile.rows),
-        depths_(depth_chunks(matmul.depth.size)),
-        widths_(even_cut(matmul.tile.cols.size, kWidth, kStrip)),
+        depths_(depth_chunks(matmul.b, matmul.depth.size)),
+        widths_(even_cut(matmul.tile.cols.size, kWidth, 2 * kStrip)),
         b_copy_(scratch),
         a_copy_(scratch + kDepth * kWidth) {}
 
@@ -155,23 +177,27 @@ class PackedMatmul {
                         : Lookahead(matrix, rows.size, cols.size, turns);
   }
 
-  // Returns chunk d of a, in fp32. If a is transposed, each row of the result is a whole panel.
+  // Returns chunk d of a, as words. If a is transposed, each row of the result is a whole panel.
   MatrixView prepare_a(int64_t d) {
+    const Factor& a = matmul_.a;
     const Range depth = depth_at(d);
-    const MatrixView stored = matmul_.a.from(rows_.first, depth.first);
-    if (!matmul_.a.transposed && stored.first.is_fp32()) return stored;
-    if (d + 1 < depths_.count()) upcoming_.a = lookahead(matmul_.a, rows_, depth_at(d + 1), matmul_.tile.cols.size);
-    if (matmul_.a.transposed) {
-      pack_panels(a_copy_, stored, depth.size, rows_.size);
-      return {a_copy_, depth.size * kPanelPitch};
+    const MatrixView stored = a.from(rows_.first, depth.first);
+    if (!a.transposed && stored.first.is_fp32()) return stored;
+    const bool is_in_words = a.in_pairs && depth.size % 2 == 0 && stored.pitch % 2 == 0 &&
+                             reinterpret_cast<uintptr_t>(stored.first.bytes()) % sizeof(float) == 0;
+    if (!a.transposed && is_in_words) return {stored.first.fp32(), stored.pitch / 2};
+    if (d + 1 < depths_.count()) upcoming_.a = lookahead(a, rows_, depth_at(d + 1), matmul_.tile.cols.size);
+    if (a.transposed) {
+      pack_panels(a_copy_, a, stored, depth.size, rows_.size);
+      return {a_copy_, a.words(depth.size) * kPanelPitch};
     }
-    const MatrixView copy{a_copy_, spread_pitch(depth.size)};
-    copy_matrix(copy, stored, rows_.size, depth.size);
+    const MatrixView copy{a_copy_, spread_pitch(a.words(depth.size))};
+    words_of_rows(copy, a, stored, rows_.size, depth.size);
     return copy;
   }
 
   float* prepare_b(int64_t d, int64_t w) {
-    if (matmul_.packed_b.data != nullptr) return strips_of(matmul_.packed_b, depth_at(d), cols_at(w));
+    if (matmul_.packed_b.data != nullptr) return strips_of(matmul_.packed_b, matmul_.b, depth_at(d), cols_at(w));
     pack_strips(b_copy_, matmul_.b, depth_at(d), cols_at(w));
     const int64_t next_w = (w + 1) % widths_.count();
     const int64_t next_d = next_w == 0 ? d + 1 : d;
@@ -192,26 +218,27 @@ class PackedMatmul {
     const bool is_first = depth.first == matmul_.depth.first;
     const bool is_dense = matmul_.a.triangle == Triangle::both && matmul_.b.triangle == Triangle::both;
     const bool in_panels = matmul_.a.transposed;
-    const StripKernel kernel = in_panels ? finish_strips<true> : finish_strips<false>;
+    const StripKernel kernel = kernel_for(matmul_.a);
+    const int64_t words = matmul_.a.words(depth.size);
     const Epilogue to = epilogue(is_first).from(0, cols.first - matmul_.tile.cols.first);
     for (int64_t r = 0; r < rows_.size; r += kKernelRows) {
       const Range rows{rows_.first + r, std::min(kKernelRows, rows_.size - r)};
       const Scalars from =
           in_panels ? Scalars{a.row(r / kKernelRows).fp32(), 1, kPanelPitch} : Scalars{a.row(r).fp32(), a.pitch, 1};
       const int64_t width = matmul_.lower_only ? std::min(cols.size, rows.end() - cols.first) : cols.size;
-      // With a triangular factor each strip has a depth of its own.
+      // With a triangular factor, which is never in pairs, each strip has a depth of its own.
       const int64_t whole_strips =
           is_dense ? std::min(cols.size / kStrip, ceil_div(std::max<int64_t>(0, width), kStrip)) : 0;
-      kernel(to.from(r, 0), {from, strips, rows.size, depth.size, whole_strips}, upcoming_);
+      kernel(to.from(r, 0), {from, strips, rows.size, words, whole_strips}, upcoming_);
       for (int64_t c = whole_strips * kStrip; c < width; c += kStrip) {
         const Range strip{cols.first + c, std::min(kStrip, cols.size - c)};
         const Range used = matmul_.nonzero_depth(depth, rows, strip);
         if (used.size == 0 && !is_first) continue;
         const int64_t skipped = used.first - depth.first;
         const Operands in{{from.data + skipped * from.col_stride, from.row_stride, from.col_stride},
-                          strips + c * depth.size + skipped * kStrip,
+                          strips + c * words + skipped * kStrip,
                           rows.size,
-                          used.size};
+                          matmul_.a.words(used.size)};
         strip.size == kStrip ? kernel(to.from(r, c), in, upcoming_)
                              : finish_part_of_strip(kernel, to.from(r, c), in, strip.size);
       }
@@ -240,12 +267,15 @@ HWY_AFTER_NAMESPACE();
 namespace lathe::cpu {
 
 HWY_EXPORT(multiply_packed);
+HWY_EXPORT(multiplies_pairs);
 HWY_EXPORT(pack_factor);
 HWY_EXPORT(packed_scratch_floats);
 
 void multiply_packed(const MatmulTile& matmul, float* scratch) {
   HWY_DYNAMIC_DISPATCH(multiply_packed)(matmul, scratch);
 }
+
+bool multiplies_pairs() { return HWY_DYNAMIC_DISPATCH(multiplies_pairs)(); }
 
 void pack_factor(PackedFactor to, const Factor& b, int64_t depth) { HWY_DYNAMIC_DISPATCH(pack_factor)(to, b, depth); }
 

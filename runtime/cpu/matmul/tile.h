@@ -16,6 +16,10 @@ struct Factor {
   MatrixView stored{};
   bool transposed = false;
   Triangle triangle = Triangle::both;
+  bool in_pairs = false;  // our kernel multiplies this bf16 factor as it is, two elements of the depth to a word
+
+  int64_t words(int64_t elements) const { return in_pairs ? (elements + 1) / 2 : elements; }
+  int64_t elements(int64_t words) const { return in_pairs ? 2 * words : words; }
 
   // The stored elements from the factor's [row, col] on.
   MatrixView from(int64_t row, int64_t col) const { return transposed ? stored.from(col, row) : stored.from(row, col); }
@@ -55,8 +59,10 @@ struct MatmulTile {
 
 // With our own kernel (packed.cpp). An element's bits do not depend on the tile that it is in.
 int64_t packed_scratch_floats(int64_t rows);
+// Whether it can use the processor's bf16 instructions (AVX-512 BF16). They take subnormal numbers as zero.
+bool multiplies_pairs();
 void multiply_packed(const MatmulTile& matmul, float* scratch);
-// Packs b on all threads. `to` has room for depth x cols floats, with cols rounded up to kKernelCols.
+// Packs b on all threads. `to` has room for b.words(depth) x cols floats, with cols rounded up to kKernelCols.
 void pack_factor(PackedFactor to, const Factor& b, int64_t depth);
 
 // With oneDNN or CBLAS (blas.cpp).

@@ -57,10 +57,13 @@ TiledMatmul::TiledMatmul(const MatmulWorkspace& workspace, const Tiling& tiling,
       out_(std::move(out)),
       a_(std::move(a)),
       b_(std::move(b)),
-      options_(std::move(options)) {
+      options_(std::move(options)),
+      in_pairs_(workspace.library == GemmLibrary::builtin && a_.dtype() == DType::bf16 &&
+                options_.a_triangle == Triangle::both && options_.b_triangle == Triangle::both && multiplies_pairs()) {
   if (!tiling_.shares_b) return;
-  packed_b_ = Tensor::empty(out_.device(), {b_.size(-2), round_up(b_.size(-1), kKernelCols)});
-  pack_factor({packed_b_.data<float>(), b_.size(-1)}, {matrix_of(b_, 0), is_transposed(b_)}, b_.size(-2));
+  const Factor whole = factor_of(b_, 0, Triangle::both);
+  packed_b_ = Tensor::empty(out_.device(), {whole.words(b_.size(-2)), round_up(b_.size(-1), kKernelCols)});
+  pack_factor({packed_b_.data<float>(), b_.size(-1)}, whole, b_.size(-2));
 }
 
 void TiledMatmul::run() const {
@@ -93,14 +96,24 @@ void TiledMatmul::run_split() const {
     const Task task = task_at(index / chunks, thread);
     multiply(task, part(task, tiling_.depth[index % chunks], sum(index)));
   });
-  parallel_for(tiles,
-               [&](int64_t index, int thread) { write_sum(task_at(index, thread), sum(index * chunks), chunks); });
+  const Cut bands{tiling_.rows.step, ceil_div(task_elements(out_.numel() * chunks), tiling_.cols.step * chunks)};
+  parallel_for(tiles * bands.count(), [&](int64_t index, int thread) {
+    const Range band = bands[index % bands.count()];
+    Task task = task_at(index / bands.count(), thread);
+    Range& rows = task.tile.rows;
+    rows = {rows.first + band.first, std::min(band.size, rows.size - band.first)};
+    if (rows.size > 0) write_sum(task, sum(index / bands.count() * chunks).from(band.first, 0), chunks);
+  });
+}
+
+Factor TiledMatmul::factor_of(const Tensor& x, int64_t item, Triangle triangle) const {
+  return {matrix_of(x, item), is_transposed(x), triangle, in_pairs_};
 }
 
 // out = alpha a b, and no other term.
 MatmulTile TiledMatmul::part(const Task& task, Range depth, MatrixView out) const {
-  return {.a = {matrix_of(a_, task.item), is_transposed(a_), options_.a_triangle},
-          .b = {matrix_of(b_, task.item), is_transposed(b_), options_.b_triangle},
+  return {.a = factor_of(a_, task.item, options_.a_triangle),
+          .b = factor_of(b_, task.item, options_.b_triangle),
           .packed_b = {packed_b_.data<float>(), b_.size(-1)},
           .tile = task.tile,
           .depth = depth,

@@ -39,6 +39,7 @@ class TiledMatmul {
   };
 
   void run_split() const;
+  Factor factor_of(const Tensor& x, int64_t item, Triangle triangle) const;
   MatmulTile part(const Task& task, Range depth, MatrixView out) const;
   void multiply(const Task& task, const MatmulTile& matmul) const;
   void write_sum(const Task& task, MatrixView parts, int64_t part_count) const;
@@ -54,6 +55,7 @@ class TiledMatmul {
   Tensor a_;
   Tensor b_;
   MatmulOptions options_;
+  bool in_pairs_;
   Tensor packed_b_;
 };
 

@@ -89,13 +89,15 @@ Tiling plan_group_tiling(int64_t m, int64_t n, int64_t k) {
 Tiling plan_packed_tiling(const MatmulShape& shape, int threads) {
   constexpr int64_t kMostRows = round_up(kTileRows, kKernelRows);
   constexpr int64_t kMostShared = 4 << 20;
-  const auto& [m, n, k, batch, a_transposed, symmetric] = shape;
+  const auto& [m, n, k, batch, a_transposed, symmetric, is_in_group] = shape;
   if (symmetric) {
     const Cut side = cut(m, batch >= 2 * threads ? kTileCols : kSymmetricTile);
     return {side, side, {k, k}, true};
   }
 
-  Tiling tiling{even_cut(m, kMostRows, kKernelRows), even_cut(n, kTileCols, kKernelCols), packed_depth(shape), false};
+  constexpr int64_t kLeastCols = 2 * kKernelCols;
+  Tiling tiling{even_cut(m, kMostRows, kKernelRows), even_cut(n, kTileCols, kLeastCols),
+                is_in_group ? Cut{k, k} : packed_depth(shape), false};
   const auto has_tasks = [&](int64_t each) {
     return threads == 1 || batch * tiling.tile_count() * tiling.depth.count() >= each * threads;
   };
@@ -104,7 +106,7 @@ Tiling plan_packed_tiling(const MatmulShape& shape, int threads) {
   if (tiling.shares_b) {  // thin tiles then cost nothing
     tiling.rows = even_cut(m, 4 * kLeastRows, kKernelRows);
     while (!has_tasks(16) &&
-           (halve(tiling.rows, kLeastRows, kKernelRows) || halve(tiling.cols, kSmallSide, kKernelCols))) {
+           (halve(tiling.rows, kLeastRows, kKernelRows) || halve(tiling.cols, kLeastCols, kLeastCols))) {
     }
     return tiling;
   }
@@ -112,7 +114,7 @@ Tiling plan_packed_tiling(const MatmulShape& shape, int threads) {
   while (!has_tasks(a_transposed ? 4 : 8)) {
     const bool cuts_rows = tiling.rows.step > (a_transposed ? 1 : 4) * tiling.cols.step;
     if (!(cuts_rows && halve(tiling.rows, 2 * kLeastRows, kKernelRows)) &&
-        !halve(tiling.cols, kSmallSide / 2, kKernelCols) && !halve(tiling.rows, 2 * kLeastRows, kKernelRows)) {
+        !halve(tiling.cols, kLeastCols, kLeastCols) && !halve(tiling.rows, kLeastRows, kKernelRows)) {
       break;
     }
   }

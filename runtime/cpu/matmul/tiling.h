@@ -9,7 +9,7 @@ namespace lathe::cpu {
 // No tile is larger.
 inline constexpr int64_t kTileRows = 512;
 inline constexpr int64_t kTileCols = 384;
-// Our kernel takes 6 rows and at most this many columns at a time.
+// Our kernel takes 6 rows at a time, and columns in strips of at most this many.
 inline constexpr int64_t kKernelRows = 6;
 inline constexpr int64_t kKernelCols = 32;
 
@@ -50,8 +50,8 @@ struct Tiling {
 Cut even_cut(int64_t length, int64_t limit, int64_t alignment);
 
 Tiling plan_tiling(int64_t m, int64_t n, int64_t k, bool symmetric);
-// For one of several matmuls that the threads work on together. The depth is not cut. Their number has no say, so an
-// expert gets the same bits however many others share its rank.
+// With a library, for one of several matmuls that the threads work on together. The depth is not cut. Their number has
+// no say, so an expert gets the same bits however many others share its rank.
 Tiling plan_group_tiling(int64_t m, int64_t n, int64_t k);
 
 struct MatmulShape {
@@ -61,6 +61,7 @@ struct MatmulShape {
   int64_t batch;
   bool a_transposed;  // as stored, so that our kernel must copy it
   bool symmetric;
+  bool is_in_group = false;  // one of `batch` matmuls of different sizes, whose depths are not cut
 };
 
 // For our own kernel.

@@ -23,6 +23,7 @@ enum class FastPath : uint8_t {
   bias_epilogue,
   gelu_epilogue,
   gelu_gradient_epilogue,
+  fp8_products,
   tf32,
   symmetric_panels,
   one_pass_norm_gradient,

@@ -9,6 +9,7 @@
 #include "runtime/cuda/driver/imports.h"
 #include "runtime/cuda/fast_paths/thresholds.h"
 #include "runtime/cudnn_shape.h"
+#include "runtime/fp8.h"
 #include "runtime/random.h"
 #include "runtime/tensor_math.h"
 
@@ -159,6 +160,27 @@ Tensors gelu_gradient_epilogue(Device& gpu, const Variant& /*variant*/) {
       gpu.activated_linear_backward({noise({136, 200}), noise({136, 200}), noise({136, 64}), noise({64, 200})}).values};
 }
 
+// Rows, columns and squares differ in size, so that a scale which is read from the wrong place shows.
+Tensors fp8_products(Device& gpu, const Variant& /*variant*/) {
+  Noise noise(gpu);
+  const auto uneven = [&](int64_t rows, int64_t cols) {
+    Tensor x = noise({rows, cols});
+    multiply_into(x, x, noise({rows, 1}));
+    multiply_into(x, x, noise({1, cols}));
+    for (const int dim : {0, 1})
+      scale_into(x.sliced(dim, 0, kFp8Block), x.sliced(dim, 0, kFp8Block), dim == 0 ? 0.5f : 0.25f);
+    return x;
+  };
+  const Tensor x = uneven(176, 272);
+  const Tensor weight = uneven(208, 272);
+  const Tensor y = noise({176, 208});
+  gpu.fp8_linear(y, x, weight, noise({208}, 4));
+  const Tensor dx = noise(x.shape());
+  const GradientTarget dweight{Noise(gpu, DType::f32)(weight.shape(), 4), true};
+  gpu.fp8_linear_backward({dx, dweight, uneven(176, 208), x, weight});
+  return {y, dx, dweight.tensor};
+}
+
 Tensors tf32(Device& gpu, const Variant& /*variant*/) {
   Noise noise(gpu, DType::f32);
   const Tensor a = noise({2, 72, 64});
@@ -247,6 +269,7 @@ std::vector<SelfTest> self_tests() {
       {FastPath::bias_epilogue, "bias_epilogue", bias_epilogue, {{2, 2}, {4, 4}}, kBf16},
       {FastPath::gelu_epilogue, "gelu_epilogue", gelu_epilogue, {{0}, {1}}, kBf16},
       {FastPath::gelu_gradient_epilogue, "gelu_gradient_epilogue", gelu_gradient_epilogue, {{}}, kBf16},
+      {FastPath::fp8_products, "fp8_products", fp8_products, {{}}, kBf16},
       {FastPath::tf32, "tf32", tf32, {{}}, 3e-3},
       {FastPath::symmetric_panels, "symmetric_panels", symmetric_panels, {{2}, {4}}, kBf16},
       {FastPath::one_pass_norm_gradient,

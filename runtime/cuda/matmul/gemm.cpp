@@ -17,7 +17,7 @@
 namespace lathe::cuda {
 namespace {
 
-LtEpilogue lt_epilogue_of(FastPath epilogue, const Tensor& bias, const void* operand) {
+LtExtras lt_epilogue_of(FastPath epilogue, const Tensor& bias, const void* operand) {
   switch (epilogue) {
     case FastPath::gelu_epilogue:
       return {bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX, bias.raw(), operand};
@@ -47,15 +47,16 @@ class Multiplier {
 
   // Does nothing and returns false if the library has no algorithm for this matmul.
   bool multiply(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options,
-                const LtEpilogue& epilogue, cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F) {
+                const LtExtras& extras, cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F) {
     const Tensor& addend = options.addend && options.beta != 0 ? options.addend : out;
     const auto batch = static_cast<int32_t>(out.dims() == 3 ? out.size(0) : 1);
-    const Planned& planned = plan_for({stored(b), stored(a), stored(addend), stored(out), batch, arithmetic,
-                                       epilogue.kind, alignment_of(epilogue.vector), alignment_of(epilogue.aux)},
-                                      epilogue, flops_of(out, a));
+    const Planned& planned =
+        plan_for({stored(b), stored(a), stored(addend), stored(out), batch, arithmetic, extras.epilogue,
+                  alignment_of(extras.vector), alignment_of(extras.aux), extras.scaling},
+                 extras, flops_of(out, a));
     const LtPlan& plan = planned.plan;
     if (plan.algorithms.empty()) return false;
-    point_at(plan.operation, epilogue);
+    point_at(plan.operation, extras);
     const auto run = [&](int way, const Tensor& result) {
       const cublasStatus_t status =
           lt().cublasLtMatmul(handle_, plan.operation.get(), &options.alpha, b.raw(), plan.a.get(), a.raw(),
@@ -83,11 +84,11 @@ class Multiplier {
     Choice question{};  // empty for a small matmul
   };
 
-  const Planned& plan_for(const Problem& problem, const LtEpilogue& epilogue, double flops) {
+  const Planned& plan_for(const Problem& problem, const LtExtras& extras, double flops) {
     if (const auto known = plans_.find(problem); known != plans_.end()) return known->second;
     if (plans_.size() == kMaxPlans) plans_.clear();
     const bool is_large = flops >= least_flops_for_timing();
-    Planned planned{make_lt_plan(handle_, problem, epilogue, workspace_bytes_, is_large ? kTimedAlgorithms : 1)};
+    Planned planned{make_lt_plan(handle_, problem, extras, workspace_bytes_, is_large ? kTimedAlgorithms : 1)};
     if (is_large) {
       planned.question = {describe(problem), flops, {}};
       for (const auto& algorithm : planned.plan.algorithms) planned.question.ways.push_back(describe(algorithm));
@@ -136,6 +137,19 @@ bool fused_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Matmu
                 const Tensor& operand) {
   if (multiplier().multiply(out, a, b, options, lt_epilogue_of(epilogue, options.bias, operand.raw()))) return true;
   report_refusal(epilogue, no_algorithm(out, a, b));
+  return false;
+}
+
+bool fp8_gemm(const Tensor& out, const Fp8Matmul& factors, const MatmulOptions& options) {
+  const Tensor& a = factors.a.codes;
+  const Tensor b = factors.b.codes.transposed();
+  const LtExtras extras{.epilogue = options.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT,
+                        .vector = options.bias.raw(),
+                        .scaling = factors.b_in_squares ? Scaling::a_in_squares : Scaling::a_in_lines,
+                        .a_scales = factors.b.scales.raw(),
+                        .b_scales = factors.a.scales.raw()};
+  if (multiplier().multiply(out, a, b, options, extras)) return true;
+  report_refusal(FastPath::fp8_products, no_algorithm(out, a, b) + " in fp8 with block scales, which needs sm_90");
   return false;
 }
 

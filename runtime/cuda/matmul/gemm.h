@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/fast_paths/fast_paths.h"
+#include "runtime/fp8.h"
 #include "runtime/kernels.h"
 
 namespace lathe::cuda {
@@ -19,6 +20,16 @@ void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptio
 // report_refusal(), computes nothing and returns false.
 bool fused_gemm(const Tensor& out, const Tensor& a, const Tensor& b, const MatmulOptions& options, FastPath epilogue,
                 const Tensor& operand = {});
+
+// The codes and scales of a [m, k] and b [n, k].
+struct Fp8Matmul {
+  Fp8Factor a;
+  Fp8Factor b;
+  bool b_in_squares;
+};
+
+// out [m, n] = a b' + beta out + bias, all aligned to 16 bytes. It fails as fused_gemm does.
+bool fp8_gemm(const Tensor& out, const Fp8Matmul& factors, const MatmulOptions& options);
 
 // Computes the matmul of `a` into `out`, followed by the pass that `pass` names. It calls `fused` if the path passes
 // its self-test and, for a large matmul, is timed faster (fast_paths/choices.h). Otherwise it calls `unfused`. Both

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <stdexcept>
 
 namespace lathe::cuda {
 namespace {
@@ -36,15 +37,27 @@ Layout layout_of(const Stored& matrix, int32_t batch) {
   return layout;
 }
 
-Operation operation_of(const Problem& problem, const LtEpilogue& epilogue) {
+void set_scale_modes([[maybe_unused]] const Operation& operation, [[maybe_unused]] Scaling scaling) {
+#if CUBLAS_VERSION >= 120900
+  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+               scaling == Scaling::a_in_squares ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
+                                                : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+#else
+  throw std::runtime_error("fp8 with block scales needs a build with CUDA 12.9 or newer");
+#endif
+}
+
+Operation operation_of(const Problem& problem, const LtExtras& extras) {
   cublasLtMatmulDesc_t created = nullptr;
   check(lt().cublasLtMatmulDescCreate(&created, problem.arithmetic, CUDA_R_32F), "describing a matmul");
   Operation operation(created);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, problem.a.operation);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, problem.b.operation);
   set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
-  if (epilogue.aux != nullptr) set<int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.d.pitch);
-  point_at(operation, epilogue);  // the heuristic reads their alignment
+  if (extras.aux != nullptr) set<int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, problem.d.pitch);
+  if (problem.scaling != Scaling::none) set_scale_modes(operation, problem.scaling);
+  point_at(operation, extras);  // the heuristic reads their alignment
   return operation;
 }
 
@@ -64,7 +77,15 @@ Preference preference_of(const Problem& problem, uint64_t workspace_bytes) {
   return preference;
 }
 
-const char* type_name(const Stored& matrix) { return matrix.type == CUDA_R_32F ? "fp32" : "bf16"; }
+cudaDataType type_of(const Tensor& x) {
+  if (x.dtype() == DType::u8) return CUDA_R_8F_E4M3;
+  return x.dtype() == DType::f32 ? CUDA_R_32F : CUDA_R_16BF;
+}
+
+const char* type_name(const Stored& matrix) {
+  if (matrix.type == CUDA_R_8F_E4M3) return "fp8";
+  return matrix.type == CUDA_R_32F ? "fp32" : "bf16";
+}
 
 // Describes a matrix's strides and alignment. The text is empty if the matrix is dense and fully aligned.
 std::string describe_layout(const char* name, const Stored& matrix, int32_t batch) {
@@ -86,7 +107,7 @@ Stored stored(const Tensor& x) {
   const int along = row_major ? -1 : -2;
   const int across = row_major ? -2 : -1;
   const int64_t batch_stride = x.dims() == 3 && x.size(0) > 1 ? x.stride(0) : 0;
-  return {.type = x.dtype() == DType::f32 ? CUDA_R_32F : CUDA_R_16BF,
+  return {.type = type_of(x),
           .operation = row_major ? CUBLAS_OP_N : CUBLAS_OP_T,
           .rows = x.size(along),
           .cols = x.size(across),
@@ -99,14 +120,17 @@ void Destroy::operator()(cublasLtMatmulDesc_t object) const { lt().cublasLtMatmu
 void Destroy::operator()(cublasLtMatrixLayout_t object) const { lt().cublasLtMatrixLayoutDestroy(object); }
 void Destroy::operator()(cublasLtMatmulPreference_t object) const { lt().cublasLtMatmulPreferenceDestroy(object); }
 
-void point_at(const Operation& operation, const LtEpilogue& epilogue) {
-  if (epilogue.vector != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.vector);
-  if (epilogue.aux != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, epilogue.aux);
+void point_at(const Operation& operation, const LtExtras& extras) {
+  if (extras.vector != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, extras.vector);
+  if (extras.aux != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, extras.aux);
+  if (extras.scaling == Scaling::none) return;
+  set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, extras.a_scales);
+  set<const void*>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, extras.b_scales);
 }
 
-LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const LtEpilogue& epilogue,
-                    uint64_t workspace_bytes, int most_algorithms) {
-  LtPlan plan{operation_of(problem, epilogue), layout_of(problem.a, problem.batch), layout_of(problem.b, problem.batch),
+LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const LtExtras& extras, uint64_t workspace_bytes,
+                    int most_algorithms) {
+  LtPlan plan{operation_of(problem, extras), layout_of(problem.a, problem.batch), layout_of(problem.b, problem.batch),
               layout_of(problem.c, problem.batch), layout_of(problem.d, problem.batch)};
   std::vector<cublasLtMatmulHeuristicResult_t> answers(most_algorithms);
   int found = 0;
@@ -128,12 +152,13 @@ std::string describe(const Problem& problem) {
       {CUBLASLT_EPILOGUE_GELU_AUX, ", GELU"},
       {CUBLASLT_EPILOGUE_GELU_AUX_BIAS, ", bias and GELU"},
       {CUBLASLT_EPILOGUE_DGELU, ", GELU's gradient"}};
-  const auto& [b, a, addend, out, batch, arithmetic, epilogue, vector_alignment, aux_alignment] = problem;
+  const auto& [b, a, addend, out, batch, arithmetic, epilogue, vector_alignment, aux_alignment, scaling] = problem;
   const auto letter = [](const Stored& matrix) { return matrix.operation == CUBLAS_OP_N ? 'N' : 'T'; };
   std::string text = batch > 1 ? fmt::format("{} of ", batch) : "";
   text += fmt::format("{} x {} x {} ({}{}), {} to {}{}", out.cols, a.operation == CUBLAS_OP_N ? a.rows : a.cols,
                       out.rows, letter(a), letter(b), arithmetic == CUBLAS_COMPUTE_32F ? type_name(a) : "tf32",
                       type_name(out), kEpilogues.at(epilogue));
+  if (scaling == Scaling::a_in_squares) text += ", b in squares";
   if (vector_alignment < 256 || aux_alignment < 256) {
     text += fmt::format(" aligned to {} and {}", vector_alignment, aux_alignment);
   }

@@ -27,6 +27,9 @@ struct Stored {
   auto operator<=>(const Stored&) const = default;
 };
 
+// The blocks of fp8 factors. Those of the library's b are always 128 elements of one line.
+enum class Scaling : uint8_t { none, a_in_lines, a_in_squares };
+
 // All that the choice of an algorithm depends on.
 struct Problem {
   Stored a, b, c, d;  // the library's names: d = alpha a b + beta c
@@ -35,15 +38,19 @@ struct Problem {
   cublasLtEpilogue_t epilogue;
   uint32_t vector_alignment;
   uint32_t aux_alignment;
+  Scaling scaling;
 
   auto operator<=>(const Problem&) const = default;
 };
 
-// An epilogue in the library's terms.
-struct LtEpilogue {
-  cublasLtEpilogue_t kind = CUBLASLT_EPILOGUE_DEFAULT;
+// What a matmul has besides its matrices, in the library's terms.
+struct LtExtras {
+  cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void* vector = nullptr;  // a bias
   const void* aux = nullptr;     // GELU's input, laid out like d
+  Scaling scaling = Scaling::none;
+  const void* a_scales = nullptr;
+  const void* b_scales = nullptr;
 };
 
 // The largest power of two, up to the 256 that the library assumes, that divides the address and the offset.
@@ -65,11 +72,11 @@ struct LtPlan {
   std::vector<cublasLtMatmulAlgo_t> algorithms{};  // in the heuristic's order; the library may have none
 };
 
-LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const LtEpilogue& epilogue,
-                    uint64_t workspace_bytes, int most_algorithms);
+LtPlan make_lt_plan(cublasLtHandle_t handle, const Problem& problem, const LtExtras& extras, uint64_t workspace_bytes,
+                    int most_algorithms);
 
-// Gives the epilogue its operands.
-void point_at(const Operation& operation, const LtEpilogue& epilogue);
+// Gives the operation the addresses of its extras.
+void point_at(const Operation& operation, const LtExtras& extras);
 
 // "65536 x 768 x 3072 (NT), bf16 to bf16, bias", with our a and b. Problems that differ have different texts.
 std::string describe(const Problem& problem);
