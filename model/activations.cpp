@@ -24,7 +24,8 @@ Cost block_cost(const ModelConfig& config, int64_t layer, const PassShape& pass)
   return cost;
 }
 
-// The rounded copies of the factors of a block's widest matmul. A GPU's codes take no more.
+// The rounded copies of the factors of a block's widest matmul, where a GPU's codes take no more. A dense MLP is not
+// fused, so its hidden layer's gradient also needs room of its own.
 double fp8_copy_bytes(const ModelConfig& config, int64_t layer, const PassShape& pass) {
   if (!pass.fp8) return 0;
   const bool is_sparse = config.has_experts(layer);
@@ -33,7 +34,8 @@ double fp8_copy_bytes(const ModelConfig& config, int64_t layer, const PassShape&
   const auto widest =
       static_cast<double>(std::max(rows * (up + config.dim), config.head_layout().width() + config.dim));
   const auto weights = static_cast<double>(up * config.dim) * static_cast<double>(is_sparse ? config.moe->experts : 1);
-  return (static_cast<double>(pass.tokens) * widest + weights) * sizeof(BFloat16);
+  const auto gradient = static_cast<double>(is_sparse ? 0 : config.dense_hidden());
+  return (static_cast<double>(pass.tokens) * (widest + gradient) + weights) * sizeof(BFloat16);
 }
 
 }  // namespace

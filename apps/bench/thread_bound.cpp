@@ -63,7 +63,7 @@ double speed_up_of(const OpBound& op) { return op.bound_seconds > 0 ? op.one_thr
 }  // namespace
 
 double seconds_on_threads(const std::vector<double>& tasks, int threads) {
-  std::priority_queue free_at(std::greater(), std::vector<double>(threads));
+  std::priority_queue free_at{std::greater(), std::vector<double>(threads)};
   double last = 0;
   for (const double seconds : tasks) {
     const double end = free_at.top() + seconds;

@@ -32,7 +32,7 @@ TEST_F(ReadyConfigs, EveryOneLoadsAndPlans) {
   EXPECT_GE(sweeps, 3);
 }
 
-TEST_F(ReadyConfigs, TheStudyTunesSixteenRulesWithWeightDecay) {
+TEST_F(ReadyConfigs, TheStudyTunesEveryRuleWithWeightDecay) {
   std::set<std::string> rules;
   for (const Arm& arm : load_sweep_config(source_dir() / "configs/sweeps/cpu-study.yaml", {}).arms) {
     const RunConfig config = arm.config_at(arm.space.start, arm.budgets.back());
@@ -40,7 +40,7 @@ TEST_F(ReadyConfigs, TheStudyTunesSixteenRulesWithWeightDecay) {
     EXPECT_EQ(arm.space.axes.at(0).key(), "optimizer.lr") << arm.name;
     rules.insert(config.optimizer.main.name);
   }
-  EXPECT_EQ(rules.size(), 16);
+  EXPECT_EQ(rules.size(), rule_catalog().size());
 }
 
 // Each parameter of the track's model has that rate and decay there, and `block_rule` if it is a matrix in a block.

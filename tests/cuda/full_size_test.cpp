@@ -62,8 +62,9 @@ TEST_P(FullSize, MaskedAndWideAttentionMatchesTheCpuWithAndWithoutCudnn) {
 TEST_P(FullSize, NoFastPathIsWrongAndOnHopperNvidiasRun) {
   const bool is_hopper = device().description().ends_with("sm_90");
   for (const auto& [name, verdict, detail] : cuda::check_fast_paths()) {
+    const bool is_built = detail.find("needs a build with CUDA") == std::string::npos;
     const bool is_required =
-        is_hopper && (name == "cudnn_attention" || name == "cutlass_products" || name == "fp8_products");
+        is_hopper && (name == "cudnn_attention" || name == "cutlass_products" || (name == "fp8_products" && is_built));
     EXPECT_TRUE(is_required ? verdict == cuda::Verdict::passed : verdict != cuda::Verdict::wrong)
         << name << ": " << detail;
   }
@@ -111,6 +112,36 @@ TEST_P(FullSize, TheEpiloguesOfAnMlpMatchTheSeparateKernels) {
   };
   const auto expected = run(true);
   const auto got = run(false);
+  for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(is_close(got[i], expected[i], 8e-3)) << "result " << i;
+}
+
+// At this size cuBLASLt's algorithms are timed, so another may run than in the self-test.
+TEST_P(FullSize, Fp8MatmulsMatchTheirSimulation) {
+  constexpr int64_t kTokens = 32768;
+  Device& gpu = device();
+  const auto uneven = [&](int64_t rows, int64_t cols, int seed) {  // neighbouring blocks get different scales
+    Tensor x = random_tensor(gpu, {rows, cols}, seed, DType::bf16);
+    multiply_into(x, x, random_tensor(gpu, {rows, 1}, seed + 1, DType::bf16));
+    return x;
+  };
+  const Tensor x = uneven(kTokens, 768, 1);
+  const Tensor weight = uneven(3072, 768, 3);
+  const Tensor dy = uneven(kTokens, 3072, 5);
+  const auto run = [&](const std::vector<std::string>& off) {
+    const Tensor y = empty_like(dy);
+    const Tensor dx = empty_like(x);
+    const Tensor dweight = Tensor::empty(gpu, weight.shape());
+    cuda::without_fast_paths(off, [&] {
+      gpu.fp8_linear(y, x, weight, random_tensor(gpu, {3072}, 7, DType::bf16));
+      for (const bool accumulate : {false, true}) {
+        const GradientTarget target{dweight, accumulate};
+        gpu.fp8_linear_backward({dx, target, dy, x, weight});
+      }
+    });
+    return std::vector{y.to_floats(), dx.to_floats(), dweight.to_floats()};
+  };
+  const auto expected = run({"fp8_products"});
+  const auto got = run({});
   for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(is_close(got[i], expected[i], 8e-3)) << "result " << i;
 }
 

@@ -171,8 +171,8 @@ Tensors fp8_products(Device& gpu, const Variant& /*variant*/) {
       scale_into(x.sliced(dim, 0, kFp8Block), x.sliced(dim, 0, kFp8Block), dim == 0 ? 0.5f : 0.25f);
     return x;
   };
-  const Tensor x = uneven(176, 272);
-  const Tensor weight = uneven(208, 272);
+  const Tensor x = uneven(176, 528);
+  const Tensor weight = uneven(208, 528);
   const Tensor y = noise({176, 208});
   gpu.fp8_linear(y, x, weight, noise({208}, 4));
   const Tensor dx = noise(x.shape());
