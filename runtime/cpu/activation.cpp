@@ -2,6 +2,7 @@
 #include "runtime/cpu/activation.h"
 
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/matmul/lookahead.h"
 #include "runtime/cpu/tasks.h"
 #include "runtime/element_math.h"
 
@@ -106,7 +107,12 @@ void activate_tile(MatrixView y, const ActivationInput& input, int64_t rows, int
 
 void differentiate_tile(MatrixView dx, MatrixView dy, const ActivationInput& input, int64_t rows, int64_t cols) {
   const auto& [x, up_offset, activation] = input;
+  constexpr int64_t kRowsAhead = 4;  // x was saved long ago, and a tile's rows are too short for the hardware to follow
+  Lookahead gates(x.from(kRowsAhead, 0), rows - kRowsAhead, cols, rows);
+  Lookahead ups(x.from(kRowsAhead, up_offset), is_gated(activation) ? rows - kRowsAhead : 0, cols, rows);
   for (int64_t r = 0; r < rows; ++r) {
+    gates.take_turn();
+    ups.take_turn();
     HWY_DYNAMIC_DISPATCH(differentiate_row)(dx.row(r), dy.row(r), x.row(r), up_offset, cols, activation);
   }
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/matmul/lookahead.h"
 #include "runtime/cpu/matmul/tiling.h"
 #include "runtime/cpu/matrix_copy.h"
 #include "runtime/cpu/scratch.h"
@@ -133,6 +134,11 @@ void gather_strip(float* strip, MatrixView head, Range queries, int64_t dim) {
   transpose_matrix({strip, kStrip}, head.from(queries.first, 0), queries.size, dim);
 }
 
+// A head's rows lie too far apart for the hardware to prefetch them.
+HWY_INLINE void prefetch_strip(MatrixView head, int64_t first, int64_t end, int64_t dim) {
+  Lookahead(head.from(first, 0), std::min(kStrip, end - first), dim, 1).take_turn();
+}
+
 void scatter_strip(MatrixView head, float* strip, Range queries, int64_t dim) {
   transpose_matrix(head.from(queries.first, 0), {strip, kStrip}, dim, queries.size);
 }
@@ -201,6 +207,8 @@ void attend(const AttentionArgs& args) {
     const Workspace work(geometry, scratch.of(thread));
     work.copy_keys_and_values(geometry, args, sequence, h / geometry.group_size, geometry.keys_of(sequence, queries));
     for (int64_t first = queries.first; first < queries.end(); first += kStrip) {
+      prefetch_strip(head.q, first + kStrip, queries.end(), geometry.dim);
+      prefetch_strip(head.out, first, queries.end(), geometry.value_dim);
       attend_strip(geometry, work, head, {first, std::min(kStrip, queries.end() - first)});
     }
   });
@@ -290,6 +298,10 @@ void differentiate_part(const Geometry& geometry, const AttentionArgs& args, con
       const int64_t first_key = std::max(task.keys.first, geometry.keys_of(task.sequence, queries).first);
       const Range keys{first_key, std::min(task.keys.end(), queries.end()) - first_key};
       if (keys.size <= 0) break;
+      prefetch_strip(head.q, queries.end(), task.queries.end(), geometry.dim);
+      for (const MatrixView& x : {dout, head.out})
+        prefetch_strip(x, queries.end(), task.queries.end(), geometry.value_dim);
+      if (task.owns_queries) prefetch_strip(head_of(d.dq, task.sequence, h), first, queries.end(), geometry.dim);
       differentiate_scores(geometry, work, head, dout, queries, keys);
       if (task.owns_keys) {
         add_to_keys({work.dvalues, geometry.pitch}, work.scores, dout, geometry.value_dim, keys, queries, work.rows);

@@ -31,7 +31,26 @@ HWY_INLINE void transpose_square(MatrixView to, MatrixView from, int64_t rows, i
   Floats square[kLanes];
 #pragma GCC unroll 16
   for (int64_t r = 0; r < kLanes; ++r) square[r] = r < rows ? Lanes{0, cols}.read(from.row(r)) : splat(0);
-#if HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX2  // which is slow to move single lanes between halves: transpose within them, then swap them
+#pragma GCC unroll 2
+  for (int round = 0; round < 2; ++round) {
+    Floats next[kLanes];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      const int r = i / 2 * 4 + i % 2;
+      next[r + r % 2] = hn::InterleaveLower(kFloats, square[r], square[r + 2]);
+      next[r + r % 2 + 1] = hn::InterleaveUpper(kFloats, square[r], square[r + 2]);
+    }
+#pragma GCC unroll 8
+    for (int r = 0; r < kLanes; ++r) square[r] = next[r];
+  }
+#pragma GCC unroll 4
+  for (int r = 0; r < 4; ++r) {
+    const Floats upper = hn::ConcatUpperUpper(kFloats, square[r + 4], square[r]);
+    square[r] = hn::ConcatLowerLower(kFloats, square[r + 4], square[r]);
+    square[r + 4] = upper;
+  }
+#elif HWY_TARGET != HWY_SCALAR
 #pragma GCC unroll 4
   for (int64_t done = 1; done < kLanes; done *= 2) {
     Floats next[kLanes];
