@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "runtime/cuda/fast_paths/fast_paths.h"
+#include "runtime/fp8.h"
 #include "runtime/tensor_math.h"
 #include "tests/device/attention_case.h"
 #include "tests/support/compare.h"
@@ -135,7 +136,7 @@ TEST_P(FullSize, Fp8MatmulsMatchTheirSimulation) {
       gpu.fp8_linear(y, x, weight, random_tensor(gpu, {3072}, 7, DType::bf16));
       for (const bool accumulate : {false, true}) {
         const GradientTarget target{dweight, accumulate};
-        gpu.fp8_linear_backward({dx, target, dy, x, weight});
+        gpu.fp8_linear_backward({.dx = dx, .dweight = target, .dy = dy, .x = x, .weight = weight});
       }
     });
     return std::vector{y.to_floats(), dx.to_floats(), dweight.to_floats()};
