@@ -115,7 +115,7 @@ SavedModel::SavedModel(const fs::path& path, std::optional<int64_t> step, const 
       config_(checkpoint_ ? config_of_checkpoint(*checkpoint_, parse_overrides(overrides, allowed))
                           : config_of_folder(path, parse_overrides(overrides, allowed))),
       session_(config_) {
-  require_own_tokenizer(folder(), config_, {});
+  require_own_tokenizer(checkpoint(), config_, {});
   if (!checkpoint_) imported_ = open_initial_weights(config_, registry());
 
   evaluations_.resize(registry().params().size());

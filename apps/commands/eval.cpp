@@ -25,7 +25,7 @@ void eval_command(const EvalOptions& options) {
   const std::vector<ValidationSet> sets =
       open_validation_sets(config.data, {config.model.vocab_size, config.train.seq_len}, config.train.eval_tokens);
   if (std::ranges::any_of(options.overrides, [](const std::string& word) { return word.starts_with("data"); })) {
-    require_own_tokenizer(saved.folder(), config, config.data.val);
+    require_own_tokenizer(saved.checkpoint(), config, config.data.val);
   }
   const std::optional<int32_t> end_of_text = find_end_of_text(config, sets.front().info);
   Session& session = saved.load();

@@ -30,7 +30,7 @@ refuse_arguments() {
 parts=("${@:2}")
 if [[ $# == 1 ]]; then parts=(first); elif [[ ${parts[*]} == all ]]; then parts=("${all_parts[@]}"); fi
 for part in "${parts[@]}"; do
-  [[ $part =~ ^[a-z]+$ && " ${all_parts[*]} " == *" $part "* ]] || refuse_arguments 2
+  [[ $part =~ ^[a-z0-9]+$ && " ${all_parts[*]} " == *" $part "* ]] || refuse_arguments 2
 done
 
 mkdir -p -- "$1" && out=$(realpath -- "$1") && : >>"$out/report.md" && scratch=$(mktemp -d) || exit 2

@@ -172,7 +172,7 @@ TEST_F(Place, EachSourceOfAMixtureGoesOnWhereItWas) {
 TEST_F(Place, TheFallbackMayFollowAScheduleOfItsOwn) {
   const Words settings = {
       "optimizer={name: lion, weight_decay: 0, fallback_roles: [head], fallback: {name: lion, lr: 0.04}}",
-      "optimizer.lr=0.01", "schedule={name: constant, fallback: {name: linear}}", "train.tokens=256",
+      "optimizer.lr=0.01", "schedule={name: constant, fallback: {name: linear, warmup_steps: 0}}", "train.tokens=256",
       "train.param_metrics_every=1"};
   ASSERT_TRUE(succeeds(train(settings + Words{"train.stop_after=1"})));
   EXPECT_TRUE(fails(2, train(settings + Words{"train.tokens=512"}), {"train.tokens: 256 -> 512"}));

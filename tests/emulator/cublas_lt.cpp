@@ -325,7 +325,6 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (handle == nullptr || wanted < 1) return invalid("cuBLASLt: no handle, or no result wanted");
   if (const char* rule = matmul.broken_rule()) return invalid(rule);
   ++counters().heuristic_queries;
-  if (matmul.a.is_fp8() && planted().declines_fp8) return CUBLAS_STATUS_NOT_SUPPORTED;
   *found = matmul.has_bias() && !settings().has_bias_epilogue ? 0 : std::min(wanted, 4);
   for (int number = 0; number < *found; ++number) {
     const Algorithm algorithm{open(preference), alignment_of(matmul.operation.bias), alignment_of(matmul.operation.aux),
@@ -378,7 +377,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     return invalid("cuBLASLt: a workspace that is too small, misaligned or not on the device");
   }
   if (p.operation.epilogue == planted().declined_epilogue || (p.operation.in_tf32 && planted().declines_tf32) ||
-      algorithm.number == planted().declined_algorithm) {
+      (p.a.is_fp8() && planted().declines_fp8) || algorithm.number == planted().declined_algorithm) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   counters().extra_microseconds += (algorithm.number == settings().fastest_algorithm ? 0 : 10) +

@@ -16,7 +16,7 @@ device: cpu
 model: {init_from: source}
 data: {train: tokens.bin, shuffle: false}
 train: {steps: 10, seq_len: 12, batch_size: 2, grad_clip: 1}
-schedule: {name: constant}
+schedule: {name: constant, warmup_steps: 0}
 optimizer: {name: adamw, lr: 3e-3, beta1: 0.9, beta2: 0.95, eps: 1e-6, weight_decay: 0.1}
 )";
 

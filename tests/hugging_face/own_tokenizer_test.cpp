@@ -1,6 +1,9 @@
 // Trained weights get ids from their own tokenizer only, and give only its ids.
+#include "apps/saved_model.h"
+#include "apps/train/start/tokenizer_match.h"
 #include "data/bpe/tokenizer_json.h"
 #include "data/tokenizer.h"
+#include "runtime/base/error.h"
 #include "tests/data/shard_files.h"
 #include "tests/hugging_face/fixture.h"
 
@@ -57,6 +60,16 @@ TEST_F(OwnTokenizer, NoCommandTakesAnother) {
     EXPECT_EQ(snapshot(), before);
     EXPECT_TRUE(succeeds(lathe(command + Words{"data.tokenizer=own/tokenizer.json"})));
   }
+}
+
+TEST_F(OwnTokenizer, IsKnownAfterATrainerPrunesTheOpenCheckpoint) {
+  pretrain();
+  const SavedModel saved(dir / "run", std::nullopt, {}, {});
+  fs::remove_all(saved.folder());
+  RunConfig config = saved.config();
+  EXPECT_NO_THROW(require_own_tokenizer(saved.checkpoint(), config, {}));
+  config.data.tokenizer = dir / "other";
+  EXPECT_THROW(require_own_tokenizer(saved.checkpoint(), config, {}), InputError);
 }
 
 TEST_F(OwnTokenizer, ARunKeepsItsIdsWhenTheFolderGainsAddedTokens) {

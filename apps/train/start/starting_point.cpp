@@ -108,8 +108,7 @@ void StartingPoint::check_tokenizer() const {
     if (!data.train.patterns.empty()) sets.push_back(data.train);
     sets.insert(sets.end(), data.val.begin(), data.val.end());
   }
-  require_own_tokenizer(source_ ? source_->checkpoint->folder() : std::filesystem::path(*config_.init_from), config_,
-                        sets);
+  require_own_tokenizer(source_ ? &*source_->checkpoint : nullptr, config_, sets);
 }
 
 void StartingPoint::check_weights(const Registry& registry) {

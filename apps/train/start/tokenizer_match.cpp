@@ -11,6 +11,7 @@
 #include "data/tokenizer.h"
 #include "model/hugging_face/import.h"
 #include "runtime/base/require.h"
+#include "runtime/config/yaml.h"
 
 namespace lathe {
 namespace {
@@ -46,27 +47,29 @@ std::unique_ptr<Tokenizer> load_if_possible(const std::string& name) {
   }
 }
 
-bool is_checkpoint(const fs::path& weights) {
-  return holds_checkpoint(weights) && !fs::exists(weights / kHfConfigFile);
+fs::path folder_of(const Checkpoint* checkpoint, const RunConfig& config) {
+  return checkpoint != nullptr ? checkpoint->folder() : fs::path(*config.init_from);
 }
 
-// Empty if the weights do not say.
-std::string tokenizer_of(const fs::path& weights) {
-  if (!is_checkpoint(weights)) return fs::exists(weights / kTokenizerFile) ? weights : "";
+// Empty if the weights do not say. Reads nothing in a checkpoint's folder, which a trainer may have pruned by now.
+std::string tokenizer_of(const Checkpoint* checkpoint, const RunConfig& config) {
+  const fs::path weights = folder_of(checkpoint, config);
+  if (checkpoint == nullptr) return fs::exists(weights / kTokenizerFile) ? weights : "";
   if (const std::optional<fs::path> kept = RunFolder(run_folder_of(weights)).kept_tokenizer()) return *kept;
-  const ConfigNode stored = flatten_config(load_config_file(RunFolder(weights).config_path()))["data.tokenizer"];
+  const ConfigNode stored =
+      flatten_config(parse_yaml(checkpoint->run().config_yaml, checkpoint->config_path()))["data.tokenizer"];
   return stored.kind == ConfigNode::Kind::scalar ? stored.text : "";
 }
 
 class Match {
  public:
-  Match(const fs::path& weights, const RunConfig& config)
-      : weights_(weights.string()),
+  Match(const Checkpoint* checkpoint, const RunConfig& config)
+      : weights_(folder_of(checkpoint, config)),
         config_(config),
-        is_run_(is_checkpoint(weights)),
+        is_run_(checkpoint != nullptr),
         // A tokenizer that lathe took from the data has no origin.
         is_named_(config.data.tokenizer && !flatten_config(config.resolved)["data.tokenizer"].origin.empty()),
-        name_(tokenizer_of(weights)),
+        name_(tokenizer_of(checkpoint, config)),
         own_(name_.empty() ? nullptr : load_if_possible(name_)) {}
 
   void check_configured(const std::string& name) const {
@@ -144,9 +147,10 @@ class Match {
 
 }  // namespace
 
-void require_own_tokenizer(const fs::path& weights, const RunConfig& config, const std::vector<FileSet>& sets) {
-  if (sets.empty() && config.data.tokenizer.value_or(tokenizer_of(weights)) == tokenizer_of(weights)) return;
-  const Match match(weights, config);
+void require_own_tokenizer(const Checkpoint* checkpoint, const RunConfig& config, const std::vector<FileSet>& sets) {
+  const std::string own = tokenizer_of(checkpoint, config);
+  if (sets.empty() && config.data.tokenizer.value_or(own) == own) return;
+  const Match match(checkpoint, config);
   if (config.data.tokenizer) match.check_configured(*config.data.tokenizer);
   for (const FileSet& set : sets) match.check(set);
 }
