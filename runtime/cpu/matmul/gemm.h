@@ -14,8 +14,8 @@ enum class GemmLibrary : uint8_t {
   onednn_primitive,  // oneDNN's matmul primitive, which uses the processor's bf16 instructions
 };
 
-// The fastest library for an instruction_set(), by the measurements in docs/performance.md. `with_amx` says that
-// oneDNN can use the processor's matrix unit, which our kernel cannot.
+// The library for an instruction_set(). `with_amx` says that oneDNN can use the processor's matrix unit, which our
+// kernel cannot.
 GemmLibrary default_gemm_library(std::string_view instructions, bool with_onednn, bool with_amx);
 // The library that LATHE_CPU_GEMM names, or else the default for this processor and build.
 GemmLibrary best_gemm_library();
