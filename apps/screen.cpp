@@ -130,7 +130,7 @@ std::string wrapped(const std::string& line, size_t start, size_t columns) {
   for (const std::string& part : unbreakable_parts(line.substr(start))) {
     const size_t width = width_of(part);
     if (*gap != '\0' && width > 0 && used + 1 + width > columns) {
-      text = trimmed(text) + "\n" + indent;
+      text = trimmed(text).append("\n").append(indent);
       used = indent.size();
       gap = "";
     }

@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "apps/report/output.h"
 #include "apps/report/table_files.h"
@@ -115,7 +116,7 @@ std::string latex_table(const TitledTable& titled, size_t number) {
   }
   std::vector<std::string> notes;
   if (const auto marks = std::ranges::find(table, "notes", &Column::heading); marks != table.end()) {
-    const Column column = *marks;
+    const Column column = std::move(*marks);
     table.erase(marks);
     const auto names = std::ranges::find(table, false, &Column::is_number);
     notes = letter_marks(column, (names == table.end() ? table.at(0) : *names).cells);

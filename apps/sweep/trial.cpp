@@ -58,8 +58,9 @@ ConfigNode Trial::tree(const fs::path& folder) const {
 // Folder names carry this checksum, so it must never change for a given trial. It covers only the given
 // keys, since a later release may add defaults.
 std::string checksum_of(const Arm& arm, const ConfigNode& tree, int64_t seed, const std::string& data_checksums) {
-  std::vector<std::string> ignored = {"train.threads",    "train.checkpoint_every", "train.keep_last",
-                                      "train.peak_flops", "train.background_saves", "dist.timeout_s", "train.diagnostics_every"};
+  std::vector<std::string> ignored = {"train.threads",          "train.checkpoint_every", "train.keep_last",
+                                      "train.peak_flops",       "train.background_saves", "dist.timeout_s",
+                                      "train.diagnostics_every"};
   for (const Axis& axis : arm.space.axes) {
     std::erase_if(ignored, [&](const std::string& key) { return is_under(key, {axis.key()}); });
   }

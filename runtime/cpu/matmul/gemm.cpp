@@ -15,14 +15,21 @@
 #endif
 
 namespace lathe::cpu {
+namespace {
+
+bool onednn_has_amx() {
+#ifdef LATHE_WITH_ONEDNN
+  constexpr unsigned kNeeded = dnnl_cpu_isa_avx512_core_amx;  // later sets include its bits
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
 
 #ifdef LATHE_WITH_ONEDNN
 bool has_onednn() { return true; }
-
-static bool onednn_has_amx() {
-  constexpr unsigned kNeeded = dnnl_cpu_isa_avx512_core_amx;  // later sets include its bits
-  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
-}
 
 std::string onednn_version() {
   const dnnl_version_t& version = *dnnl_version();
@@ -30,7 +37,6 @@ std::string onednn_version() {
 }
 #else
 bool has_onednn() { return false; }
-static bool onednn_has_amx() { return false; }
 std::string onednn_version() { return "not in this build"; }
 #endif
 
