@@ -1,6 +1,6 @@
 # What the files beside this one share: a byte-level model of 0.9M parameters that reads this checkout's docs and
-# source. Each adds one rule, with the settings that won in docs/study.md on a model half as wide, and trains into
-# runs/<its name>. Run them from the top of the checkout:
+# source. Each adds one rule, with settings that were tuned on a model half as wide, and trains into runs/<its name>.
+# Run them from the top of the checkout:
 #
 #   build/lathe train configs/optimizers/soap.yaml
 model: {arch: llama, layers: 4, dim: 128, heads: 4, hidden: 384}

@@ -1,4 +1,4 @@
-# PSGD Kron. A model this small wants a far higher rate than the default.
+# PSGD Kron.
 extends: base.yaml
 
 optimizer:

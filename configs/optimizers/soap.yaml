@@ -1,4 +1,4 @@
-# SOAP. A model this small wants a higher rate than the default.
+# SOAP.
 extends: base.yaml
 
 optimizer:
